@@ -1,0 +1,78 @@
+"""What recording a compile costs, beside plain TVM and its DumpIR instrument."""
+
+import argparse
+import contextlib
+import shutil
+import sqlite3
+import sys
+import tempfile
+from pathlib import Path
+
+import measure
+from models import programs
+
+TRACER = [sys.executable, "-m", "tracer"]
+
+
+def blob_count(database: Path) -> int:
+    with contextlib.closing(sqlite3.connect(database)) as connection:
+        return int(connection.execute("SELECT count(*) FROM blobs").fetchone()[0])
+
+
+def model_row(name: str, program: list[object], folder: Path, rounds: int) -> list[str]:
+    plain, recorded, dumped = [sys.executable, *program], [*TRACER, "run", *program], [sys.executable, *program, "--dump=dump"]
+    database = folder / "log_files/debug.db"
+
+    def first_run() -> measure.Cost:
+        shutil.rmtree(database.parent, ignore_errors=True)
+        return measure.run(recorded, folder)
+
+    costs = measure.medians(rounds, {"plain": lambda: measure.run(plain, folder), "tracer": first_run, "dump": lambda: measure.run(dumped, folder)})
+    size, blobs = database.stat().st_size, blob_count(database)
+    measure.run(recorded, folder)
+    growth, new_blobs = database.stat().st_size - size, blob_count(database) - blobs
+    memory = measure.peak_memory(plain, folder)
+    recorded_memory = measure.peak_memory([*TRACER, "run", "--db=memory.db", *program], folder)
+    dump_bytes, base = measure.folder_bytes(folder / "dump"), costs["plain"]
+    return [
+        name,
+        f"{base.wall:.2f} s, {memory:.0f} MiB",
+        f"{costs['tracer'].wall / base.wall:.2f}",
+        f"{costs['tracer'].cpu / base.cpu:.2f}",
+        f"{recorded_memory / memory:.2f}",
+        f"{costs['dump'].wall / base.wall:.2f}",
+        f"{dump_bytes / 1e6:.1f} MB",
+        f"{size / 1e6:.2f} MB (1/{dump_bytes / size:.0f})",
+        f"{growth / 1e3:.0f} kB, {new_blobs} new texts",
+    ]
+
+
+def diff_rows(folder: Path, rounds: int) -> list[list[str]]:
+    """The folder holds two runs of ResNet-50. A third is made to differ from them early."""
+    measure.run([*TRACER, "run", *programs()["ResNet-50"], "--fuse"], folder)
+    costs = measure.medians(
+        rounds,
+        {
+            "`import tvm`": lambda: measure.run([sys.executable, "-c", "import tvm"], folder),
+            "`tracer diff`, equal runs": lambda: measure.run([*TRACER, "diff", 1, 2], folder),
+            "`tracer diff`, fused against unfused": lambda: measure.run([*TRACER, "diff", 2, 3], folder, ok=[1]),
+        },
+    )
+    return [[name, f"{cost.wall:.2f} s", f"{cost.wall / costs['`import tvm`'].wall:.2f}"] for name, cost in costs.items()]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--call", action="store_true", help="also call each model once")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        folders = {name: Path(tempfile.mkdtemp(dir=scratch)) for name in programs()}
+        header = ["model", "plain", "wall", "CPU", "memory", "DumpIR wall", "DumpIR files", "database", "repeat run"]
+        rows = (model_row(name, program + ["--call"] * options.call, folders[name], options.rounds) for name, program in programs().items())
+        measure.print_table(header, rows)
+        measure.print_table(["ResNet-50", "wall", "ratio"], diff_rows(folders["ResNet-50"], options.rounds))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,35 @@
+"""The program that `tracer run MODEL.onnx` runs: import the model, compile it, and call it once."""
+
+import sys
+
+from tracer.errors import TracerError
+from tracer.log import state
+from tracer.store.spool import Ending
+
+
+def main() -> None:
+    assert state.recorder is not None, "this program is for `tracer run`"
+    try:
+        _run(
+            sys.argv[1],
+            list(zip(sys.argv[2::2], sys.argv[3::2], strict=True)),
+            state.recorder.settings.fixed_state_for_init,
+        )
+    except TracerError as error:
+        state.recorder.spool.set_ending(Ending("failed", 2, refusal=str(error)))
+        sys.exit(2)
+
+
+def _run(path: str, options: list[tuple[str, str]], seed: int) -> None:
+    # In here, so that a missing onnx package is refused like any bad input.
+    from tracer.pipeline.building import compile_module
+    from tracer.pipeline.model_inputs import model_inputs
+    from tracer.pipeline.onnx_models import Model
+
+    model = Model(path)
+    shapes, files = ([value for flag, value in options if flag == wanted] for wanted in ("--shape", "--input"))
+    inputs = model_inputs(model, shapes, files, seed)
+    module = model.to_module({name: array.shape for name, array in inputs.items()})
+    results = compile_module(module, "llvm", list(inputs))(*inputs.values())
+    for name, result in zip(model.outputs, results if isinstance(results, tuple) else [results], strict=False):
+        print(f"{name}: {result.dtype}{list(result.shape)}" if hasattr(result, "dtype") else f"{name}: {result}")

@@ -1,0 +1,120 @@
+"""ONNX models: reading one, checking shapes against it, and importing it into Relax."""
+
+import contextlib
+import io
+import os
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tracer.errors import TracerError, unknown
+
+try:
+    import onnx
+    from google.protobuf.message import DecodeError
+except ImportError:
+    raise TracerError("ONNX models need the onnx package. Install it with `pip install onnx`.") from None
+
+
+class Input(NamedTuple):
+    """`sizes` holds a number for a fixed size and a name for a free one. It is None if even the rank is free."""
+
+    dtype: np.dtype[Any]
+    sizes: list[int | str] | None
+
+    def __str__(self) -> str:
+        return f"{self.dtype}[{'…' if self.sizes is None else ', '.join(map(str, self.sizes))}]"
+
+
+class Model:
+    def __init__(self, source: Any) -> None:
+        is_path = isinstance(source, str | os.PathLike)
+        self.name = os.fspath(source) if is_path else "the model"
+        self._proto = _load(self.name) if is_path else source
+        graph = self._proto.graph
+        weights = {weight.name for weight in graph.initializer}
+        self.inputs = {each.name: self._input(each) for each in graph.input if each.name not in weights}
+        self.outputs: list[str] = [each.name for each in graph.output]
+
+    def check_name(self, name: str) -> None:
+        if name not in self.inputs:
+            raise unknown("input", name, self.inputs, self.name)
+
+    def check_shapes(self, shapes: Mapping[str, Sequence[int]]) -> None:
+        named_sizes: dict[str, tuple[int, str]] = {}
+        for name, shape in shapes.items():
+            self.check_name(name)
+            declared = self.inputs[name]
+            sizes = declared.sizes if declared.sizes is not None else list(shape)
+            pairs = list(zip(sizes, shape, strict=False))
+            if len(sizes) != len(shape) or any(isinstance(want, int) and want != have for want, have in pairs):
+                raise TracerError(
+                    f"the input {name} of {self.name} is {declared}, so its shape cannot be {list(shape)}."
+                )
+            for size, have in pairs:
+                if isinstance(size, str) and size != "?":
+                    earlier, other = named_sizes.setdefault(size, (have, name))
+                    if earlier != have:
+                        raise TracerError(
+                            f"{size} is {earlier} in the shape of {other}, but {have} in that of {name}. Make them agree."
+                        )
+
+    def to_module(self, shapes: Mapping[str, Sequence[int]]) -> Any:
+        import tvm
+        from tvm.relax.frontend.onnx import from_onnx
+
+        self.check_shapes(shapes)
+        # The importer prints which node it failed at, and leaves that out of its exception.
+        with contextlib.redirect_stdout(io.StringIO()) as printed:
+            try:
+                return from_onnx(self._proto, shape_dict={name: list(shape) for name, shape in shapes.items()})
+            except tvm.error.OpNotImplemented as error:
+                raise self._unsupported(str(error)) from error
+            except Exception as error:
+                operator = re.search(r"Error converting operator (\w+)", printed.getvalue())
+                where = f" at an operator {operator[1]}" if operator else ""
+                reason = str(error).strip().partition("\n")[0] or type(error).__name__
+                raise TracerError(
+                    f"TVM cannot import {self.name}{where}: {reason}. Check the inputs' shapes, or export the model again."
+                ) from error
+
+    def _unsupported(self, message: str) -> TracerError:
+        from tvm.relax.frontend.onnx.onnx_frontend import _get_convert_map
+
+        named = set(re.findall(r"\w+", message.rpartition(": ")[2]))
+        nodes = {
+            node.op_type: node.name or node.output[0]
+            for node in reversed(self._proto.graph.node)
+            if node.op_type in named
+        }
+        if not nodes:
+            return TracerError(f"TVM cannot import {self.name}: {message}")
+        found = ", ".join(f"{operator} (node {node})" for operator, node in sorted(nodes.items()))
+        return TracerError(
+            f"{self.name} uses an operator that TVM does not support: {found}. "
+            f"Export the model with these only: {', '.join(sorted(_get_convert_map()))}."
+        )
+
+    def _input(self, value: Any) -> Input:
+        tensor = value.type.tensor_type
+        if not tensor.elem_type:
+            raise TracerError(f"the input {value.name} of {self.name} is not a tensor, and TVM takes only tensors.")
+        sizes = [size.dim_value if size.dim_value > 0 else size.dim_param or "?" for size in tensor.shape.dim]
+        return Input(
+            onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type), sizes if tensor.HasField("shape") else None
+        )
+
+
+def _load(path: str) -> Any:
+    not_onnx = TracerError(f"{path} is not an ONNX model, or is cut short. Name a file that an ONNX exporter wrote.")
+    try:
+        model = onnx.load(path, format="protobuf")
+    except DecodeError:
+        raise not_onnx from None
+    except (OSError, ValueError, onnx.checker.ValidationError) as error:
+        raise TracerError(f"cannot read the model {path} and its weights: {error}") from None
+    if not model.graph.output:
+        raise not_onnx
+    return model

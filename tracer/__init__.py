@@ -1,0 +1,58 @@
+"""A flight recorder and debugger for Apache TVM.
+
+The public names load on first use, so `import tracer` costs next to nothing and never imports TVM.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from tracer.api.comparing import diff
+    from tracer.api.database import Database, open
+    from tracer.api.runs import Run
+    from tracer.api.session import record
+    from tracer.errors import TracerError
+    from tracer.log.hosts import sink
+    from tracer.log.logger import get_logger
+    from tracer.log.scopes import scope
+    from tracer.settings.process import config, configure
+
+__version__ = "0.1.0"
+__all__ = [
+    "Database",
+    "Run",
+    "TracerError",
+    "config",
+    "configure",
+    "diff",
+    "get_logger",
+    "open",
+    "record",
+    "scope",
+    "sink",
+]
+
+_HOMES = {
+    "Database": "api.database",
+    "Run": "api.runs",
+    "TracerError": "errors",
+    "config": "settings.process",
+    "configure": "settings.process",
+    "diff": "api.comparing",
+    "get_logger": "log.logger",
+    "open": "api.database",
+    "record": "api.session",
+    "scope": "log.scopes",
+    "sink": "log.hosts",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'tracer' has no attribute {name!r}")
+    value = globals()[name] = getattr(importlib.import_module(f"tracer.{_HOMES[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,1 @@
+"""The public functions, which wire recording, probes and the store together."""

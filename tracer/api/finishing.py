@@ -1,0 +1,55 @@
+"""What happens when a run ends, under `tracer run` and `tracer.record()` alike."""
+
+import contextlib
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+from tracer.errors import TracerError
+from tracer.recording.closing import close_run
+from tracer.recording.opening import OpenRun
+from tracer.render.debug_files import write_debug_files
+from tracer.render.lines import line_text
+from tracer.render.tree import tree_lines
+from tracer.settings.resolve import Configuration
+from tracer.store import catalog
+from tracer.store.connection import Connection
+from tracer.store.reader import RunReader
+from tracer.store.spool import Ending
+
+
+def warnings_for(configuration: Configuration) -> Iterator[str]:
+    settings = configuration.settings
+    if settings.debug_log_from_routines and settings.log_level < 2:
+        yield (
+            f"debug_log_from_routines is on, but log_level is {settings.log_level}, so no stores are logged. "
+            "Set log_level to 2, or use TRACER=T."
+        )
+
+
+def finish(run: OpenRun, ending: Ending) -> list[str]:
+    """Close the run and write what its settings ask for. Trouble is returned, since it is not the program's."""
+    try:
+        with contextlib.suppress(FileNotFoundError):  # A reader may have closed the run first.
+            run.spool.set_ending(ending)
+        with contextlib.closing(Connection(run.database)) as connection:
+            close_run(connection, run.spool)
+            if info := catalog.run_numbered(connection, run.id):
+                _write_outputs(run, RunReader(connection, info))
+    except (TracerError, OSError) as error:
+        return [f"run {run.id} could not be finished: {error}"]
+    finally:
+        run.release()
+        if run.is_temporary:
+            shutil.rmtree(run.database.parent, ignore_errors=True)
+    return []
+
+
+def _write_outputs(run: OpenRun, reader: RunReader) -> None:
+    settings = run.settings
+    if settings.output_debug_files_in_build_directory:
+        write_debug_files(reader, Path(settings.build_dir), "run" if run.is_temporary else run.database.stem)
+    if run.is_temporary:
+        with contextlib.suppress(BrokenPipeError):
+            for line in tree_lines(reader, fold=False):
+                print(line_text(line))

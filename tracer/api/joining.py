@@ -1,0 +1,68 @@
+"""Making this process record into a run."""
+
+import atexit
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from types import ModuleType
+
+from tracer.log import hosts, spawning, state
+from tracer.log.intercept import when_imported
+from tracer.log.marks import Marks
+from tracer.log.recorder import Recorder
+from tracer.store.records import TOP
+from tracer.store.spool import Spool
+
+_awaits_tvm = False
+
+
+def join(folder: str) -> None:
+    """Join a run for the rest of this process's life. Called as Python starts."""
+    spool = Spool(Path(folder))
+    spool.hold()
+    manifest = spool.manifest()
+    first_process = manifest.launched and manifest.owner == os.getppid()
+    recorder = Recorder(spool, first_process=first_process, base=spawning.inherited_parent(spool.folder.name))
+    enter(recorder)
+    atexit.register(_at_exit, recorder)  # The first to be registered, so the last to run.
+
+
+def enter(recorder: Recorder) -> Callable[[], None]:
+    """Make a recorder this process's own. Returns the function that undoes it."""
+    global _awaits_tvm
+    outer = state.recorder
+    recorder.marks = Marks(recorder.manifest, recorder.output_position)
+    spawning.follow()
+    if recorder.manifest.launched:
+        hosts.follow()
+    state.activate(recorder)
+    if not _awaits_tvm:
+        _awaits_tvm = True
+        when_imported("tvm", _watch_tvm)
+
+    def leave() -> None:
+        recorder.catch_up()
+        state.activate(outer)
+        if recorder.marks:
+            recorder.marks.scope(TOP, recorder.now(), "")
+            recorder.marks.close()
+        recorder.close()
+
+    return leave
+
+
+def _watch_tvm(_: ModuleType) -> None:
+    global _awaits_tvm
+    _awaits_tvm = False
+    if recorder := state.recorder:
+        with recorder.guard:
+            from tracer.probes.install import watch_tvm
+
+            watch_tvm(recorder)
+
+
+def _at_exit(recorder: Recorder) -> None:
+    if (error := getattr(sys, "last_value", None)) is not None:
+        recorder.error(error, recorder.base)
+    recorder.catch_up()

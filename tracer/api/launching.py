@@ -1,0 +1,99 @@
+"""`tracer run`: a program as a child process, recorded from outside."""
+
+import contextlib
+import os
+import shlex
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from tracer.api.finishing import finish, warnings_for
+from tracer.errors import TracerError
+from tracer.recording.endings import ending_of
+from tracer.recording.launcher import has_stragglers, launch
+from tracer.recording.opening import OpenRun
+from tracer.render.lines import line_text
+from tracer.render.tree import outcome_text
+from tracer.render.words import counted, duration, path_text, place_text
+from tracer.settings.resolve import Configuration
+from tracer.settings.schema import DECLARATIONS
+from tracer.settings.values import shown
+from tracer.store import catalog, writer
+from tracer.store.connection import Connection
+from tracer.store.reader import RunReader
+
+
+class Program(NamedTuple):
+    """`name` tells which runs are of the same program, and `command` is how it reads in a list of runs."""
+
+    name: str
+    command: str
+    arguments: Sequence[str]
+
+
+def run_program(program: Program, configuration: Configuration, database: Path | None, label: str | None) -> int:
+    """Record a program to its end. Returns its exit status, or 128 plus the signal that ended it."""
+    run = OpenRun(
+        configuration, database=database, label=label, program=program.name, command=program.command, launched=True
+    )
+    for warning in warnings_for(configuration):
+        _say(warning)
+    ending = ending_of(launch(run, program.arguments), run.seconds())
+    run.capture.finish()
+    with contextlib.suppress(OSError, TracerError):
+        ending = run.spool.ending() or ending  # A model that was refused has left word.
+        run.spool.set_ending(ending)
+        if has_stragglers(run):
+            with contextlib.closing(Connection(run.database)) as connection:
+                writer.ingest(connection, run.key, run.spool)
+                writer.add_note(
+                    connection, run.key, "processes that the program left running are not recorded from here on", ""
+                )
+    trouble = finish(run, ending)
+    if ending.refusal is not None:
+        raise TracerError(ending.refusal)
+    with contextlib.suppress(TracerError):
+        for message in trouble or _summary(run):
+            _say(message)
+    return ending.exit_code or 0
+
+
+def _say(message: str) -> None:
+    with contextlib.suppress(OSError):  # With nowhere to say it, the program's status still counts.
+        os.write(2, line_text([f"tracer: {message}"]).encode() + b"\n")
+
+
+def _summary(run: OpenRun) -> Iterator[str]:
+    yield _settings_line(run.configuration)
+    if run.is_temporary:
+        return
+    with contextlib.closing(Connection(run.database)) as connection:
+        if (info := catalog.run_numbered(connection, run.id)) is None:
+            return
+        reader = RunReader(connection, info)
+        counts = {"pass": reader.count("pass"), "call": reader.count("call"), "store": reader.store_count()}
+        content = "".join(f", {counted(count, noun)}" for noun, count in counts.items() if count)
+        yield f"run {run.id} {outcome_text(info)} after {duration(info.seconds)}{content}; saved in {path_text(run.database)}"
+        open_spans = [
+            row for kind in ("pass", "codegen", "call") for row in reader.of_kind(kind) if row.status == "unfinished"
+        ]
+        if last := max(open_spans, key=lambda row: row.started, default=None):
+            yield f"it ended inside the {last.kind} {last.text}, from {place_text(reader.places.get(last.place)) or 'TVM'}"
+        gaps = [row.text for row in reader.of_kind("note") if "gap" in row.values()]
+        if gaps:
+            yield gaps[0] + (f" (and {counted(len(gaps) - 1, 'more note')})" if len(gaps) > 1 else "")
+        before = catalog.run_before(connection, info)
+        is_default = run.database == Configuration().database_path().absolute()
+        flag = "" if is_default else f" --db {shlex.quote(path_text(run.database))}"
+        yield f"next: tracer {'diff' if before and before.program == info.program else 'show'}{flag}"
+
+
+def _settings_line(configuration: Configuration) -> str:
+    settings = configuration.settings
+    changed = [
+        f"{name}={shown(name, getattr(settings, name))}"
+        for name, declaration in DECLARATIONS.items()
+        if name != "log_level" and getattr(settings, name) != declaration.default
+    ]
+    others = f"; not default: {', '.join(changed)}" if changed else ""
+    return f"log_level={settings.log_level} (from {configuration.source('log_level')}){others}"

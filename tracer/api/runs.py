@@ -1,0 +1,241 @@
+"""One recorded run."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from tracer.compare.search import Match, search
+from tracer.errors import TracerError, unknown
+from tracer.recording.closing import settle
+from tracer.render.lines import line_text
+from tracer.render.text_diff import listing_diff_lines
+from tracer.settings import process
+from tracer.settings.patterns import compile_pattern
+from tracer.store import catalog
+from tracer.store.catalog import RunInfo
+from tracer.store.connection import Connection
+from tracer.store.listings import MODULE, Listing
+from tracer.store.passes import Pass, PassNode, PassTree
+from tracer.store.reader import RunReader
+from tracer.store.sources import function_text, module_text
+from tracer.store.stores import Stores, select_stores
+from tracer.store.tensors import Tensor
+
+
+class Entry(msgspec.Struct, frozen=True):
+    """A node of a run's tree. `time` is in seconds since the run began.
+
+    `status` and `seconds` are set for what takes time: scopes, compiles, passes, code generation and calls.
+    """
+
+    id: int
+    parent: int | None
+    depth: int
+    kind: str
+    text: str
+    level: str | None
+    logger: str | None
+    fields: dict[str, Any]
+    status: str | None
+    time: float
+    seconds: float | None
+    process: int | None
+    thread: str | None
+    file: str | None
+    line: int | None
+
+
+class Run:
+    """A run, from `Database.run()` or `tracer.record()`. While it is live, each use shows it as it is then."""
+
+    def __init__(self, path: Path, id: int, connection: Connection | None = None, info: RunInfo | None = None) -> None:
+        self.id = id
+        self.path = path
+        self._connection = connection
+        self._reader = RunReader(connection, info) if connection and info else None
+
+    @property
+    def label(self) -> str | None:
+        return reader_of(self).info.label
+
+    @property
+    def status(self) -> str:
+        """`running`, `ok`, `failed`, `crashed` (by a fault signal) or `killed`."""
+        return reader_of(self).info.status
+
+    @property
+    def exit_code(self) -> int | None:
+        return reader_of(self).info.exit_code
+
+    @property
+    def command(self) -> str:
+        return reader_of(self).info.command
+
+    @property
+    def started(self) -> str:
+        """In ISO 8601."""
+        return reader_of(self).info.started
+
+    @property
+    def seconds(self) -> float | None:
+        return reader_of(self).info.seconds
+
+    @property
+    def settings(self) -> dict[str, dict[str, Any]]:
+        """`{name: {"value": …, "source": …}}`."""
+        return reader_of(self).info.settings
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        """The versions of `tvm`, `python` and `tracer`; `host`, `platform`, `folder` and `git_commit`."""
+        return reader_of(self).info.facts
+
+    def entries(self) -> Iterator[Entry]:
+        """The whole tree, each entry before its children."""
+        reader = reader_of(self)
+        for depth, row in reader.walk():
+            thread, place = reader.threads.get(row.thread), reader.places.get(row.place)
+            yield Entry(
+                row.id,
+                row.parent or None,
+                depth,
+                row.kind,
+                row.text,
+                row.level or None,
+                row.logger or None,
+                row.values(),
+                row.status or None,
+                row.started / 1e9,
+                row.seconds,
+                *((thread.process, thread.name) if thread else (None, None)),
+                *((place.file, place.line) if place else (None, None)),
+            )
+
+    def passes(self, *, changed: bool = False) -> list[Pass]:
+        """The passes in the order they began. With `changed`, not those known to have changed nothing."""
+        tree = PassTree(reader_of(self))
+        nodes = tree.by_id.values()
+        return [tree.describe(node) for node in nodes if not changed or node.before != node.after or not node.before]
+
+    def ir(
+        self,
+        *,
+        after: str | int | None = None,
+        before: str | int | None = None,
+        function: str | None = None,
+        diff: bool = False,
+    ) -> str:
+        """The IR at one point; with `diff`, what that pass changed.
+
+        A pass is given by name, as `name#2` for its second use, or by its entry id.
+        """
+        reader = reader_of(self)
+        _, listings = ir_at(reader, after, before, function, diff)
+        if diff:
+            lines = listing_diff_lines(
+                reader, listings[0], listings[1], function, shown_with(reader, "limit_constant_fill_size")
+            )
+            return "".join(line_text(line) + "\n" for line in lines)
+        return _text(reader, listings[0], function)
+
+    def code(self, *, function: str | None = None) -> str:
+        """The generated code of every build, or of one function in each build that has it."""
+        reader = reader_of(self)
+        return "\n".join(_text(reader, listing, function) for listing in code_listings(reader, function))
+
+    def stores(
+        self,
+        *,
+        kernel: str | None = None,
+        buffer: str | None = None,
+        index: Sequence[int] | None = None,
+        nonfinite: bool = False,
+    ) -> Stores:
+        """The routine logs, or those that match all that is given."""
+        return select_stores(reader_of(self), kernel, buffer, None if index is None else tuple(index), nonfinite)
+
+    def tensors(self, *, nonfinite: bool = False) -> list[Tensor]:
+        """The tensors of calls and log events, in order. With `nonfinite`, only those with a NaN or an inf."""
+        reader = reader_of(self)
+        groups = itertools.groupby(reader.tensors(), lambda record: record.entry)
+        entries = [(row, list(group)) for entry, group in groups if (row := reader.entry(entry))]
+        # An output exists only when its call has ended, which is after the calls inside it.
+        timed = [
+            ((row.ended or row.started) if record.role == "output" else row.started, Tensor(reader, row, record))
+            for row, group in entries
+            for record in group
+        ]
+        tensors = [tensor for _, tensor in sorted(timed, key=lambda each: each[0])]
+        return [tensor for tensor in tensors if not nonfinite or tensor.nan or tensor.inf]
+
+    def search(self, pattern: str) -> Iterator[Match]:
+        """The log entries, and then the lines of IR, in which a regular expression matches."""
+        reader = reader_of(self)
+        return search(reader, compile_pattern(pattern, "search"), shown_with(reader, "limit_constant_fill_size"))
+
+    def __repr__(self) -> str:
+        return f"<Run {self.id} of {self.path}>"
+
+
+def reader_of(run: Run, *, fresh: bool = False) -> RunReader:
+    """With `fresh`, a reader that no other caller has."""
+    if fresh or run._reader is None or run._reader.info.status == "running":
+        connection = run._connection = run._connection or Connection(run.path)
+        settle(connection)
+        if (info := catalog.run_numbered(connection, run.id)) is None:
+            raise TracerError(f"run {run.id} is no longer in {run.path}.")
+        run._reader = RunReader(connection, info)
+    return run._reader
+
+
+def shown_with(reader: RunReader, setting: str) -> Any:
+    """A setting that shapes what is shown: as given now, or else as the run was recorded."""
+    current = process.current()
+    return getattr(current.settings, setting) if setting in current.sources else reader.info.setting(setting)
+
+
+def ir_at(
+    reader: RunReader, after: str | int | None, before: str | int | None, function: str | None, both: bool
+) -> tuple[PassNode, list[Listing]]:
+    """A pass, and the listing on the chosen side of it; with `both`, those before and after."""
+    reference = before if after is None else after
+    if reference is None or (after is not None and before is not None):
+        raise TracerError("name one point in the run, as after a pass or as before one. `tracer passes` lists them.")
+    node = PassTree(reader).find(reference)
+    listings = []
+    for side in ["before", "after"] if both else ["before" if after is None else "after"]:
+        if listing := getattr(node, side):
+            listings.append(reader.listing(listing))
+        elif side == "after" and node.row.status != "ok":
+            raise TracerError(
+                f"{node.reference} did not finish, so there is no IR after it. Use --before {node.reference}."
+            )
+        else:
+            raise TracerError(
+                f"the IR {side} {node.reference} is missing from run {reader.info.id}. `tracer show` says why."
+            )
+    _check_function(function, listings, f"the IR at {node.reference}")
+    return node, listings
+
+
+def code_listings(reader: RunReader, function: str | None) -> list[Listing]:
+    hashes = [reader.attachments.get((row.id, "code")) for row in reader.of_kind("codegen")]
+    listings = [reader.listing(each) for each in dict.fromkeys(hashes) if each]
+    if not listings:
+        raise TracerError(f"run {reader.info.id} holds no generated code. `tracer show` says how far it got.")
+    _check_function(function, listings, f"the code of run {reader.info.id}")
+    return [listing for listing in listings if function is None or listing.named(function)]
+
+
+def _check_function(function: str | None, listings: list[Listing], where: str) -> None:
+    names = [name for listing in listings for name in listing.names()]
+    if function is not None and function not in names:
+        raise unknown("function", function, (name for name in names if name != MODULE), where)
+
+
+def _text(reader: RunReader, listing: Listing, function: str | None) -> str:
+    limit = shown_with(reader, "limit_constant_fill_size")
+    return module_text(reader, listing, limit) if function is None else function_text(reader, listing, function, limit)

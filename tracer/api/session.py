@@ -1,0 +1,99 @@
+"""`tracer.record()`: a run inside the running program."""
+
+import contextlib
+import os
+import shlex
+import sys
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+from types import TracebackType
+from typing import Any
+
+from tracer.api.finishing import finish, warnings_for
+from tracer.api.joining import enter
+from tracer.api.runs import Run
+from tracer.errors import TracerError
+from tracer.log import state
+from tracer.log.recorder import Recorder
+from tracer.recording.capture import flush_streams
+from tracer.recording.endings import ending_of_block
+from tracer.recording.opening import OpenRun
+from tracer.settings import process
+from tracer.settings.resolve import Configuration
+from tracer.store.records import TOP
+
+# Output is captured for the whole process, so blocks may nest but not overlap.
+_one_thread = threading.RLock()
+
+
+def record(label: str | None = None, *, db: str | os.PathLike[str] | None = None, **settings: Any) -> "_Recording":
+    """Record a `with` block as one run, with its threads and the Python processes that it starts.
+
+    `settings` hold for this block only. The block gets the `Run`, which can be read during and after it.
+    """
+    return _Recording(label, Path(db) if db else None, process.current().with_arguments(settings))
+
+
+class _Recording:
+    # A class, because a generator would put its frames into the block's tracebacks.
+
+    def __init__(self, label: str | None, database: Path | None, configuration: Configuration) -> None:
+        self._label, self._database, self._configuration = label, database, configuration
+
+    def __enter__(self) -> Run:
+        if not _one_thread.acquire(blocking=False):
+            raise TracerError(
+                "another thread is inside tracer.record(). One run records all threads; use tracer.scope()."
+            )
+        with contextlib.ExitStack() as stack:
+            stack.callback(_one_thread.release)
+            script = (sys.argv or [""])[0]
+            run = self._run = OpenRun(
+                self._configuration,
+                database=self._database,
+                label=self._label,
+                program=os.path.abspath(script) if os.path.isfile(script) else script,
+                command=shlex.join(sys.argv),
+                launched=False,
+            )
+            self._process = os.getpid()
+            if outer := state.recorder:
+                outer.note(
+                    f"what happened inside tracer.record() is in run {run.id} of {run.database.name}", gap="record"
+                )
+            self._recorder = Recorder(run.spool, first_process=True)
+            stack.enter_context(run.capture.redirected())
+            stack.enter_context(_environment(run.environment() | self._configuration.for_children()))
+            stack.callback(enter(self._recorder))
+            stack.callback(flush_streams)
+            for warning in warnings_for(self._configuration):
+                self._recorder.say(warning)
+            self._undo = stack.pop_all()
+        return Run(run.database, run.id)
+
+    def __exit__(self, _: object, error: BaseException | None, __: TracebackType | None) -> None:
+        if os.getpid() != self._process:  # A forked child has run off the end of the block.
+            return self._recorder.catch_up()
+        ending = ending_of_block(error, self._run.seconds())
+        if error is not None and ending.status != "ok":
+            self._recorder.error(error, TOP)
+        self._undo.close()
+        self._run.capture.finish()
+        for message in finish(self._run, ending):
+            print(f"tracer: {message}", file=sys.stderr)
+        return None
+
+
+@contextlib.contextmanager
+def _environment(variables: dict[str, str]) -> Iterator[None]:
+    earlier = {name: os.environ.get(name) for name in variables}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name, value in earlier.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value

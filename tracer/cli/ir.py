@@ -1,0 +1,40 @@
+import click
+
+from tracer.api.runs import ir_at, reader_of, shown_with
+from tracer.cli.options import json_option, run_argument, run_named, subcommand
+from tracer.cli.output import print_json, print_lines, say
+from tracer.render.lines import verbatim
+from tracer.render.text_diff import listing_diff_lines
+
+
+@subcommand("ir")
+@run_argument
+@click.option("--after", metavar="PASS", help="The IR that came out of this pass.")
+@click.option("--before", metavar="PASS", help="The IR that went into this pass.")
+@click.option("--function", metavar="NAME", help="Only this function.")
+@click.option("--diff", is_flag=True, help="Show what the pass changed.")
+@json_option
+def command(which: str, after: str | None, before: str | None, function: str | None, diff: bool, as_json: bool) -> None:
+    """Print the IR at one point of a run.
+
+    PASS is a name, name#2 for its second use, or an id from `tracer passes`.
+
+    \b
+      tracer ir --after FuseOps --function main --diff
+    """
+    run = run_named(which)
+    reader = reader_of(run)
+    node, listings = ir_at(reader, after, before, function, diff)
+    text = run.ir(after=after, before=before, function=function, diff=diff)
+    if as_json:
+        print_json({"pass": node.name, "id": node.row.id, "function": function, "text": text})
+    elif not text:
+        say(f"{node.reference} did not change {function or 'the IR'}" if diff else "the module is empty")
+    elif diff:
+        print_lines(
+            listing_diff_lines(
+                reader, listings[0], listings[1], function, shown_with(reader, "limit_constant_fill_size")
+            )
+        )
+    else:
+        print_lines(verbatim(text))

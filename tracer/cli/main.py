@@ -1,0 +1,59 @@
+"""The `tracer` command. Each subcommand's module loads only when it is used."""
+
+import importlib
+import signal
+import sys
+
+import click
+
+import tracer
+from tracer.errors import TracerError, unknown
+from tracer.render.words import printable
+
+_COMMANDS = ["run", "diff", "runs", "show", "passes", "ir", "code", "stores", "search", "config"]
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return _COMMANDS
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command:
+        if cmd_name not in _COMMANDS:
+            raise unknown("command", cmd_name, _COMMANDS)
+        command: click.Command = importlib.import_module(f"tracer.cli.{cmd_name}").command
+        return command
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(tracer.__version__, prog_name="tracer")
+def _tracer() -> None:
+    """A flight recorder and debugger for Apache TVM.
+
+    Record a program twice with `tracer run`; `tracer diff` says where the runs part.
+    """
+
+
+def main() -> None:
+    sys.exit(_status())
+
+
+def _status() -> int:
+    try:
+        status = _tracer.main(prog_name="tracer", standalone_mode=False)
+    except click.exceptions.NoArgsIsHelpError as error:
+        return _refuse(error.format_message())
+    except click.UsageError as error:
+        command = error.ctx.command_path if error.ctx else "tracer"
+        return _refuse(printable(f"tracer: {error.format_message()} See `{command} --help`."))
+    except TracerError as error:
+        return _refuse(printable(f"tracer: {error}"))
+    except click.Abort:
+        return 128 + signal.SIGINT
+    except OSError as error:
+        return _refuse(printable(f"tracer: {error}"))
+    return status or 0
+
+
+def _refuse(message: str) -> int:
+    print(message, file=sys.stderr)
+    return 2

@@ -1,0 +1,27 @@
+import itertools
+
+import click
+
+from tracer.cli.options import json_option, run_argument, run_named, subcommand
+from tracer.cli.output import print_json_lines, print_lines, say
+from tracer.render.matches import match_lines
+
+
+@subcommand("search")
+@click.argument("regex")
+@run_argument
+@json_option
+def command(regex: str, which: str, as_json: bool) -> None:
+    """Find a pattern in logs and IR, and the passes where each line comes and goes.
+
+    \b
+      tracer search 'T\\.exp'
+    """
+    run = run_named(which)
+    matches = run.search(regex)
+    if (first := next(matches, None)) is None:
+        say(f"nothing in run {run.id} matches")
+    elif as_json:
+        print_json_lines(itertools.chain([first], matches))
+    else:
+        print_lines(match_lines(itertools.chain([first], matches)))

@@ -1,0 +1,58 @@
+from typing import Any
+
+import click
+
+from tracer.api.runs import reader_of, shown_with
+from tracer.cli.options import index_option, json_option, run_argument, run_named, subcommand
+from tracer.cli.output import print_json_lines, print_lines, say
+from tracer.render.tables import store_lines
+from tracer.store.reader import RunReader
+from tracer.store.stores import Store
+
+
+@subcommand("stores")
+@run_argument
+@click.option("--kernel", metavar="K", help="Only this kernel.")
+@click.option("--buffer", metavar="B", help="Only stores to this buffer.")
+@index_option()
+@click.option("--nonfinite", is_flag=True, help="Only stores of NaN or inf.")
+@json_option
+def command(which: str, as_json: bool, **selection: Any) -> None:
+    """Print routine logs: each store, with its old value and its operands.
+
+    \b
+      TRACER=T tracer run script.py
+      tracer stores --buffer C --index 2,3
+    """
+    run = run_named(which)
+    reader, stores = reader_of(run), run.stores(**selection)
+    if as_json:
+        print_json_lines(map(store_json, stores))
+    else:
+        print_lines(store_lines(stores, shown_with(reader, "print_decimals_precision")))
+    if next(iter(stores), None) is None:
+        say(why_empty(reader))
+    say_gaps(reader)
+
+
+def store_json(store: Store) -> dict[str, Any]:
+    operands = [{"buffer": each.buffer, "index": each.index, "value": each.value} for each in store.operands]
+    fault = {"fault": store.fault, "shape": store.shape} if store.fault else {}
+    return (
+        {key: getattr(store, key) for key in ("kernel", "call", "buffer", "index", "old", "new")}
+        | {"operands": operands}
+        | fault
+    )
+
+
+def why_empty(reader: RunReader) -> str:
+    run = reader.info
+    if run.setting("debug_log_from_routines") and run.setting("log_level") >= 2:
+        return f"run {run.id} logged no such store"
+    return f"run {run.id} has no routine logs. Record with --log-level=2 --debug-log-from-routines, or TRACER=T."
+
+
+def say_gaps(reader: RunReader) -> None:
+    for note in reader.of_kind("note"):
+        if note.values().get("gap") in ("stores", "record"):
+            say(f"call {note.parent}: {note.text}" if note.parent else note.text)

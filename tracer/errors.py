@@ -1,0 +1,28 @@
+"""The one error that tracer raises for bad input."""
+
+import difflib
+from collections.abc import Iterable
+
+_MOST_CHOICES = 40
+
+
+class TracerError(Exception):
+    """Bad input. The message says what is wrong, where, and what to do."""
+
+
+def suggestion(name: str, choices: Iterable[str]) -> str:
+    """A sentence that offers the choice nearest to `name`, or nothing if none is near."""
+    by_folded = {choice.lower(): choice for choice in choices}
+    near = difflib.get_close_matches(name.lower()[:200], by_folded, n=1)
+    return f" Did you mean {by_folded[near[0]]}?" if near else ""
+
+
+def unknown(what: str, name: str, choices: Iterable[str], where: str = "") -> TracerError:
+    """The error for a name that is not among the valid choices."""
+    names = list(dict.fromkeys(choices))
+    listed = ", ".join(names[:_MOST_CHOICES])
+    if len(names) > _MOST_CHOICES:
+        listed += f" and {len(names) - _MOST_CHOICES} more"
+    offer = f"Choose from: {listed}" if names else "There is none"
+    place = f" in {where}" if where else ""
+    return TracerError(f"no {what} {name!r}{place}.{suggestion(name, names)} {offer}.")

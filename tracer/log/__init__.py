@@ -1,0 +1,1 @@
+"""Scopes, processors and sinks on structlog."""

@@ -1,0 +1,114 @@
+"""The program's side of output capture.
+
+Standard output and error lead to the relay, a process that passes the bytes on and records them. To tell
+it where in the run they belong, frames travel in the same channel; the relay takes them out again.
+"""
+
+import contextlib
+import ctypes
+import functools
+import io
+import os
+import select
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from tracer.log import state
+from tracer.log.frames import COPY, ECHO, SCOPE, Frame
+from tracer.log.intercept import Hook, around
+from tracer.store.spool import Channel, Manifest
+
+_PAYLOAD = select.PIPE_BUF - 64  # The system keeps a write of this size in one piece.
+_LINE_BUFFERED = 1
+
+
+class Marks:
+    def __init__(self, manifest: Manifest, position: Callable[[], Frame | None]) -> None:
+        """`position` gives an empty frame that says where the text that is being written belongs; None leaves it unframed."""
+        self._magic = manifest.magic
+        self._position = position
+        # Private descriptors, since the program may point 1 and 2 at files of its own at any moment.
+        self._private = {channel: os.dup(channel.descriptor) for channel in manifest.channels if _leads_to(channel)}
+        self._distinct = list({channel.inode: (channel, fd) for channel, fd in self._private.items()}.values())
+        self._undo = contextlib.ExitStack()
+        self._libc = ctypes.PyDLL(None)
+        self._c_stdout = ctypes.c_void_p.in_dll(self._libc, "__stdoutp" if sys.platform == "darwin" else "stdout")
+        for channel in self._private:
+            original, current = (
+                (sys.__stdout__, sys.stdout) if channel.descriptor == 1 else (sys.__stderr__, sys.stderr)
+            )
+            self._frame_writes(channel, original)
+            if current is not original and hasattr(current, "__dict__"):
+                self._replace_write(current, functools.partial(self._copy, channel))
+
+    def scope(self, parent: int, time: int, activity: str) -> None:
+        if not self._distinct:
+            return
+        self._libc.fflush(self._c_stdout)
+        frame = Frame(SCOPE, activity.encode(errors="replace")[:200], 0, parent, time).encoded(self._magic)
+        for channel, descriptor in self._distinct:
+            try:
+                if _leads_to(channel, descriptor):
+                    os.write(descriptor, frame)
+            except OSError:  # Whoever read the output has gone; the program finds that out by itself.
+                pass
+
+    def close(self) -> None:
+        self._undo.close()
+        private, self._private, self._distinct = self._private, {}, []
+        for channel, descriptor in private.items():
+            if _leads_to(channel, descriptor):
+                os.close(descriptor)
+
+    def _frame_writes(self, channel: Channel, stream: Any) -> None:
+        if not isinstance(stream, io.TextIOWrapper) or stream.closed:
+            return
+        if not (stream.line_buffering or stream.write_through):
+            # As on a terminal, so that a line leaves under the scope that wrote it, and before any crash.
+            stream.reconfigure(line_buffering=True)
+            self._undo.callback(lambda: None if stream.closed else stream.reconfigure(line_buffering=False))
+            if channel.descriptor == 1:
+                self._libc.setvbuf(self._c_stdout, None, _LINE_BUFFERED, 0)
+        self._replace_write(getattr(stream.buffer, "raw", stream.buffer), functools.partial(self._write, channel))
+
+    def _replace_write(self, stream: Any, hook: Hook) -> None:
+        attributes = vars(stream)
+        earlier = attributes.get("write")
+        attributes["write"] = around(stream.write, hook)
+        self._undo.callback(lambda: attributes.update(write=earlier) if earlier else attributes.pop("write", None))
+
+    def _copy(self, channel: Channel, write: Callable[[Any], int], text: Any) -> int:
+        descriptor, position = self._private.get(channel), self._position()
+        if descriptor is None or position is None or position.type == ECHO or not isinstance(text, str):
+            return write(text)
+        state.thread.echo_frame = sys._getframe()  # The stream may lead to the channel after all.
+        written = write(text)
+        with contextlib.suppress(OSError):
+            self._send(channel, descriptor, position._replace(type=COPY), text.encode(errors="backslashreplace"))
+        return written
+
+    def _write(self, channel: Channel, write: Callable[[Any], int], data: Any) -> int:
+        descriptor = self._private.get(channel)
+        if descriptor is None or isinstance(data, str) or not (_leads_to(channel) and _leads_to(channel, descriptor)):
+            return write(data)
+        if (position := self._position()) is None:
+            return write(data)
+        content = bytes(memoryview(data))
+        self._send(channel, descriptor, position, content)
+        return len(content)
+
+    def _send(self, channel: Channel, descriptor: int, position: Frame, content: bytes) -> None:
+        for start in range(0, len(content), _PAYLOAD):
+            payload = content[start : start + _PAYLOAD]
+            frame = Frame(position.type, payload, channel.descriptor, *position[3:]).encoded(self._magic)
+            while frame:
+                frame = frame[os.write(descriptor, frame) :]
+
+
+def _leads_to(channel: Channel, descriptor: int | None = None) -> bool:
+    try:
+        status = os.fstat(channel.descriptor if descriptor is None else descriptor)
+    except OSError:
+        return False
+    return status.st_ino == channel.inode and status.st_dev == channel.device

@@ -1,0 +1,299 @@
+"""One process's part in a run: it turns events into records, through structlog, and never raises."""
+
+import contextlib
+import os
+import signal
+import sys
+import time
+import traceback
+from collections.abc import Callable, Iterator
+from types import FrameType, TracebackType
+from typing import Any
+
+import structlog
+
+from tracer.log import state
+from tracer.log.frames import ECHO, TEXT, Frame
+from tracer.log.keeper import Keeper
+from tracer.log.marks import Marks
+from tracer.log.origins import Origins, is_users, users_frame
+from tracer.log.processors import RECORD, CompleteRecord, describe_exception, exception_line
+from tracer.log.sinks import Sink
+from tracer.store import records
+from tracer.store.spool import Counter, Spool, SpoolWriter
+
+_LOGGER_OF_KIND = {"pass": "pass", "compile": "codegen", "codegen": "codegen", "call": "runtime"}
+# Native output is dated by the frame before it. Log events send one this often, at most.
+_MARK_EVERY_NS = 1_000_000
+
+
+class Span:
+    """An entry that has begun. Entries made meanwhile in this context go under it.
+
+    As a context manager it ends as `failed` if the block raises.
+    """
+
+    __slots__ = (
+        "_process",
+        "activity",
+        "added",
+        "buried",
+        "ended",
+        "id",
+        "outer",
+        "owner",
+        "recorder",
+        "run_key",
+        "started",
+    )
+
+    def __init__(self, recorder: "Recorder", entry: int, activity: str) -> None:
+        self.recorder = recorder
+        self.run_key = recorder.run_key
+        self.id = entry
+        self.activity = activity
+        self.added: dict[str, Any] = {}  # Fields that are known only when the span ends.
+        self.outer = state.span.get()
+        self.owner: object = None
+        self._process = recorder.process
+        self.started: int | None = None
+        self.ended = False
+        self.buried = False  # It ended while a span that began later was still open.
+
+    def restart_clock(self) -> None:
+        """Leave tracer's own work so far out of this span's time."""
+        self.started = self.recorder.now()
+
+    def end(self, error: BaseException | None = None) -> None:
+        if self.ended:
+            return
+        self.ended = True
+        failed = error is not None and not _is_clean_exit(error)
+        if error is not None and failed:
+            self.recorder.error(error, self.id)
+        if state.span.get() is self:
+            outer = self.outer
+            # Generators may end their spans in any order. One that the task or thread inherited stays.
+            while isinstance(outer, Span) and outer.ended and outer.buried:
+                outer = outer.outer
+            state.span.set(outer)
+        else:
+            self.buried = True
+        # A forked child leaves its parent's spans to the parent.
+        if self._process == self.recorder.process and self.id:
+            self.recorder.end(self, "failed" if failed else "ok")
+
+    def __enter__(self) -> "Span":
+        return self
+
+    def __exit__(self, _: object, error: BaseException | None, __: TracebackType | None) -> None:
+        self.end(error)
+
+
+class Recorder:
+    def __init__(self, spool: Spool, *, first_process: bool, base: int = records.TOP) -> None:
+        """`base` is the entry that this process's top entries go under."""
+        self.spool = spool
+        self.manifest = spool.manifest()
+        self.settings = self.manifest.configuration.settings
+        self.run_key = spool.folder.name
+        self.first_process = first_process
+        self.base = base
+        self.guard = _Guard(self)
+        self.marks: Marks | None = None
+        self.closed = False
+        # What the probes keep for this run, and what they must do before it ends.
+        self.extras: dict[Callable[..., Any], Any] = {}
+        self.before_close: list[Callable[[], None]] = []
+        self._marked = 0
+        self._last_error = ""
+        self._faulted = False
+        self._open()
+
+    def _open(self) -> None:
+        self.process = os.getpid()
+        self.writer = SpoolWriter(self.spool)
+        self.keeper = Keeper(self.writer, self.settings)
+        self._origins = Origins(lambda: self.writer.add(Counter.LABELS, 1) + 1, self.writer.write, self.first_process)
+        self._sink = Sink(self.writer, self.settings)
+        processors: list[Any] = [describe_exception, CompleteRecord(self.keeper.field_tensor)]
+        # Built directly, so that the program's own structlog.configure() has no say in it.
+        self._events = _Events(self._sink, processors, {})
+
+    def extra(self, make: Callable[["Recorder"], Any]) -> Any:
+        """This run's one instance of `make(recorder)`."""
+        return self.extras.get(make) or self.extras.setdefault(make, make(self))
+
+    def now(self) -> int:
+        return time.monotonic_ns() - self.manifest.origin
+
+    def parent(self) -> int:
+        span = state.span.get()
+        return span.id if span is not None and span.run_key == self.run_key else self.base
+
+    def emit(self, record: records.Record, event: dict[str, Any]) -> None:
+        """Send an event through the processors, which complete `record` from it, to the sink."""
+        event[RECORD] = record
+        self._events.send(event)
+
+    def log(self, level: str, logger: str, event: dict[str, Any], frame: FrameType | None) -> None:
+        try:
+            entry = self._entry("log", frame)
+            entry.level, entry.logger = level, logger
+            self.emit(entry, event)
+            if entry.started - self._marked > _MARK_EVERY_NS:
+                self.mark()
+        except Exception as error:
+            if not self.fault(error):
+                raise
+
+    def note(self, text: str, *, gap: str = "", parent: int | None = None, **fields: Any) -> None:
+        """A remark by tracer. With a `gap`, it says that something is missing from the record.
+
+        The gap is one of `ir`, `code`, `values`, `stores`, `logs` or `record`.
+        """
+        with self.guard:
+            entry = self._entry("note", None)
+            entry.parent = entry.parent if parent is None else parent
+            entry.level = "warning" if gap else "info"
+            self.emit(entry, {"event": text, **({"gap": gap} if gap else {}), **fields})
+
+    def error(self, error: BaseException, parent: int) -> None:
+        """Record an exception, once, under the innermost span that it ended."""
+        with self.guard:
+            text = exception_line(error)
+            # Not by identity: an exception is a new object each time it has passed through TVM.
+            links = list(_links(error))
+            identity = f"{text} {links and (links[-1].tb_frame.f_code.co_filename, links[-1].tb_lineno)}"
+            if identity == self._last_error:
+                return
+            self._last_error = identity
+            raised_in = next((link for link in reversed(links) if is_users(link.tb_frame)), None)
+            entry = self._entry("error", None if raised_in else users_frame())
+            entry.parent, entry.level = parent, "error"
+            if raised_in:
+                entry.place = self._origins.place(raised_in.tb_frame, raised_in.tb_lasti)
+            self.emit(entry, {"event": text, "exc_info": error})
+
+    def begin(self, kind: str, text: str, fields: dict[str, Any], activity: str = "") -> Span:
+        outer = state.span.get()
+        span = Span(self, records.TOP, activity or (outer.activity if outer else ""))
+        self._last_error = ""
+        with self.guard:
+            entry = self._entry(kind, users_frame())
+            entry.status, entry.logger = "unfinished", _LOGGER_OF_KIND.get(kind, "")
+            self.emit(entry, {**fields, "event": text})
+            span.id = entry.id
+            state.span.set(span)
+            self.mark()
+        return span
+
+    def end(self, span: Span, status: str) -> None:
+        with self.guard:
+            self.emit(records.End(span.id, self.now(), status, span.started), dict(span.added))
+            self.mark()
+
+    def mark(self) -> None:
+        """Tell the relay which entry native output belongs under from here on."""
+        self._marked = self.now()
+        if self.marks is not None:
+            span = state.span.get()
+            self.marks.scope(self.parent(), self._marked, span.activity if span else "")
+
+    def output_position(self) -> Frame | None:
+        with self.guard:
+            if state.is_echo():
+                return Frame(ECHO, b"")
+            frame = users_frame()
+            place = self._origins.place(frame, frame.f_lasti) if frame else 0
+            return Frame(TEXT, b"", 0, self.parent(), self.now(), self._origins.thread(), place)
+        return None
+
+    def fault(self, error: Exception) -> bool:
+        """Take the blame for an exception inside tracer: report it once, and mark the run as incomplete.
+
+        Returns False for an exception that is the program's own, raised by one of its signal handlers.
+        """
+        if _from_signal_handler(error):
+            return False
+        if self.closed or self._faulted:
+            return True
+        self._faulted = True
+        with contextlib.suppress(Exception):
+            first = self.writer.add(Counter.FAULTS, 1) == 0
+            if first:
+                self.say(f"the record is incomplete: {exception_line(error)}. The program is not affected.")
+            detail = "".join(traceback.format_exception(error))
+            self.note(f"tracer itself failed: {exception_line(error)}", gap="record", traceback=detail)
+        return True
+
+    def say(self, message: str) -> None:
+        """Print a message of tracer's own, which is no part of the program's output."""
+        state.thread.echo_frame = sys._getframe()
+        print(f"tracer: {message}", file=sys.__stderr__, flush=True)
+
+    def forked(self) -> None:
+        self.first_process = False
+        self.extras.clear()
+        self.before_close.clear()
+        with self.guard:
+            self._sink.close()
+            self.writer.close()
+            self._open()
+
+    def catch_up(self) -> None:
+        for action in list(self.before_close):
+            with self.guard:
+                action()
+
+    def close(self) -> None:
+        self.catch_up()
+        self.closed = True
+        with contextlib.suppress(OSError):
+            self._sink.close()
+            self.writer.close()
+
+    def _entry(self, kind: str, frame: FrameType | None) -> records.Entry:
+        origins = self._origins
+        place = origins.place(frame, frame.f_lasti) if frame else 0
+        return records.Entry(self.writer.new_id(), self.parent(), kind, self.now(), origins.thread(), place)
+
+
+class _Events(structlog.BoundLoggerBase):
+    _processors: Any = ()  # Hides the property through which the program's loggers are followed.
+
+    def send(self, event: dict[str, Any]) -> None:
+        # Not _proxy_to_logger: it copies the event twice, and takes only names that are identifiers.
+        result: Any = event
+        for processor in self._processors:
+            result = processor(self._logger, "msg", result)
+        self._logger.msg(result)
+
+
+class _Guard:
+    """A context in which a fault of tracer's does not become the program's."""
+
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder = recorder
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _: object, error: BaseException | None, __: TracebackType | None) -> bool:
+        return isinstance(error, Exception) and self._recorder.fault(error)
+
+
+def _is_clean_exit(error: BaseException) -> bool:
+    return isinstance(error, GeneratorExit) or (isinstance(error, SystemExit) and not error.code)
+
+
+def _links(error: BaseException) -> Iterator[TracebackType]:
+    link = error.__traceback__
+    while link is not None:
+        yield link
+        link = link.tb_next
+
+
+def _from_signal_handler(error: BaseException) -> bool:
+    handlers = {getattr(signal.getsignal(number), "__code__", None) for number in signal.valid_signals()}
+    return any(link.tb_frame.f_code in handlers for link in _links(error))

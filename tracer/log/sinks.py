@@ -1,0 +1,71 @@
+"""Where finished records go: the run's spool, and the extra files of named loggers."""
+
+import datetime
+import os
+from collections.abc import Callable
+from typing import Any
+
+import structlog
+
+from tracer.render.as_json import dumps
+from tracer.render.words import printable
+from tracer.settings.schema import SEVERITIES, LoggerSettings, Settings
+from tracer.store import records
+from tracer.store.field_text import fields_text
+from tracer.store.fields import decode_fields
+from tracer.store.spool import SpoolWriter
+
+_logfmt = structlog.processors.LogfmtRenderer(bool_as_flag=False)
+
+
+class Sink:
+    """The structlog logger at the end of a run's processors."""
+
+    def __init__(self, writer: SpoolWriter, settings: Settings) -> None:
+        self._writer = writer
+        self._settings = settings
+        self._files = {each: _LoggerFile(each, settings) for each in settings.loggers if each.filename}
+        self.msg: Callable[[Any], None] = self._to_spool_and_files if self._files else writer.write
+
+    def close(self) -> None:
+        for file in self._files.values():
+            file.close()
+
+    def _to_spool_and_files(self, record: records.Record) -> None:
+        self._writer.write(record)
+        if isinstance(record, records.Chunk):
+            fields = {"call": record.call, "first": record.first, "count": record.count}
+            self._to_files("routine", "info", "stores", fields)
+        elif isinstance(record, records.Entry) and record.logger:
+            self._to_files(record.logger, record.level or "info", record.text, decode_fields(record.fields))
+
+    def _to_files(self, logger: str, level: str, text: str, fields: dict[str, Any]) -> None:
+        for each in self._settings.covering(logger):
+            least = max(SEVERITIES[each.level], SEVERITIES[self._settings.log_level_limit])
+            if each in self._files and SEVERITIES[level] >= least:
+                self._files[each].write(logger, level, text, fields)
+
+
+class _LoggerFile:
+    def __init__(self, logger: LoggerSettings, settings: Settings) -> None:
+        path = logger.path(settings.log_dir)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        self._format = logger.format
+        # One write for each line, in append mode, so that processes never split each other's lines.
+        self._descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
+
+    def write(self, logger: str, level: str, text: str, fields: dict[str, Any]) -> None:
+        time = datetime.datetime.now(datetime.UTC).isoformat(timespec="microseconds")
+        head = {"time": time, "level": level, "logger": logger, "event": text}
+        event = head | {f"{name}_" if name in head else name: value for name, value in fields.items()}
+        if self._format == "json":
+            line = dumps(event)
+        elif self._format == "logfmt":
+            line = printable(_logfmt(None, "", {"_".join(name.split()) or "_": value for name, value in event.items()}))
+        else:
+            line = printable(f"{time} {level:<8} {logger}: {text} {fields_text(fields)}".rstrip())
+        os.write(self._descriptor, line.encode(errors="backslashreplace") + b"\n")
+
+    def close(self) -> None:
+        descriptor, self._descriptor = self._descriptor, -1
+        os.close(descriptor)

@@ -1,0 +1,112 @@
+"""Compiles and code generation."""
+
+import importlib
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import tvm
+
+from tracer.log.intercept import intercept
+from tracer.log.recorder import Recorder
+from tracer.probes import kernels, passes
+from tracer.probes.generated_code import attach_code
+from tracer.probes.watching import active_recorder
+from tracer.probes.worker import worker_of
+
+
+class _Thread(threading.local):
+    # Inside relax.build: the kernels of the tirx.build that it calls, which is the same compile.
+    relax_kernels: dict[str, kernels.Kernel] | None = None
+
+
+_thread = _Thread()
+
+
+def install() -> None:
+    intercept(tvm.relax, "build", _build_relax)
+    intercept(tvm.tirx, "build", _build_tir)
+    tvm.register_global_func("tirx.build", tvm.tirx.build, override=True)  # FoldConstant builds through this.
+    intercept(importlib.import_module("tvm.tirx.build"), "codegen_build", _generate_code)
+    intercept(tvm.runtime.Executable, "jit", _jit)
+
+
+def _build_relax(build: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    if not (recorder := active_recorder()):
+        return build(*args, **kwargs)
+    outer = _thread.relax_kernels
+    built = _thread.relax_kernels = {}
+    try:
+        executable = _compile(recorder, "relax.build", _target(args, kwargs), lambda: build(*args, **kwargs))
+    finally:
+        _thread.relax_kernels = outer
+    kernels.remember(executable.mod, built)
+    return executable
+
+
+def _build_tir(build: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    if not (recorder := active_recorder()):
+        return build(*args, **kwargs)
+    target = _target(args, kwargs)
+    if passes.inside_a_pass():
+        return _compile(recorder, "tirx.build", target, lambda: build(*args, **kwargs))
+    if _thread.relax_kernels is None:
+        library = _compile(recorder, "tirx.build", target, lambda: build(*args, **kwargs))
+    else:
+        library = build(*args, **kwargs)
+    with recorder.guard:
+        source = args[0] if args else kwargs["mod"]
+        module = source.clone() if isinstance(source, tvm.IRModule) else tvm.IRModule.from_expr(source)
+        built = kernels.kernels_in(module, target)
+        kernels.remember(library, built)
+        if _thread.relax_kernels is not None:
+            _thread.relax_kernels.update(built)
+    return library
+
+
+def _target(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    return (args[1] if len(args) > 1 else kwargs.get("target")) or tvm.target.Target.current()
+
+
+def _compile(recorder: Recorder, name: str, target: Any, build: Callable[[], Any]) -> Any:
+    nested = passes.inside_a_pass()
+    if nested and recorder.settings.log_level < 3:
+        return passes.folded_build(build)
+    passes.watch_current_context()
+    fields = {"target": str(target)} if target else {}
+    try:
+        with recorder.begin("compile", name, fields, "compiling"):
+            return build()
+    finally:
+        if not nested:
+            with recorder.guard:
+                worker_of(recorder).forget()
+                if not recorder.first_process:
+                    worker_of(recorder).catch_up()
+
+
+def _generate_code(generate: Callable[..., Any], module: Any, target: Any) -> Any:
+    if passes.is_folding() or not (recorder := active_recorder()):
+        return generate(module, target)
+    kind = str(target.kind.name)
+    with recorder.begin("codegen", kind, {"target": str(target)}, f"generating {kind} code") as span:
+        library = generate(module, target)
+    with recorder.guard:
+        # Not on the worker: the first call of a kernel hands the LLVM module to the JIT, which changes it.
+        try:
+            source = library.inspect_source({"llvm": "ll", "cuda": "cuda"}.get(kind, ""))
+        except RuntimeError as error:
+            recorder.note(f"TVM does not show its {kind} code: {error}", gap="code", parent=span.id)
+        else:
+            symbols = (each.attrs.get("global_symbol") or name.name_hint for name, each in module.functions.items())
+            names = {str(symbol).removeprefix("__tvm_ffi_") for symbol in symbols}
+            worker_of(recorder).submit(lambda: attach_code(recorder, span.id, kind, source, names))
+    return library
+
+
+def _jit(jit: Callable[..., Any], executable: Any, /, **kwargs: Any) -> Any:
+    """For the C target, this compiles a library and loads it: a new module, with the same kernels."""
+    module = jit(executable, **kwargs)
+    if module is not executable.mod and (known := kernels.kernels_of(executable.mod)):
+        kernels.remember(module, known)
+    return module

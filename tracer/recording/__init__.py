@@ -1,0 +1,1 @@
+"""The life of a run: launching, output capture and ending."""

@@ -1,0 +1,136 @@
+"""Beginning a run: its header, its spool, and the environment that lets processes join it."""
+
+import contextlib
+import datetime
+import importlib.metadata
+import os
+import platform
+import re
+import subprocess
+import tempfile
+import time
+import uuid
+from pathlib import Path
+from typing import Any
+
+import tracer
+from tracer.errors import TracerError
+from tracer.log.state import RUN_VARIABLE
+from tracer.recording.capture import Capture
+from tracer.settings.resolve import Configuration
+from tracer.store import writer
+from tracer.store.connection import Connection
+from tracer.store.fields import clean_text
+from tracer.store.spool import Manifest, Spool
+
+_BOOT_FOLDER = str(Path(__file__).parents[1] / "api" / "boot")
+_OTHER_RUN_FORMS = re.compile(r"[+-]?\d+|last|prev|.*\.db(:.*)?", re.IGNORECASE | re.DOTALL)
+
+
+class OpenRun:
+    """A run from its start to its end, as its owner sees it."""
+
+    def __init__(
+        self,
+        configuration: Configuration,
+        *,
+        database: Path | None,
+        label: str | None,
+        program: str,
+        command: str,
+        launched: bool,
+    ) -> None:
+        _check_label(label)
+        self.configuration = configuration
+        settings = self.settings = self._absolute().settings
+        self.is_temporary = database is None and settings.log_file_stem == "-"
+        if self.is_temporary:
+            database = Path(tempfile.mkdtemp(prefix="tracer-"), "run.db")
+        self.database = (database or configuration.database_path()).absolute()
+        self.key = uuid.uuid4().hex
+        self.spool = Spool.of(self.database, self.key)
+        self.origin = time.monotonic_ns()
+        started = datetime.datetime.now(datetime.UTC).isoformat(timespec="milliseconds")
+        texts = label and clean_text(label), clean_text(program), clean_text(command)
+        header = writer.Header(self.key, *texts, started, configuration.table(), _facts(program))
+        with contextlib.closing(Connection(self.database, create=True)) as connection:
+            _check_logger_files(configuration)
+            self.capture = Capture(settings.log_level > 0 and not settings.never_capture_stdout)
+            # The first byte is in no UTF-8 text, so output is next to never held back as a possible frame.
+            magic = b"\xf8" + os.urandom(11)
+            manifest = Manifest(self._absolute(), self.origin, os.getpid(), launched, self.capture.channels(), magic)
+            try:
+                self.spool.create(manifest)
+                # Held before the run is listed, or a reader would take it for dead.
+                self._hold: int | None = self.spool.hold()
+            except OSError as error:
+                raise TracerError(f"cannot write beside {self.database}: {error.strerror}.") from None
+            self.id = writer.begin_run(connection, header)
+        self.capture.start_relay(self.spool, None if launched else str(self.database))
+
+    def seconds(self) -> float:
+        return (time.monotonic_ns() - self.origin) / 1e9
+
+    def release(self) -> None:
+        """Stop holding the run alive."""
+        if self._hold is not None:
+            os.close(self._hold)
+            self._hold = None
+
+    def environment(self) -> dict[str, str]:
+        """The variables that make a Python process join this run."""
+        paths = [_BOOT_FOLDER, *filter(None, [os.environ.get("PYTHONPATH")])]
+        return {RUN_VARIABLE: str(self.spool.folder), "PYTHONPATH": os.pathsep.join(paths)}
+
+    def _absolute(self) -> Configuration:
+        """The settings with their folders fixed, since the program may change its working folder."""
+        settings = self.configuration.settings
+        folders = {name: os.path.abspath(getattr(settings, name)) for name in ("log_dir", "build_dir")}
+        return self.configuration.with_arguments(folders)
+
+
+def _check_label(label: str | None) -> None:
+    if label is not None and (not label.strip() or _OTHER_RUN_FORMS.fullmatch(label)):
+        raise TracerError(
+            f"the label {label!r} cannot name a run: it is empty, or reads as a number, last, prev or FILE.db. "
+            "Choose a word, such as baseline."
+        )
+
+
+def _check_logger_files(configuration: Configuration) -> None:
+    for logger in configuration.settings.loggers:
+        if logger.filename:
+            path = logger.path(configuration.settings.log_dir)
+            try:
+                path.parent.mkdir(parents=True, exist_ok=True)
+                with path.open("a+b") as file:
+                    is_database = path.is_file() and os.pread(file.fileno(), 15, 0) == b"SQLite format 3"
+            except (OSError, ValueError) as error:
+                raise TracerError(
+                    f"{configuration.source('loggers')}: cannot write the logger file: {error}."
+                ) from None
+            if is_database:
+                raise TracerError(f"{configuration.source('loggers')}: {path} is a database. Name another file.")
+
+
+def _facts(program: str) -> dict[str, Any]:
+    facts = {
+        "tracer": tracer.__version__,
+        "python": platform.python_version(),
+        "host": platform.node(),
+        "platform": f"{platform.system()} {platform.machine()}",
+        "folder": clean_text(os.getcwd()),
+    }
+    # What is installed. The probes replace it with the version that the program really loads.
+    with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+        facts["tvm"] = importlib.metadata.version("apache-tvm")
+    with contextlib.suppress(OSError, subprocess.SubprocessError):
+        facts["git_commit"] = subprocess.check_output(
+            ["git", "rev-parse", "--verify", "--quiet", "HEAD"],
+            cwd=os.path.dirname(program) if os.path.isfile(program) else None,
+            stdin=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            text=True,
+            timeout=5,
+        ).strip()
+    return facts

@@ -1,0 +1,164 @@
+"""The relay: a small process that passes a program's output on unchanged, and records it.
+
+Being a process of its own, it keeps going while the program holds the GIL, and after the program or
+`tracer run` has died.
+"""
+
+import contextlib
+import os
+import select
+import signal
+import sys
+import threading
+from collections.abc import Iterable
+from pathlib import Path
+
+import msgspec
+
+from tracer.log.frames import COPY, ECHO, SCOPE, Frame, FrameReader
+from tracer.recording.capture import FORWARDED_SIGNALS, RelayOrders, Route, copy_window_size
+from tracer.recording.progress import Progress
+from tracer.recording.transcript import Scribe, Transcript
+from tracer.store.spool import INGEST_EVERY_SECONDS, Spool
+
+_READ_BYTES = 1 << 16
+_MOST_FINAL_READS = 64  # More than a channel holds; a process that was left running may never stop writing.
+
+
+class _Stream:
+    def __init__(self, route: Route, magic: bytes, scribe: Scribe) -> None:
+        self.route = route
+        self.frames = FrameReader(magic)
+        self.transcript: Transcript | None = Transcript(scribe, route.descriptor)
+        self.is_terminal = os.isatty(route.destination)
+
+
+class Relay:
+    def __init__(self, orders: RelayOrders) -> None:
+        self._orders = orders
+        spool = self._spool = Spool(Path(orders.spool))
+        manifest, scribe = spool.manifest(), Scribe(spool)
+        self._streams = {route.source: _Stream(route, manifest.magic, scribe) for route in orders.routes}
+        shows_progress = manifest.configuration.settings.progress and os.isatty(2) and os.environ.get("TERM") != "dumb"
+        self._progress = Progress(2) if shows_progress else None
+        self._ingesting = threading.Lock()
+        self._stopped = threading.Event()
+
+    def run(self) -> None:
+        control = [self._orders.control]
+        while self._streams or control:
+            waiting = any(stream.frames.held for stream in self._streams.values())
+            timeout = 0.1 if waiting or (self._progress and self._progress.busy) else None
+            ready = _readable([*self._streams, *control], timeout)
+            for source, stream in list(self._streams.items()):
+                if source in ready:
+                    self._read(stream)
+                elif not ready:
+                    self._deliver(stream, stream.frames.release())
+            if control and control[0] in ready and os.read(control.pop(), 1):
+                self._stop_recording()
+            if self._progress:
+                self._progress.draw()
+        self._stop_recording()
+
+    def resize(self) -> None:
+        for stream in self._streams.values():
+            if stream.is_terminal:
+                copy_window_size(stream.route.destination, stream.route.source)
+
+    def ingest_until_stopped(self, database: Path) -> None:
+        while not self._stopped.wait(INGEST_EVERY_SECONDS):
+            from tracer.recording.closing import catch_up  # A short run is over before it needs SQLite here.
+
+            with self._ingesting:
+                if not self._stopped.is_set():
+                    catch_up(database, self._spool)
+
+    def _read(self, stream: _Stream) -> None:
+        try:
+            data = os.read(stream.route.source, _READ_BYTES)
+        except OSError:  # How a pseudo-terminal says that its last writer has gone.
+            data = b""
+        self._deliver(stream, stream.frames.feed(data) if data else stream.frames.release())
+        if not data:
+            self._drop(stream)
+
+    def _deliver(self, stream: _Stream, arrived: Iterable[Frame]) -> None:
+        frames = list(arrived)
+        if output := b"".join(frame.payload for frame in frames if frame.type not in (SCOPE, COPY)):
+            if self._progress and stream.is_terminal:
+                self._progress.before_output(output)
+            delivered = _write_all(stream.route.destination, output)
+        else:
+            delivered = True
+        for frame in frames:
+            if frame.type == SCOPE and self._progress:
+                self._progress.set(frame.payload.decode(errors="ignore"))
+            if stream.transcript and frame.type != ECHO:
+                with contextlib.suppress(OSError):  # With no spool to record in, the output still matters.
+                    stream.transcript.add(frame)
+        if not delivered:
+            self._drop(stream)  # Now the program's next write fails, as it would have without us.
+
+    def _drop(self, stream: _Stream) -> None:
+        _finish_transcript(stream)
+        if self._streams.pop(stream.route.source, None):
+            os.close(stream.route.source)
+
+    def _stop_recording(self) -> None:
+        if self._stopped.is_set():
+            return
+        self._stopped.set()
+        for source, stream in list(self._streams.items()):
+            for _ in range(_MOST_FINAL_READS):
+                if source not in self._streams or not _readable([source], 0):
+                    break
+                self._read(stream)
+            self._deliver(stream, stream.frames.release())
+            _finish_transcript(stream)
+        if self._progress:
+            self._progress.erase()
+            self._progress = None
+        with self._ingesting:  # Work that is under way would otherwise be thrown away, and done again.
+            os.close(self._orders.hold)
+            os.close(self._orders.done)
+
+
+def _finish_transcript(stream: _Stream) -> None:
+    if stream.transcript:
+        with contextlib.suppress(OSError):
+            stream.transcript.finish()
+    stream.transcript = None
+
+
+def _readable(descriptors: list[int], seconds: float | None) -> list[int]:
+    poll = select.poll()  # select() cannot take the high numbers of a program with many open files.
+    for descriptor in descriptors:
+        poll.register(descriptor, select.POLLIN)
+    return [descriptor for descriptor, _ in poll.poll(None if seconds is None else 1000 * seconds)]
+
+
+def _write_all(descriptor: int, data: bytes) -> bool:
+    while data:
+        try:
+            data = data[os.write(descriptor, data) :]
+        except BlockingIOError:
+            select.select([], [descriptor], [])
+        except OSError:
+            return False
+    return True
+
+
+def main() -> None:
+    orders = msgspec.json.decode(sys.argv[1], type=RelayOrders)
+    relay = Relay(orders)
+    os.set_blocking(orders.witness, False)
+    signal.set_wakeup_fd(orders.witness, warn_on_full_buffer=False)
+    for number in FORWARDED_SIGNALS:
+        signal.signal(number, lambda *_: None)
+    signal.signal(signal.SIGWINCH, lambda *_: relay.resize())
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, FORWARDED_SIGNALS)
+    if orders.database:
+        threading.Thread(target=relay.ingest_until_stopped, args=[Path(orders.database)], daemon=True).start()
+    relay.run()
+    os._exit(0)  # The owner is waiting, and there is nothing to tidy.

@@ -1,0 +1,1 @@
+"""Runs and differences as text for people, and as JSON."""

@@ -1,0 +1,43 @@
+"""A run's IR and generated code as files, for editors and other tools."""
+
+import itertools
+import os
+import re
+from pathlib import Path
+
+from tracer.store.passes import PassTree
+from tracer.store.reader import RunReader
+from tracer.store.sources import module_text
+
+_SUFFIXES = {"llvm": "ll", "c": "c", "cuda": "cu", "tvmscript": "py"}
+
+
+def write_debug_files(reader: RunReader, build_dir: Path, stem: str) -> None:
+    """The files are numbered in the order in which the module passed through them."""
+    versions: list[tuple[int, str, bytes | None]] = []
+    for node in PassTree(reader).by_id.values():
+        if node.depth == 1:
+            versions.append((node.row.started, "input", node.before))
+        if node.before != node.after:
+            versions.append((node.row.ended or 0, node.name, node.after))
+    versions += [(row.started, "code", reader.attachments.get((row.id, "code"))) for row in reader.of_kind("codegen")]
+    known = [(name, listing) for _, name, listing in sorted(versions, key=lambda each: each[0]) if listing]
+    distinct = [next(group) for _, group in itertools.groupby(known, lambda each: each[1])]
+    if not distinct:
+        return
+    folder = _new_folder(build_dir, f"{stem}-{reader.info.id}")
+    for number, (name, listing_hash) in enumerate(distinct):
+        listing = reader.listing(listing_hash)
+        safe_name = re.sub(r"[^\w.-]", "_", name, flags=re.ASCII)[:100]
+        text = module_text(reader, listing, reader.info.setting("limit_constant_fill_size"))
+        (folder / f"{number:03}_{safe_name}.{_SUFFIXES.get(listing.language, 'txt')}").write_text(text, "utf-8")
+
+
+def _new_folder(parent: Path, name: str) -> Path:
+    """Always a new one, so that nobody's files are overwritten."""
+    folder, attempt = parent / name, 1
+    while os.path.lexists(folder):
+        attempt += 1
+        folder = parent / f"{name}.{attempt}"
+    folder.mkdir(parents=True)
+    return folder

@@ -1,0 +1,152 @@
+"""From a name and a value as people write them to a checked setting, and back to text."""
+
+import json
+import os
+import re
+from decimal import Decimal
+from typing import Any, Literal, get_args, get_origin
+
+import msgspec
+
+from tracer.errors import TracerError, suggestion
+from tracer.settings.patterns import compile_pattern
+from tracer.settings.schema import DECLARATIONS, Declaration, GiB, KiB, LoggerSettings, MiB
+
+_TRUTH = dict.fromkeys(["true", "yes", "on", "1"], True) | dict.fromkeys(["false", "no", "off", "0"], False)
+_BYTE_UNITS = {"": 1, "b": 1} | {
+    prefix + suffix: base**power
+    for power, prefix in enumerate("kmgt", 1)
+    for suffix, base in [("", 1024), ("ib", 1024), ("b", 1000)]
+}
+# Commas only between groups of three, since "1,5" may be meant as one and a half.
+_QUANTITY = re.compile(r"([+-]?(?:\d{1,3}(?:,\d{3})+|\d[\d_]{0,30})(?:\.\d{1,30})?(?:e\+?\d\d?)?)\s*([a-z]*)")
+
+
+class Given(msgspec.Struct, frozen=True):
+    """A value as one source gave it. `folder` is what a relative path starts from."""
+
+    name: str
+    value: Any
+    source: str
+    folder: str = ""
+
+
+def plain_name(name: str) -> str:
+    """Names ignore case, `-` equals `_`, and the `tracer_` prefix is optional."""
+    return name.strip().lower().replace("-", "_").removeprefix("tracer_")
+
+
+def declaration_of(name: str, source: str) -> Declaration:
+    plain = plain_name(name)
+    if plain not in DECLARATIONS:
+        hint = suggestion(plain, DECLARATIONS) or " `tracer config` lists them all."
+        raise TracerError(f"{source}: unknown setting {name[:80]!r}.{hint}")
+    return DECLARATIONS[plain]
+
+
+def checked(given: Given, exedir: str) -> Any:
+    """The value in its declared type. `exedir` is what `{exedir}` stands for in a path."""
+    declaration = declaration_of(given.name, given.source)
+    try:
+        value = msgspec.convert(_read(declaration, given, exedir), declaration.annotation)
+    except (ValueError, RecursionError) as error:
+        detail = f" ({error})" if declaration.name == "loggers" else ""
+        raise TracerError(
+            f"{given.source}: {declaration.name} cannot be {repr(given.value)[:80]}{detail}. "
+            f"It takes {allowed(declaration)}."
+        ) from None
+    if declaration.unit == "pattern":
+        compile_pattern(value, f"{given.source}: {declaration.name}")
+    return value
+
+
+def allowed(declaration: Declaration) -> str:
+    """The values that a setting takes, in words."""
+    meta = declaration.meta
+    if declaration.type is bool:
+        return "true or false"
+    if get_origin(declaration.type) is Literal:
+        return "one of " + ", ".join(get_args(declaration.type))
+    if declaration.name == "loggers":
+        levels = ", ".join(get_args(LoggerSettings.__annotations__["level"]))
+        return (
+            'a list such as [{"name": "pass", "level": "info", "filename": "passes.log", "format": "text"}]; '
+            f"levels are {levels}, and formats are text, json, logfmt"
+        )
+    if declaration.type is int:
+        most = int(meta.le or 0)
+        if declaration.unit == "bytes":
+            return "a size such as 4096, 64KiB or 1.5MB" + (f", up to {_size(most)}" if most < 2**60 else "")
+        if most < 10:
+            return "one of " + ", ".join(map(str, range(most + 1)))
+        return f"a whole number from {meta.ge}" + (f" to {most:,}" if most < 2**60 else " up")
+    return {"path": "a path", "pattern": "a regular expression"}.get(declaration.unit, "a name without /")
+
+
+def shown(name: str, value: Any) -> str:
+    """The value as it would be written in a `tracer_config` file."""
+    if value is None or value == () or value == []:
+        return ""
+    if name in DECLARATIONS and DECLARATIONS[name].unit == "bytes":
+        return _size(value)
+    return value if isinstance(value, str) else msgspec.json.encode(value).decode()
+
+
+def _size(count: int) -> str:
+    for unit, factor in [("GiB", GiB), ("MiB", MiB), ("KiB", KiB)]:
+        if count and count % factor == 0:
+            return f"{count // factor}{unit}"
+    return str(count)
+
+
+def _read(declaration: Declaration, given: Given, exedir: str) -> Any:
+    value = os.fspath(given.value) if isinstance(given.value, os.PathLike) else given.value
+    if declaration.name == "loggers":
+        return _loggers(value)
+    if declaration.type is bool:
+        return _TRUTH.get(str(value).strip().lower(), value)
+    if declaration.type is int:
+        return _quantity(str(value), _BYTE_UNITS if declaration.unit == "bytes" else {"": 1})
+    if not isinstance(value, str):
+        return value
+    if get_origin(declaration.type) is Literal:
+        return _word(value)
+    if declaration.unit == "path":
+        return _path(value, given.folder, exedir)
+    return value
+
+
+def _word(text: str) -> str:
+    word = text.strip().lower()
+    return "warning" if word == "warn" else word
+
+
+def _quantity(text: str, units: dict[str, int]) -> int:
+    match = _QUANTITY.fullmatch(text.strip().lower())
+    if not match or match[2] not in units:
+        raise ValueError(text)
+    amount = Decimal(re.sub("[,_]", "", match[1])) * units[match[2]]
+    if amount != int(amount) and units[match[2]] == 1:
+        raise ValueError(text)
+    return int(amount)
+
+
+def _path(text: str, folder: str, exedir: str) -> str:
+    if "\0" in text:
+        raise ValueError(text)
+    path = os.path.expanduser(text.replace("{exedir}", exedir))
+    return os.path.abspath(os.path.join(folder, path))
+
+
+def _loggers(value: Any) -> Any:
+    entries = json.loads(value) if isinstance(value, str) else value
+    if isinstance(entries, dict):
+        entries = [entries]
+    if not isinstance(entries, list | tuple):
+        return entries
+    return [_logger(entry) if isinstance(entry, dict) else entry for entry in entries]
+
+
+def _logger(entry: dict[Any, Any]) -> dict[str, Any]:
+    plain = {plain_name(str(key)): value for key, value in entry.items()}
+    return plain | {key: _word(str(plain[key])) for key in ("level", "format") if key in plain}

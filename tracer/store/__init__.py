@@ -1,0 +1,1 @@
+"""The database and the spools that feed it. The only place with SQL."""

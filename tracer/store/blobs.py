@@ -1,0 +1,77 @@
+"""Texts and tensors by content hash. Neighbours are compressed together, in packs."""
+
+import functools
+import sqlite3
+
+import zstandard
+
+from tracer.store.connection import Connection, damaged
+from tracer.store.records import Blob
+
+_LARGEST_PACK = 1 << 30
+
+
+class PackWriter:
+    """Gathers one transaction's new blobs, of one sort, into packs."""
+
+    def __init__(self, sql: sqlite3.Connection, *, is_text: bool) -> None:
+        self._sql = sql
+        # Versions of a function differ little, so text gains much from a long reach; tensors gain nothing.
+        self._pack_bytes = 4 << 20 if is_text else 1 << 20
+        self._parameters = (
+            zstandard.ZstdCompressionParameters.from_level(9, window_log=22, hash_log=19, write_checksum=1)
+            if is_text
+            else zstandard.ZstdCompressionParameters.from_level(1, write_checksum=1)
+        )
+        self._pending: dict[bytes, bytes] = {}
+        self._size = 0
+
+    def add(self, blob: Blob) -> None:
+        known = self._sql.execute("SELECT 1 FROM blobs WHERE hash = ?", [blob.hash]).fetchone()
+        if known or blob.hash in self._pending:
+            return
+        self._pending[blob.hash] = blob.data
+        self._size += len(blob.data)
+        if self._size >= self._pack_bytes:
+            self.flush()
+
+    def flush(self) -> None:
+        if not self._pending:
+            return
+        compressor = zstandard.ZstdCompressor(compression_params=self._parameters)
+        data = compressor.compress(b"".join(self._pending.values()))
+        pack = self._sql.execute("INSERT INTO packs (data) VALUES (?)", [data]).lastrowid
+        rows, start = [], 0
+        for blob_hash, content in self._pending.items():
+            rows.append((blob_hash, pack, start, len(content)))
+            start += len(content)
+        self._sql.executemany("INSERT OR IGNORE INTO blobs VALUES (?, ?, ?, ?)", sorted(rows))
+        self._pending, self._size = {}, 0
+
+
+class BlobReader:
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._pack = functools.lru_cache(maxsize=6)(self._read_pack)
+
+    def find(self, blob_hash: bytes) -> bytes | None:
+        row = self._connection.row("SELECT pack, start, size FROM blobs WHERE hash = ?", [blob_hash])
+        return row and self._pack(row[0])[row[1] : row[1] + row[2]]
+
+    def read(self, blob_hash: bytes) -> bytes:
+        data = self.find(blob_hash)
+        if data is None:
+            raise damaged(self._connection.path, f"blob {blob_hash.hex()} is missing")
+        return data
+
+    def decompress(self, frame: bytes) -> bytes:
+        try:
+            if not 0 <= zstandard.frame_content_size(frame) <= _LARGEST_PACK:
+                raise damaged(self._connection.path, "compressed data claims a size that tracer never writes")
+            return zstandard.decompress(frame)
+        except zstandard.ZstdError as error:
+            raise damaged(self._connection.path, str(error)) from None
+
+    def _read_pack(self, pack: int) -> bytes:
+        row = self._connection.row("SELECT data FROM packs WHERE id = ?", [pack])
+        return self.decompress(row[0] if row else b"")

@@ -1,0 +1,123 @@
+"""Opening a database: refusing what is not ours, and migrating what is."""
+
+import contextlib
+import os
+import sqlite3
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import sqlite_utils
+
+from tracer.errors import TracerError
+from tracer.store.schema import APPLICATION_ID, FORMAT_VERSION, migrations
+
+_PATIENCE_SECONDS = 120
+
+
+class Connection:
+    """One open database. SQLite's own errors leave it as `TracerError`s that name the file."""
+
+    def __init__(self, path: Path, *, create: bool = False) -> None:
+        self.path = path
+        if os.path.isdir(path):
+            raise TracerError(f"{path} is a folder, not a tracer database. Name the .db file in it.")
+        if not create and not os.path.exists(path):
+            raise TracerError(f"there is no database {path}. Record a run with `tracer run`, or name one with --db.")
+        self.writable = create or (os.access(path, os.W_OK) and os.access(path.resolve().parent, os.W_OK))
+        with self._translated():
+            if create:
+                path.parent.mkdir(parents=True, exist_ok=True)
+            self._sqlite = sqlite3.connect(
+                path.absolute().as_uri() + self._mode(create),
+                uri=True,
+                timeout=_PATIENCE_SECONDS,
+                check_same_thread=False,
+            )
+            self._prepare(create)
+
+    def rows(self, sql: str, parameters: Sequence[Any] = ()) -> Iterator[Any]:
+        with self._translated():
+            cursor = self._sqlite.execute(sql, parameters)
+            while rows := cursor.fetchmany(512):
+                yield from rows
+
+    def row(self, sql: str, parameters: Sequence[Any] = ()) -> Any:
+        """The first row, or None."""
+        with self._translated():
+            return self._sqlite.execute(sql, parameters).fetchone()
+
+    @contextlib.contextmanager
+    def writing(self) -> Iterator[sqlite3.Connection]:
+        """A transaction that holds the write lock from its start, so that it may read and then write."""
+        with self._translated(), self._sqlite:
+            self._sqlite.execute("BEGIN IMMEDIATE")
+            yield self._sqlite
+
+    def close(self) -> None:
+        self._sqlite.close()
+
+    def __del__(self) -> None:
+        if hasattr(self, "_sqlite"):
+            self.close()
+
+    def _mode(self, create: bool) -> str:
+        if self.writable:
+            return "?mode=rwc" if create else "?mode=rw"
+        # On read-only media SQLite cannot make the files that WAL mode needs.
+        return "?mode=ro" if Path(f"{self.path}-wal").exists() else "?mode=ro&immutable=1"
+
+    def _prepare(self, create: bool) -> None:
+        db = sqlite_utils.Database(self._sqlite, execute_plugins=False)
+        db.execute("PRAGMA trusted_schema = OFF")
+        application, version, tables = self.row(
+            "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
+        )
+        if application != APPLICATION_ID and (tables or application or not create):
+            raise self._foreign()
+        if version > FORMAT_VERSION:
+            raise TracerError(
+                f"{self.path} has format {version}, and this tracer reads formats up to {FORMAT_VERSION}. "
+                "Upgrade tracer; the file is untouched."
+            )
+        db.execute("PRAGMA synchronous = NORMAL")
+        if version < FORMAT_VERSION:
+            db.execute("PRAGMA auto_vacuum = INCREMENTAL")
+            self._enable_wal(db)
+            with self.writing():
+                migrations.apply(db)
+
+    def _enable_wal(self, db: sqlite_utils.Database) -> None:
+        # SQLite does not wait for its lock on this one statement.
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        while True:
+            try:
+                return db.enable_wal()
+            except sqlite3.OperationalError as error:
+                if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                    raise
+                time.sleep(0.01)
+
+    def _foreign(self) -> TracerError:
+        return TracerError(
+            f"{self.path} is not a tracer database. Name one that `tracer run` wrote, such as log_files/debug.db."
+        )
+
+    @contextlib.contextmanager
+    def _translated(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise TracerError(f"cannot use {error.filename or self.path}: {error.strerror}.") from error
+        except sqlite3.Error as error:
+            code = getattr(error, "sqlite_errorcode", None)
+            if code == sqlite3.SQLITE_NOTADB:
+                raise self._foreign() from None
+            if code == sqlite3.SQLITE_CORRUPT:
+                raise damaged(self.path, str(error)) from None
+            raise TracerError(f"cannot use the database {self.path}: {error}.") from error
+
+
+def damaged(path: Path, detail: str) -> TracerError:
+    return TracerError(f"{path} is damaged or cut short ({detail}). Restore it from a copy, or use another.")

@@ -1,0 +1,146 @@
+"""The queries over one run."""
+
+import functools
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import msgspec
+
+from tracer.store import records
+from tracer.store.blobs import BlobReader
+from tracer.store.catalog import RunInfo
+from tracer.store.connection import Connection
+from tracer.store.fields import decode_fields
+from tracer.store.listings import Constant, Listing
+
+
+class Row(NamedTuple):
+    """An entry as it is stored."""
+
+    id: int
+    parent: int
+    kind: str
+    started: int
+    ended: int | None
+    thread: int
+    place: int
+    text: str
+    fields: str
+    level: str
+    logger: str
+    status: str
+
+    @property
+    def seconds(self) -> float | None:
+        return None if self.ended is None else (self.ended - self.started) / 1e9
+
+    def values(self) -> dict[str, Any]:
+        return decode_fields(self.fields)
+
+
+_ENTRIES = f"SELECT {', '.join(Row._fields)} FROM entries"
+
+
+class RunReader:
+    def __init__(self, connection: Connection, info: RunInfo) -> None:
+        self.info = info
+        self.blobs = BlobReader(connection)
+        self.path = connection.path
+        self._connection = connection
+        self.listing = functools.lru_cache(maxsize=64)(self._listing)
+
+    def entry(self, entry_id: int) -> Row | None:
+        return next(self._entries("WHERE run = ? AND id = ?", entry_id), None)
+
+    def children(self, parent: int) -> Iterator[Row]:
+        return self._entries("INDEXED BY entries_in_tree WHERE run = ? AND parent = ? ORDER BY started, id", parent)
+
+    def ancestors(self, row: Row) -> Iterator[Row]:
+        """From its parent upward."""
+        seen = {row.id}  # A damaged file may hold a cycle.
+        while (above := self.entry(row.parent)) and above.id not in seen:
+            seen.add(above.id)
+            yield (row := above)
+
+    def walk(self) -> Iterator[tuple[int, Row]]:
+        """Every entry with its depth, each before its children."""
+        open_levels = [self.children(records.TOP)]
+        while open_levels:
+            if (row := next(open_levels[-1], None)) is None:
+                open_levels.pop()
+                continue
+            yield len(open_levels), row
+            if row.status:
+                open_levels.append(self.children(row.id))
+
+    def of_kind(self, kind: str) -> Iterator[Row]:
+        """The entries of one kind, in the order they began."""
+        if kind == "log":  # Logs come by the million, so they are spared the cost of that index.
+            return self._entries("WHERE run = ? AND kind = 'log' ORDER BY started, id")
+        return self._entries(
+            "INDEXED BY entries_by_kind WHERE run = ? AND kind = ? AND kind != 'log' ORDER BY started, id", kind
+        )
+
+    def count(self, kind: str) -> int:
+        """The number of entries of a kind other than `log`."""
+        query = "SELECT count(*) FROM entries WHERE run = ? AND kind = ? AND kind != 'log'"
+        return int(self._connection.row(query, [self.info.id, kind])[0])
+
+    @functools.cached_property
+    def threads(self) -> dict[int, records.Thread]:
+        rows = self._select(records.Thread, "threads", "")
+        return {row[0]: records.Thread(*row) for row in rows}
+
+    @functools.cached_property
+    def main_threads(self) -> set[int]:
+        """One, unless the program replaced itself with `exec`."""
+        return {thread.id for thread in self.threads.values() if thread.main}
+
+    @functools.cached_property
+    def places(self) -> dict[int, records.Place]:
+        return {row[0]: records.Place(*row) for row in self._select(records.Place, "places", "")}
+
+    @functools.cached_property
+    def attachments(self) -> dict[tuple[int, str], bytes]:
+        """The hash of each listing, by entry and role."""
+        return {(entry, role): listing for entry, role, listing in self._select(records.Attachment, "attachments", "")}
+
+    def text(self, text_hash: bytes) -> str:
+        return self.blobs.read(text_hash).decode()
+
+    def constants(self, constants_hash: bytes | None) -> list[Constant]:
+        return msgspec.json.decode(self.blobs.read(constants_hash), type=list[Constant]) if constants_hash else []
+
+    def tensors(self, entry: int | None = None) -> list[records.Tensor]:
+        """Those of one entry, inputs first; or those of the whole run."""
+        condition, parameters = ("", []) if entry is None else ("AND entry = ?", [entry])
+        rows = self._select(records.Tensor, "tensors", f"{condition} ORDER BY entry, role, position", *parameters)
+        return [records.Tensor(*row) for row in rows]
+
+    def chunk_heads(self, call: int) -> list[tuple[int, int, bytes, str]]:
+        """For each chunk of a call: its first store, its count, its sites' hash and its bounds."""
+        query = "SELECT first, count, sites, bounds FROM chunks WHERE run = ? AND call = ? ORDER BY first"
+        return list(self._connection.rows(query, [self.info.id, call]))
+
+    def chunk_data(self, call: int, first: int) -> bytes:
+        query = "SELECT data FROM chunks WHERE run = ? AND call = ? AND first = ?"
+        return self.blobs.decompress(self._connection.row(query, [self.info.id, call, first])[0])
+
+    def calls_with_stores(self) -> list[Row]:
+        return list(
+            self._entries("WHERE run = ?1 AND id IN (SELECT call FROM chunks WHERE run = ?1) ORDER BY started, id")
+        )
+
+    def store_count(self) -> int:
+        return int(self._connection.row("SELECT total(count) FROM chunks WHERE run = ?", [self.info.id])[0])
+
+    def _listing(self, listing_hash: bytes) -> Listing:
+        return msgspec.json.decode(self.blobs.read(listing_hash), type=Listing)
+
+    def _entries(self, clauses: str, *parameters: Any) -> Iterator[Row]:
+        return map(Row._make, self._connection.rows(f"{_ENTRIES} {clauses}", [self.info.id, *parameters]))
+
+    def _select(self, record: type[records.Record], table: str, clauses: str, *parameters: Any) -> Iterator[Any]:
+        columns = '", "'.join(record.__struct_fields__)
+        query = f'SELECT "{columns}" FROM {table} WHERE run = ? {clauses}'
+        return self._connection.rows(query, [self.info.id, *parameters])

@@ -1,0 +1,42 @@
+"""The text of a listing, as people read it."""
+
+import math
+
+from tracer.store import arrays
+from tracer.store.listings import Constant, Listing, Part
+from tracer.store.reader import RunReader
+
+_METADATA_REMARK = "\n\n# Metadata omitted. Use show_meta=True in script() method to show it."
+
+
+def function_text(reader: RunReader, listing: Listing, name: str, fill_limit: int) -> str:
+    """One function's text; nothing if the listing lacks it."""
+    return _joined(reader, listing, listing.named(name), fill_limit)
+
+
+def module_text(reader: RunReader, listing: Listing, fill_limit: int) -> str:
+    return _joined(reader, listing, list(listing.parts), fill_limit)
+
+
+def tensor_type(dtype: str, shape: tuple[int, ...] | list[int]) -> str:
+    return f"{dtype}[{', '.join(map(str, shape))}]"
+
+
+def _joined(reader: RunReader, listing: Listing, parts: list[Part], fill_limit: int) -> str:
+    if listing.language != "tvmscript":
+        return "".join(reader.text(part.text) for part in parts)
+    return "\n".join(_with_constants(reader, part, fill_limit) + "\n" for part in parts)
+
+
+def _with_constants(reader: RunReader, part: Part, fill_limit: int) -> str:
+    text = reader.text(part.text)
+    lines = [f"# {each.reference} = {_constant(reader, each, fill_limit)}" for each in reader.constants(part.constants)]
+    return text.removesuffix(_METADATA_REMARK) + "\n\n" + "\n".join(lines) if lines else text
+
+
+def _constant(reader: RunReader, constant: Constant, fill_limit: int) -> str:
+    data = reader.blobs.find(constant.hash) if math.prod(constant.shape) <= fill_limit else None
+    if data is None:
+        return f"{tensor_type(constant.dtype, constant.shape)} sha256:{constant.hash.hex()}"
+    values = arrays.from_bytes(data, constant.dtype, [-1])
+    return f"{tensor_type(constant.dtype, constant.shape)} [{', '.join(map(str, values))}]"

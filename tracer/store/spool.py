@@ -1,0 +1,202 @@
+"""A live run's folder beside the database. Each process appends its records to a file of its own there.
+
+A record is with the operating system when `write` returns, so no crash or kill of the process loses it.
+"""
+
+import contextlib
+import enum
+import fcntl
+import os
+import shutil
+import threading
+import time
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+
+import msgspec
+
+from tracer.settings.resolve import Configuration
+from tracer.store.records import AnyRecord, Record
+
+INGEST_EVERY_SECONDS = 1.0
+
+_READ_BYTES = 1 << 20
+_LARGEST_ID_BLOCK = 8192
+_encode = msgspec.json.Encoder().encode
+_decoder = msgspec.json.Decoder(AnyRecord)
+
+
+class Channel(msgspec.Struct, frozen=True):
+    """The pipe or pseudo-terminal that stands in for one of the program's output descriptors."""
+
+    descriptor: int
+    device: int
+    inode: int
+
+
+class Manifest(msgspec.Struct, frozen=True):
+    """What a process needs to know to join the run.
+
+    `origin` is the run's start on the monotonic clock, and `owner` the process that began it.
+    `launched` is true under `tracer run`, where the owner is not the program but its parent.
+    """
+
+    configuration: Configuration
+    origin: int
+    owner: int
+    launched: bool
+    channels: tuple[Channel, ...] = ()
+    magic: bytes = b""
+
+
+class Ending(msgspec.Struct, frozen=True):
+    """How a run ended. With a `refusal`, the program turned its input down, and the run is taken back."""
+
+    status: str
+    exit_code: int | None = None
+    seconds: float | None = None
+    refusal: str | None = None
+
+
+class Counter(enum.IntEnum):
+    """Totals that all the processes of a run share."""
+
+    ENTRIES = 0
+    LABELS = 1
+    FAULTS = 2
+    TENSOR_BYTES = 3
+    STORES = 4
+
+
+class Spool:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    @classmethod
+    def of(cls, database: Path, key: str) -> "Spool":
+        # Through UUID, so that a key read from a database can never name another folder.
+        return cls(Path(f"{database.resolve()}-spool", uuid.UUID(key).hex))
+
+    def create(self, manifest: Manifest) -> None:
+        self.folder.mkdir(parents=True)
+        # Written now, so that a fault and the ending can still be told when the disk has filled up.
+        (self.folder / "counters").write_bytes(bytes(8 * len(Counter)))
+        (self.folder / "ending").write_bytes(b" " * 256)
+        (self.folder / "manifest").write_bytes(_encode(manifest))
+
+    def manifest(self) -> Manifest:
+        return msgspec.json.decode((self.folder / "manifest").read_bytes(), type=Manifest)
+
+    def set_ending(self, ending: Ending) -> None:
+        """Leave word for whichever process closes the run."""
+        with (self.folder / "ending").open("r+b") as file:
+            file.write(_encode(ending).ljust(256))
+
+    def ending(self) -> Ending | None:
+        text = (self.folder / "ending").read_bytes()
+        return msgspec.json.decode(text, type=Ending) if text.strip() else None
+
+    def hold(self) -> int:
+        """Keep the run alive for as long as the returned descriptor stays open."""
+        descriptor = os.open(self.folder / "manifest", os.O_RDONLY)
+        fcntl.flock(descriptor, fcntl.LOCK_SH)
+        return descriptor
+
+    def is_held(self) -> bool:
+        try:
+            with (self.folder / "manifest").open("rb") as file:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+        except FileNotFoundError:
+            pass
+        return False
+
+    def total(self, counter: Counter) -> int:
+        return int.from_bytes((self.folder / "counters").read_bytes()[8 * counter : 8 * counter + 8])
+
+    def files(self) -> list[Path]:
+        return sorted(self.folder.glob("*.jsonl"))
+
+    def remove(self) -> None:
+        shutil.rmtree(self.folder, ignore_errors=True)
+        with contextlib.suppress(OSError):  # Other runs may be live.
+            self.folder.parent.rmdir()
+
+
+class SpoolWriter:
+    """One process's file in a spool. Threads may share it; a forked child needs a new one."""
+
+    def __init__(self, spool: Spool) -> None:
+        self._counters = os.open(spool.folder / "counters", os.O_RDWR)
+        self._counter_lock = threading.RLock()
+        path = spool.folder / f"{time.monotonic_ns():020}-{os.getpid()}.jsonl"
+        self._file = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_APPEND, 0o666)
+        self._ids = iter(range(0))
+        self._id_block = 8
+
+    def write(self, record: Record) -> None:
+        line = _encode(record) + b"\n"
+        if os.write(self._file, line) != len(line):
+            raise OSError("the disk is full")
+
+    def add(self, counter: Counter, amount: int) -> int:
+        """Add to a shared total, and return what it was before."""
+        with self._counter_lock:
+            fcntl.lockf(self._counters, fcntl.LOCK_EX)
+            try:
+                before = int.from_bytes(os.pread(self._counters, 8, 8 * counter))
+                os.pwrite(self._counters, (before + amount).to_bytes(8), 8 * counter)
+            finally:
+                fcntl.lockf(self._counters, fcntl.LOCK_UN)
+        return before
+
+    def new_id(self) -> int:
+        """An entry id that no other process of the run will use."""
+        for entry_id in self._ids:
+            return entry_id
+        # Blocks start small, so that the ids of a short run stay short.
+        size = self._id_block = min(2 * self._id_block, _LARGEST_ID_BLOCK)
+        first = self.add(Counter.ENTRIES, size) + 1
+        self._ids = iter(range(first + 1, first + size))
+        return first
+
+    def close(self) -> None:
+        descriptors = self._file, self._counters
+        # A thread that is still logging must fail, not write to whatever reuses the number.
+        self._file = self._counters = -1
+        for descriptor in descriptors:
+            os.close(descriptor)
+
+
+class Batch(msgspec.Struct):
+    records: list[AnyRecord]
+    end: int
+    damaged: int = 0
+
+
+def read_batches(path: Path, start: int, stop: int) -> Iterator[Batch]:
+    """The whole lines of a spool file from byte `start`, until `stop` is passed."""
+    with path.open("rb") as file:
+        file.seek(start)
+        while start < stop:
+            data = file.read(_READ_BYTES) + file.readline()
+            data = data[: data.rfind(b"\n") + 1]
+            if not data:
+                return
+            start += len(data)
+            file.seek(start)
+            yield _decoded(data, start)
+
+
+def _decoded(data: bytes, end: int) -> Batch:
+    with contextlib.suppress(ValueError, RecursionError):
+        return Batch(_decoder.decode_lines(data), end)
+    batch = Batch([], end)
+    for line in data.splitlines():
+        try:
+            batch.records.append(_decoder.decode(line))
+        except (ValueError, RecursionError):
+            batch.damaged += 1
+    return batch

@@ -1,0 +1,64 @@
+"""Recorded tensors, as they are read back."""
+
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from tracer.errors import TracerError
+from tracer.store import arrays, records
+from tracer.store.reader import Row, RunReader
+
+
+class Tensor:
+    """A tensor that a call read or wrote, or that a log event held. `np.asarray` gives its values.
+
+    `min`, `max` and `mean` cover the finite elements; `nan` and `inf` count the others.
+    """
+
+    def __init__(self, reader: RunReader, entry: Row, record: records.Tensor) -> None:
+        self._reader = reader
+        self._record = record
+        self.kernel = entry.text
+        self.call = entry.id
+        self.role = record.role
+        self.buffer = record.name
+        self.label = record.label or None
+        self.dtype = record.dtype
+        self.shape: tuple[int, ...] = tuple(msgspec.json.decode(record.shape))
+        self.hash = record.hash.hex()
+        self.whole = record.sample is None
+        summary = msgspec.json.decode(record.summary)
+        self.min, self.max, self.mean = summary["min"], summary["max"], summary["mean"]
+        self.nan: int = summary["nan"]
+        self.inf: int = summary["inf"]
+
+    @property
+    def values(self) -> arrays.Array | None:
+        """The whole tensor, or None if it was past a size limit."""
+        if not self.whole:
+            return None
+        return arrays.from_bytes(self._reader.blobs.read(self._record.hash), self.dtype, self.shape)
+
+    @property
+    def sample(self) -> arrays.Array:
+        """Up to 1,024 evenly spaced elements, which are kept of every tensor."""
+        if self._record.sample is not None:
+            return arrays.from_bytes(self._reader.blobs.read(self._record.sample), self.dtype, [-1])
+        flat = np.asarray(self).reshape(-1)
+        return flat[arrays.sample_positions(flat.size)]
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> arrays.Array:
+        if (values := self.values) is None:
+            raise TracerError(
+                f"{self.buffer} of {self.kernel} was too large to keep whole. Use its .sample, or record "
+                "again with a greater max_tensor_bytes and max_run_tensor_bytes."
+            )
+        return np.array(values, dtype, copy=copy)
+
+    def __repr__(self) -> str:
+        return f"<Tensor {self.role} {self.buffer} of {self.kernel}: {self.dtype}{list(self.shape)}>"
+
+
+def tensors_of(reader: RunReader, entry: Row) -> list[Tensor]:
+    return [Tensor(reader, entry, record) for record in reader.tensors(entry.id)]

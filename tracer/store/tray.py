@@ -1,0 +1,80 @@
+"""A tray is the mapped file into which a kernel writes its routine log, until the rows become a chunk.
+
+It lies in the spool, so the rows of a kernel that crashes or is killed are still there to collect.
+"""
+
+import mmap
+import os
+from pathlib import Path
+
+import numpy as np
+
+from tracer.store.arrays import Array
+
+SUFFIX = ".tray"
+# The header, in 32-bit words. The kernel itself counts its rows in the first.
+COUNT = 0
+HEADER_WORDS = 16
+WORDS = 1 << 19
+
+
+def dropped_text(count: int) -> str:
+    return f"{count:,} stores past routine_max_stores were counted and not kept"
+
+
+class Tray:
+    def __init__(self, words: Array) -> None:
+        self.words = words
+        self._numbers = words[2:8].view(np.int64)
+        self._sites = words[8:12].view(np.uint8)
+
+    @classmethod
+    def create(cls, path: Path) -> "Tray":
+        with path.open("x+b") as file:
+            # Real zeros, not a hole: writing to a hole on a full disk would kill the program with SIGBUS.
+            file.write(bytes(4 * WORDS))
+            file.flush()
+            return cls(np.frombuffer(mmap.mmap(file.fileno(), 0), np.uint32))
+
+    @classmethod
+    def left_at(cls, path: Path) -> "Tray | None":
+        """The tray that a dead process left, if a call was using it."""
+        if os.path.getsize(path) != 4 * WORDS:
+            return None
+        tray = cls(np.fromfile(path, np.uint32))
+        return tray if tray.call else None
+
+    def begin(self, call: int, sites: bytes, width: int) -> None:
+        self.words[COUNT], self.words[1] = 0, width
+        self._sites[:] = np.frombuffer(sites, np.uint8)
+        self._numbers[:] = call, 0, 0
+
+    def advance(self, kept: int) -> None:
+        """Empty the tray, of whose rows `kept` went into a chunk."""
+        count, self.words[COUNT] = int(self.words[COUNT]), 0
+        self._numbers[1:] += count, count - kept
+
+    def finish(self) -> None:
+        self._numbers[0] = 0
+
+    @property
+    def call(self) -> int:
+        return int(self._numbers[0])
+
+    @property
+    def first(self) -> int:
+        """How many stores the call made before those in the tray."""
+        return int(self._numbers[1])
+
+    @property
+    def dropped(self) -> int:
+        return int(self._numbers[2])
+
+    @property
+    def sites(self) -> bytes:
+        return self._sites.tobytes()
+
+    def rows(self) -> Array:
+        width = int(self.words[1])
+        count = min(int(self.words[COUNT]), (WORDS - HEADER_WORDS) // width)
+        return self.words[HEADER_WORDS : HEADER_WORDS + count * width].reshape(count, width)
