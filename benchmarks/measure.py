@@ -35,7 +35,11 @@ def peak_memory(command: Sequence[object], folder: Path) -> float:
     """
     marker = {"BENCHMARK_PROCESS": str(time.monotonic_ns())}
     process = subprocess.Popen(
-        list(map(str, command)), cwd=folder, env=_environment() | marker, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+        list(map(str, command)),
+        cwd=folder,
+        env=_environment() | marker,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
     )
     peak = 0
     ours: dict[int, psutil.Process | None] = {}
@@ -61,7 +65,9 @@ def peak_memory(command: Sequence[object], folder: Path) -> float:
 def medians(rounds: int, contenders: dict[str, Callable[[], Cost]]) -> dict[str, Cost]:
     """The contenders take turns, so that a slow minute of the machine's falls on all alike."""
     results = [{name: contender() for name, contender in contenders.items()} for _ in range(rounds)]
-    return {name: Cost(*map(statistics.median, zip(*(each[name] for each in results), strict=True))) for name in contenders}
+    return {
+        name: Cost(*map(statistics.median, zip(*(each[name] for each in results), strict=True))) for name in contenders
+    }
 
 
 def folder_bytes(folder: Path) -> int:

@@ -20,14 +20,21 @@ def blob_count(database: Path) -> int:
 
 
 def model_row(name: str, program: list[object], folder: Path, rounds: int) -> list[str]:
-    plain, recorded, dumped = [sys.executable, *program], [*TRACER, "run", *program], [sys.executable, *program, "--dump=dump"]
+    plain, recorded, dumped = (
+        [sys.executable, *program],
+        [*TRACER, "run", *program],
+        [sys.executable, *program, "--dump=dump"],
+    )
     database = folder / "log_files/debug.db"
 
     def first_run() -> measure.Cost:
         shutil.rmtree(database.parent, ignore_errors=True)
         return measure.run(recorded, folder)
 
-    costs = measure.medians(rounds, {"plain": lambda: measure.run(plain, folder), "tracer": first_run, "dump": lambda: measure.run(dumped, folder)})
+    costs = measure.medians(
+        rounds,
+        {"plain": lambda: measure.run(plain, folder), "tracer": first_run, "dump": lambda: measure.run(dumped, folder)},
+    )
     size, blobs = database.stat().st_size, blob_count(database)
     measure.run(recorded, folder)
     growth, new_blobs = database.stat().st_size - size, blob_count(database) - blobs
@@ -58,7 +65,9 @@ def diff_rows(folder: Path, rounds: int) -> list[list[str]]:
             "`tracer diff`, fused against unfused": lambda: measure.run([*TRACER, "diff", 2, 3], folder, ok=[1]),
         },
     )
-    return [[name, f"{cost.wall:.2f} s", f"{cost.wall / costs['`import tvm`'].wall:.2f}"] for name, cost in costs.items()]
+    return [
+        [name, f"{cost.wall:.2f} s", f"{cost.wall / costs['`import tvm`'].wall:.2f}"] for name, cost in costs.items()
+    ]
 
 
 def main() -> None:
@@ -69,7 +78,10 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         folders = {name: Path(tempfile.mkdtemp(dir=scratch)) for name in programs()}
         header = ["model", "plain", "wall", "CPU", "memory", "DumpIR wall", "DumpIR files", "database", "repeat run"]
-        rows = (model_row(name, program + ["--call"] * options.call, folders[name], options.rounds) for name, program in programs().items())
+        rows = (
+            model_row(name, program + ["--call"] * options.call, folders[name], options.rounds)
+            for name, program in programs().items()
+        )
         measure.print_table(header, rows)
         measure.print_table(["ResNet-50", "wall", "ratio"], diff_rows(folders["ResNet-50"], options.rounds))
 

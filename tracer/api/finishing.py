@@ -8,9 +8,7 @@ from pathlib import Path
 from tracer.errors import TracerError
 from tracer.recording.closing import close_run
 from tracer.recording.opening import OpenRun
-from tracer.render.debug_files import write_debug_files
 from tracer.render.lines import line_text
-from tracer.render.tree import tree_lines
 from tracer.settings.resolve import Configuration
 from tracer.store import catalog
 from tracer.store.connection import Connection
@@ -46,10 +44,15 @@ def finish(run: OpenRun, ending: Ending) -> list[str]:
 
 
 def _write_outputs(run: OpenRun, reader: RunReader) -> None:
+    # Imported where needed: these load NumPy, and the launcher shares the machine with the program.
     settings = run.settings
     if settings.output_debug_files_in_build_directory:
+        from tracer.render.debug_files import write_debug_files
+
         write_debug_files(reader, Path(settings.build_dir), "run" if run.is_temporary else run.database.stem)
     if run.is_temporary:
+        from tracer.render.tree import tree_lines
+
         with contextlib.suppress(BrokenPipeError):
             for line in tree_lines(reader, fold=False):
                 print(line_text(line))

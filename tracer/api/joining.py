@@ -20,7 +20,8 @@ _awaits_tvm = False
 def join(folder: str) -> None:
     """Join a run for the rest of this process's life. Called as Python starts."""
     spool = Spool(Path(folder))
-    spool.hold()
+    with spool.gate():
+        spool.hold()
     manifest = spool.manifest()
     first_process = manifest.launched and manifest.owner == os.getppid()
     recorder = Recorder(spool, first_process=first_process, base=spawning.inherited_parent(spool.folder.name))

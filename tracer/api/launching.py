@@ -3,18 +3,16 @@
 import contextlib
 import os
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
 
 from tracer.api.finishing import finish, warnings_for
 from tracer.errors import TracerError
 from tracer.recording.endings import ending_of
-from tracer.recording.launcher import has_stragglers, launch
+from tracer.recording.launcher import Program, has_stragglers, launch
 from tracer.recording.opening import OpenRun
 from tracer.render.lines import line_text
-from tracer.render.tree import outcome_text
-from tracer.render.words import counted, duration, path_text, place_text
+from tracer.render.words import counted, duration, outcome_text, path_text, place_text
 from tracer.settings.resolve import Configuration
 from tracer.settings.schema import DECLARATIONS
 from tracer.settings.values import shown
@@ -23,22 +21,12 @@ from tracer.store.connection import Connection
 from tracer.store.reader import RunReader
 
 
-class Program(NamedTuple):
-    """`name` tells which runs are of the same program, and `command` is how it reads in a list of runs."""
-
-    name: str
-    command: str
-    arguments: Sequence[str]
-
-
 def run_program(program: Program, configuration: Configuration, database: Path | None, label: str | None) -> int:
     """Record a program to its end. Returns its exit status, or 128 plus the signal that ended it."""
-    run = OpenRun(
-        configuration, database=database, label=label, program=program.name, command=program.command, launched=True
-    )
+    run = OpenRun(configuration, database, label, launched=True)
     for warning in warnings_for(configuration):
         _say(warning)
-    ending = ending_of(launch(run, program.arguments), run.seconds())
+    ending = ending_of(launch(run, program), run.seconds())
     run.capture.finish()
     with contextlib.suppress(OSError, TracerError):
         ending = run.spool.ending() or ending  # A model that was refused has left word.

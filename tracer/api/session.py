@@ -49,14 +49,12 @@ class _Recording:
         with contextlib.ExitStack() as stack:
             stack.callback(_one_thread.release)
             script = (sys.argv or [""])[0]
-            run = self._run = OpenRun(
-                self._configuration,
-                database=self._database,
-                label=self._label,
-                program=os.path.abspath(script) if os.path.isfile(script) else script,
-                command=shlex.join(sys.argv),
-                launched=False,
-            )
+            run = self._run = OpenRun(self._configuration, self._database, self._label, launched=False)
+            try:
+                run.register(os.path.abspath(script) if os.path.isfile(script) else script, shlex.join(sys.argv))
+            except BaseException:
+                run.abandon()
+                raise
             self._process = os.getpid()
             if outer := state.recorder:
                 outer.note(

@@ -7,10 +7,11 @@ from pathlib import Path
 
 import click
 
-from tracer.api.launching import Program, run_program
+from tracer.api.launching import run_program
 from tracer.cli.options import Command, database_flag, subcommand
 from tracer.errors import TracerError, suggestion
 from tracer.recording.capture import python_running
+from tracer.recording.launcher import Program
 from tracer.settings import process
 
 

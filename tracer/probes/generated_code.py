@@ -1,5 +1,6 @@
 """Generated code, split by function."""
 
+import itertools
 import re
 from collections.abc import Collection
 
@@ -15,35 +16,31 @@ _ALIAS_ADDRESS = re.compile(r'!"(0x[0-9a-f]+)')
 
 
 def attach_code(recorder: Recorder, entry: int, language: str, source: str, functions: Collection[str]) -> None:
-    parts = (Part(name, recorder.keeper.blob(text.encode())) for name, text in split(source, functions))
+    numbers: dict[str, int] = {}
+    parts = []
+    for name, start, end in split(source, functions):
+        text = _ALIAS_ADDRESS.sub(
+            lambda found: f'!"buffer{numbers.setdefault(found[1], len(numbers))}', source[start:end]
+        )
+        parts.append(Part(name, recorder.keeper.blob(text.encode())))
     listing = recorder.keeper.json(Listing(language, tuple(parts)))
     recorder.writer.write(records.Attachment(entry, "code", listing))
 
 
-def split(source: str, functions: Collection[str]) -> list[tuple[str, str]]:
-    """The source in named pieces. A helper, such as a parallel loop's body, joins the function before it."""
-    numbers: dict[str, int] = {}
-    source = _ALIAS_ADDRESS.sub(lambda match: f'!"buffer{numbers.setdefault(match[1], len(numbers))}', source)
-    pieces: list[tuple[str, str]] = []
+def split(source: str, functions: Collection[str]) -> list[tuple[str, int, int]]:
+    """The source as named stretches. A helper, such as a parallel loop's body, joins the function before it."""
+    starts = [(MODULE, 0)]
     owner, at = MODULE, 0
     while definition := _DEFINITION.search(source, at):
+        symbols = _SYMBOL.findall(definition[1])
+        names = (symbol.removeprefix("__tvm_ffi_").removesuffix("_compute_") for symbol in symbols)
+        owner = next((name for name in names if name in functions), owner)
+        if source[at : definition.start()].strip():
+            starts.append((MODULE, at))
+        starts.append((owner, definition.start()))
         close = source.find("\n}\n", definition.end() - 1)
-        end = len(source) if close < 0 else close + 3
-        symbols = (
-            symbol.removeprefix("__tvm_ffi_").removesuffix("_compute_") for symbol in _SYMBOL.findall(definition[1])
-        )
-        owner = next((symbol for symbol in symbols if symbol in functions), owner)
-        pieces += [(MODULE, source[at : definition.start()]), (owner, source[definition.start() : end])]
-        at = end
-    pieces.append((MODULE, source[at:]))
-    return _merged(pieces)
-
-
-def _merged(pieces: list[tuple[str, str]]) -> list[tuple[str, str]]:
-    merged: list[tuple[str, str]] = []
-    for name, text in pieces:
-        if merged and (name == merged[-1][0] or not text.strip()):
-            merged[-1] = merged[-1][0], merged[-1][1] + text
-        elif text:
-            merged.append((name, text))
-    return merged
+        at = len(source) if close < 0 else close + 3
+    starts.append((MODULE, at))
+    firsts = [next(group) for _, group in itertools.groupby(starts, lambda start: start[0])]
+    ends = [start for _, start in firsts[1:]] + [len(source)]
+    return [(name, start, end) for (name, start), end in zip(firsts, ends, strict=True) if end > start]

@@ -12,7 +12,7 @@ from tracer.probes.printing import Printer, Snapshot
 from tracer.store import records
 
 # Each waiting job keeps a version of the IR alive, so a compile that runs far ahead has to wait.
-_MOST_WAITING = 48
+_MOST_WAITING = 256
 _IDLE_SECONDS = 1.0
 
 

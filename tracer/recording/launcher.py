@@ -4,40 +4,54 @@ import contextlib
 import os
 import signal
 import subprocess
-import threading
+import sys
 import time
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from tracer.recording.capture import FORWARDED_SIGNALS
-from tracer.recording.closing import catch_up
+from tracer.recording.ingesting import Ingester
 from tracer.recording.opening import OpenRun
-from tracer.store.spool import INGEST_EVERY_SECONDS
 
 _STRAGGLER_SECONDS = 0.5
 
 
-def launch(run: OpenRun, command: Sequence[str]) -> int:
-    """Run the command to its end. Returns its return code, which is negative for a signal."""
+class Program(NamedTuple):
+    """`name` tells which runs are of the same program, and `command` is how it reads in a list of runs."""
+
+    name: str
+    command: str
+    arguments: Sequence[str]
+
+
+def launch(run: OpenRun, program: Program) -> int:
+    """Run the program to its end. Returns its return code, which is negative for a signal."""
     environment = os.environ | run.configuration.for_children() | run.environment()
     ends = run.capture.ends
-    child = subprocess.Popen(command, stdout=ends.get(1), stderr=ends.get(2), env=environment, close_fds=False)
-    ended = threading.Event()
-
-    def ingest() -> None:
-        while not ended.wait(INGEST_EVERY_SECONDS):
-            catch_up(run.database, run.spool)
+    # Python starts up while the database is made ready. At the gate, it has run none of the program yet.
+    with run.spool.gate(closed=True):
+        child = subprocess.Popen(
+            program.arguments, stdout=ends.get(1), stderr=ends.get(2), env=environment, close_fds=False
+        )
+        try:
+            # sqlite-utils loads these for features that tracer does not use, at more cost than all the rest.
+            with _hidden("numpy", "pandas"):
+                run.register(program.name, program.command)
+        except BaseException:
+            child.kill()
+            child.wait()
+            run.abandon()
+            raise
 
     def forward(number: int, _: object) -> None:
         # Ctrl-C reaches the whole process group. Sent twice, it would interrupt the program's own clean-up.
-        if not ended.is_set() and not run.capture.reached_the_group(number):
+        if not run.capture.reached_the_group(number):
             child.send_signal(number)
 
-    ingester = threading.Thread(target=ingest, daemon=True)
     with _handling(forward):
-        ingester.start()
+        ingester = Ingester(run.database, run.spool)
         return_code = child.wait()
-        ended.set()
-        ingester.join()
+        ingester.stop()
     return return_code
 
 
@@ -50,6 +64,17 @@ def has_stragglers(run: OpenRun) -> bool:
             return True
         time.sleep(0.01)
     return False
+
+
+@contextlib.contextmanager
+def _hidden(*modules: str) -> Iterator[None]:
+    absent = [name for name in modules if name not in sys.modules]
+    sys.modules.update(dict.fromkeys(absent))  # type: ignore[arg-type]
+    try:
+        yield
+    finally:
+        for name in absent:
+            del sys.modules[name]
 
 
 @contextlib.contextmanager

@@ -2,7 +2,6 @@
 
 import contextlib
 import datetime
-import importlib.metadata
 import os
 import platform
 import re
@@ -28,48 +27,56 @@ _OTHER_RUN_FORMS = re.compile(r"[+-]?\d+|last|prev|.*\.db(:.*)?", re.IGNORECASE 
 
 
 class OpenRun:
-    """A run from its start to its end, as its owner sees it."""
+    """A run from its start to its end, as its owner sees it. It has an `id` once it is registered."""
+
+    id: int
 
     def __init__(
-        self,
-        configuration: Configuration,
-        *,
-        database: Path | None,
-        label: str | None,
-        program: str,
-        command: str,
-        launched: bool,
+        self, configuration: Configuration, database: Path | None, label: str | None, *, launched: bool
     ) -> None:
         _check_label(label)
+        self._label = label and clean_text(label)
         self.configuration = configuration
-        settings = self.settings = self._absolute().settings
+        # With its folders fixed, since the program may change its working folder.
+        folders = {name: os.path.abspath(getattr(configuration.settings, name)) for name in ("log_dir", "build_dir")}
+        fixed = configuration.with_arguments(folders)
+        settings = self.settings = fixed.settings
+        _check_logger_files(fixed)
         self.is_temporary = database is None and settings.log_file_stem == "-"
         if self.is_temporary:
             database = Path(tempfile.mkdtemp(prefix="tracer-"), "run.db")
-        self.database = (database or configuration.database_path()).absolute()
+        self.database = (database or fixed.database_path()).absolute()
         self.key = uuid.uuid4().hex
         self.spool = Spool.of(self.database, self.key)
-        self.origin = time.monotonic_ns()
-        started = datetime.datetime.now(datetime.UTC).isoformat(timespec="milliseconds")
-        texts = label and clean_text(label), clean_text(program), clean_text(command)
-        header = writer.Header(self.key, *texts, started, configuration.table(), _facts(program))
-        with contextlib.closing(Connection(self.database, create=True)) as connection:
-            _check_logger_files(configuration)
-            self.capture = Capture(settings.log_level > 0 and not settings.never_capture_stdout)
-            # The first byte is in no UTF-8 text, so output is next to never held back as a possible frame.
-            magic = b"\xf8" + os.urandom(11)
-            manifest = Manifest(self._absolute(), self.origin, os.getpid(), launched, self.capture.channels(), magic)
-            try:
-                self.spool.create(manifest)
-                # Held before the run is listed, or a reader would take it for dead.
-                self._hold: int | None = self.spool.hold()
-            except OSError as error:
-                raise TracerError(f"cannot write beside {self.database}: {error.strerror}.") from None
-            self.id = writer.begin_run(connection, header)
+        self._origin = time.monotonic_ns()
+        self._started = datetime.datetime.now(datetime.UTC).isoformat(timespec="milliseconds")
+        self.capture = Capture(settings.log_level > 0 and not settings.never_capture_stdout)
+        # The first byte is in no UTF-8 text, so output is next to never held back as a possible frame.
+        magic = b"\xf8" + os.urandom(11)
+        try:
+            self.spool.create(Manifest(fixed, self._origin, os.getpid(), launched, self.capture.channels(), magic))
+        except OSError as error:
+            raise TracerError(
+                f"cannot write beside {self.database}: {error.strerror}. Choose another log_dir."
+            ) from None
+        self._hold: int | None = self.spool.hold()  # Before the run is listed, or a reader would take it for dead.
         self.capture.start_relay(self.spool, None if launched else str(self.database))
 
+    def register(self, program: str, command: str) -> None:
+        """Enter the run in the database."""
+        texts = self._label, clean_text(program), clean_text(command), self._started
+        header = writer.Header(self.key, *texts, self.configuration.table(), _facts(program))
+        with contextlib.closing(Connection(self.database, create=True)) as connection:
+            self.id = writer.begin_run(connection, header)
+
+    def abandon(self) -> None:
+        """Leave nothing of a run that could not be registered."""
+        self.capture.finish()
+        self.release()
+        self.spool.remove()
+
     def seconds(self) -> float:
-        return (time.monotonic_ns() - self.origin) / 1e9
+        return (time.monotonic_ns() - self._origin) / 1e9
 
     def release(self) -> None:
         """Stop holding the run alive."""
@@ -81,12 +88,6 @@ class OpenRun:
         """The variables that make a Python process join this run."""
         paths = [_BOOT_FOLDER, *filter(None, [os.environ.get("PYTHONPATH")])]
         return {RUN_VARIABLE: str(self.spool.folder), "PYTHONPATH": os.pathsep.join(paths)}
-
-    def _absolute(self) -> Configuration:
-        """The settings with their folders fixed, since the program may change its working folder."""
-        settings = self.configuration.settings
-        folders = {name: os.path.abspath(getattr(settings, name)) for name in ("log_dir", "build_dir")}
-        return self.configuration.with_arguments(folders)
 
 
 def _check_label(label: str | None) -> None:
@@ -114,6 +115,8 @@ def _check_logger_files(configuration: Configuration) -> None:
 
 
 def _facts(program: str) -> dict[str, Any]:
+    import importlib.metadata  # Slow to load; by now the program is starting beside us.
+
     facts = {
         "tracer": tracer.__version__,
         "python": platform.python_version(),

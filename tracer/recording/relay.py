@@ -9,7 +9,6 @@ import os
 import select
 import signal
 import sys
-import threading
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -17,9 +16,10 @@ import msgspec
 
 from tracer.log.frames import COPY, ECHO, SCOPE, Frame, FrameReader
 from tracer.recording.capture import FORWARDED_SIGNALS, RelayOrders, Route, copy_window_size
+from tracer.recording.ingesting import Ingester
 from tracer.recording.progress import Progress
 from tracer.recording.transcript import Scribe, Transcript
-from tracer.store.spool import INGEST_EVERY_SECONDS, Spool
+from tracer.store.spool import Spool
 
 _READ_BYTES = 1 << 16
 _MOST_FINAL_READS = 64  # More than a channel holds; a process that was left running may never stop writing.
@@ -36,13 +36,13 @@ class _Stream:
 class Relay:
     def __init__(self, orders: RelayOrders) -> None:
         self._orders = orders
-        spool = self._spool = Spool(Path(orders.spool))
+        spool = Spool(Path(orders.spool))
         manifest, scribe = spool.manifest(), Scribe(spool)
         self._streams = {route.source: _Stream(route, manifest.magic, scribe) for route in orders.routes}
         shows_progress = manifest.configuration.settings.progress and os.isatty(2) and os.environ.get("TERM") != "dumb"
         self._progress = Progress(2) if shows_progress else None
-        self._ingesting = threading.Lock()
-        self._stopped = threading.Event()
+        self._ingester = Ingester(Path(orders.database), spool) if orders.database else None
+        self._recording = True
 
     def run(self) -> None:
         control = [self._orders.control]
@@ -65,14 +65,6 @@ class Relay:
         for stream in self._streams.values():
             if stream.is_terminal:
                 copy_window_size(stream.route.destination, stream.route.source)
-
-    def ingest_until_stopped(self, database: Path) -> None:
-        while not self._stopped.wait(INGEST_EVERY_SECONDS):
-            from tracer.recording.closing import catch_up  # A short run is over before it needs SQLite here.
-
-            with self._ingesting:
-                if not self._stopped.is_set():
-                    catch_up(database, self._spool)
 
     def _read(self, stream: _Stream) -> None:
         try:
@@ -106,9 +98,9 @@ class Relay:
             os.close(stream.route.source)
 
     def _stop_recording(self) -> None:
-        if self._stopped.is_set():
+        if not self._recording:
             return
-        self._stopped.set()
+        self._recording = False
         for source, stream in list(self._streams.items()):
             for _ in range(_MOST_FINAL_READS):
                 if source not in self._streams or not _readable([source], 0):
@@ -119,9 +111,10 @@ class Relay:
         if self._progress:
             self._progress.erase()
             self._progress = None
-        with self._ingesting:  # Work that is under way would otherwise be thrown away, and done again.
-            os.close(self._orders.hold)
-            os.close(self._orders.done)
+        if self._ingester:
+            self._ingester.stop()
+        os.close(self._orders.hold)
+        os.close(self._orders.done)
 
 
 def _finish_transcript(stream: _Stream) -> None:
@@ -158,7 +151,5 @@ def main() -> None:
         signal.signal(number, lambda *_: None)
     signal.signal(signal.SIGWINCH, lambda *_: relay.resize())
     signal.pthread_sigmask(signal.SIG_UNBLOCK, FORWARDED_SIGNALS)
-    if orders.database:
-        threading.Thread(target=relay.ingest_until_stopped, args=[Path(orders.database)], daemon=True).start()
     relay.run()
     os._exit(0)  # The owner is waiting, and there is nothing to tidy.

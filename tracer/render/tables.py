@@ -4,8 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from tracer.render.lines import Line, Styled, dim, status_word, table
-from tracer.render.tree import outcome_text
-from tracer.render.words import duration, element, listed, number, shortened
+from tracer.render.words import duration, element, listed, number, outcome_text, shortened
 from tracer.settings.values import shown
 from tracer.store.catalog import RunInfo
 from tracer.store.passes import Pass

@@ -1,11 +1,10 @@
 """A run as a tree."""
 
 import itertools
-import signal
 from collections.abc import Iterator
 
 from tracer.render.lines import Line, Styled, dim, status_word
-from tracer.render.words import counted, duration, listed, place_text, shortened
+from tracer.render.words import counted, duration, listed, outcome_text, place_text, shortened
 from tracer.store.catalog import RunInfo
 from tracer.store.field_text import fields_text
 from tracer.store.listings import changed_functions
@@ -15,15 +14,6 @@ from tracer.store.sources import tensor_type
 from tracer.store.tensors import tensors_of
 
 _LEVEL_STYLES = {"debug": "dim", "info": "blue", "warning": "yellow", "error": "red", "critical": "red bold"}
-
-
-def outcome_text(run: RunInfo) -> str:
-    if run.exit_code is None or run.status == "ok":
-        return run.status
-    if run.status == "failed":
-        return f"failed with status {run.exit_code}"
-    name = next((each.name for each in signal.Signals if each == run.exit_code - 128), f"signal {run.exit_code - 128}")
-    return f"{run.status} by {name}"
 
 
 def header_lines(run: RunInfo) -> Iterator[Line]:

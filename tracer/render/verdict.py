@@ -7,8 +7,7 @@ from collections.abc import Iterator
 from tracer.compare.results import Comparison, Excerpt, IRDifference, ValueDifference
 from tracer.render.lines import Line, Styled, dim
 from tracer.render.text_diff import changed_lines
-from tracer.render.tree import outcome_text
-from tracer.render.words import counted, element, listed, told_apart
+from tracer.render.words import counted, element, listed, outcome_text, told_apart
 from tracer.settings.values import shown
 
 _LABEL_WIDTH = 10

@@ -3,9 +3,12 @@
 import math
 import os
 import re
-from typing import Any
+import signal
+from typing import TYPE_CHECKING, Any
 
-from tracer.store.records import Place
+if TYPE_CHECKING:
+    from tracer.store.catalog import RunInfo
+    from tracer.store.records import Place
 
 # Control characters, and those that reorder or break a line. Tabs stay.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -62,5 +65,14 @@ def path_text(path: str | os.PathLike[str]) -> str:
     return absolute.removeprefix(os.path.join(os.getcwd(), "")) if os.path.isabs(path) else os.fspath(path)
 
 
-def place_text(place: Place | None) -> str:
+def place_text(place: "Place | None") -> str:
     return f"{path_text(place.file)}:{place.line}" if place else ""
+
+
+def outcome_text(run: "RunInfo") -> str:
+    if run.exit_code is None or run.status == "ok":
+        return run.status
+    if run.status == "failed":
+        return f"failed with status {run.exit_code}"
+    name = next((each.name for each in signal.Signals if each == run.exit_code - 128), f"signal {run.exit_code - 128}")
+    return f"{run.status} by {name}"

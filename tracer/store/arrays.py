@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 import numpy.typing as npt
 
@@ -15,7 +14,9 @@ _BLOCK = 1 << 18  # Summaries work on blocks, so that their memory does not grow
 
 def dtype_named(name: str) -> np.dtype[Any]:
     """The NumPy type for one of TVM's type names, bfloat16 and the 8-bit floats included."""
-    return np.dtype(getattr(ml_dtypes, name, name) if name.startswith(("bf", "float", "int", "uint")) else name)
+    if name not in np.sctypeDict:
+        import ml_dtypes  # noqa: F401  It adds its types to NumPy's, and takes a second to load.
+    return np.dtype(name)
 
 
 def is_number_type(dtype: np.dtype[Any]) -> bool:

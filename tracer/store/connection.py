@@ -3,16 +3,14 @@
 import contextlib
 import os
 import sqlite3
-import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import sqlite_utils
-
 from tracer.errors import TracerError
-from tracer.store.schema import APPLICATION_ID, FORMAT_VERSION, migrations
 
+FORMAT_VERSION = 1
+APPLICATION_ID = int.from_bytes(b"TVMt")
 _PATIENCE_SECONDS = 120
 
 
@@ -69,8 +67,7 @@ class Connection:
         return "?mode=ro" if Path(f"{self.path}-wal").exists() else "?mode=ro&immutable=1"
 
     def _prepare(self, create: bool) -> None:
-        db = sqlite_utils.Database(self._sqlite, execute_plugins=False)
-        db.execute("PRAGMA trusted_schema = OFF")
+        self._sqlite.execute("PRAGMA trusted_schema = OFF")
         application, version, tables = self.row(
             "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
         )
@@ -81,23 +78,11 @@ class Connection:
                 f"{self.path} has format {version}, and this tracer reads formats up to {FORMAT_VERSION}. "
                 "Upgrade tracer; the file is untouched."
             )
-        db.execute("PRAGMA synchronous = NORMAL")
+        self._sqlite.execute("PRAGMA synchronous = NORMAL")
         if version < FORMAT_VERSION:
-            db.execute("PRAGMA auto_vacuum = INCREMENTAL")
-            self._enable_wal(db)
-            with self.writing():
-                migrations.apply(db)
+            from tracer.store.schema import migrate  # sqlite-utils is slow to load, and seldom needed.
 
-    def _enable_wal(self, db: sqlite_utils.Database) -> None:
-        # SQLite does not wait for its lock on this one statement.
-        deadline = time.monotonic() + _PATIENCE_SECONDS
-        while True:
-            try:
-                return db.enable_wal()
-            except sqlite3.OperationalError as error:
-                if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
-                    raise
-                time.sleep(0.01)
+            migrate(self._sqlite, APPLICATION_ID, _PATIENCE_SECONDS)
 
     def _foreign(self) -> TracerError:
         return TracerError(

@@ -1,11 +1,30 @@
 """The tables, as migrations. A released migration is never edited; a change is a new one."""
 
+import sqlite3
+import time
+
 from sqlite_utils import Database, Migrations
 
-FORMAT_VERSION = 1
-APPLICATION_ID = int.from_bytes(b"TVMt")
-
 migrations = Migrations("tracer")
+
+
+def migrate(connection: sqlite3.Connection, application_id: int, patience_seconds: float) -> None:
+    """Bring a database, which may be empty, to the newest format. Several processes may do so at once."""
+    db = Database(connection, execute_plugins=False)
+    deadline = time.monotonic() + patience_seconds
+    while db.journal_mode != "wal" and time.monotonic() < deadline:
+        try:
+            db.execute("PRAGMA auto_vacuum = INCREMENTAL")
+            db.enable_wal()
+            break
+        except sqlite3.OperationalError as error:  # SQLite does not wait for its lock on this one statement.
+            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY:
+                raise
+            time.sleep(0.01)
+    with connection:
+        connection.execute("BEGIN IMMEDIATE")
+        migrations.apply(db)
+        db.execute(f"PRAGMA application_id = {application_id}")
 
 
 @migrations()
@@ -135,5 +154,4 @@ def format_1(db: Database) -> None:
         WHERE e.kind = 'log';
         """
     )
-    db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
     db.execute("PRAGMA user_version = 1")

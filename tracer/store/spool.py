@@ -19,8 +19,6 @@ import msgspec
 from tracer.settings.resolve import Configuration
 from tracer.store.records import AnyRecord, Record
 
-INGEST_EVERY_SECONDS = 1.0
-
 _READ_BYTES = 1 << 20
 _LARGEST_ID_BLOCK = 8192
 _encode = msgspec.json.Encoder().encode
@@ -103,6 +101,13 @@ class Spool:
         fcntl.flock(descriptor, fcntl.LOCK_SH)
         return descriptor
 
+    @contextlib.contextmanager
+    def gate(self, *, closed: bool = False) -> Iterator[None]:
+        """Keep the gate closed for a block; or wait until it is open."""
+        with (self.folder / "ending").open("rb") as file:
+            fcntl.flock(file, fcntl.LOCK_EX if closed else fcntl.LOCK_SH)
+            yield
+
     def is_held(self) -> bool:
         try:
             with (self.folder / "manifest").open("rb") as file:
@@ -118,6 +123,15 @@ class Spool:
 
     def files(self) -> list[Path]:
         return sorted(self.folder.glob("*.jsonl"))
+
+    def trays(self) -> list[Path]:
+        return list(self.folder.glob("*.tray"))
+
+    def new_tray_path(self) -> Path:
+        return self.folder / f"{uuid.uuid4().hex}.tray"
+
+    def size(self) -> int:
+        return sum(path.stat().st_size for path in self.files())
 
     def remove(self) -> None:
         shutil.rmtree(self.folder, ignore_errors=True)

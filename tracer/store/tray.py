@@ -11,7 +11,6 @@ import numpy as np
 
 from tracer.store.arrays import Array
 
-SUFFIX = ".tray"
 # The header, in 32-bit words. The kernel itself counts its rows in the first.
 COUNT = 0
 HEADER_WORDS = 16

@@ -1,7 +1,6 @@
 """Running a kernel's twin for one call, and turning what it writes into chunks."""
 
 import ctypes
-import os
 import threading
 from collections.abc import Sequence
 from typing import Any
@@ -46,8 +45,7 @@ class _Twins:
 
     def tray(self) -> tray.Tray:
         if not hasattr(self._trays, "tray"):
-            name = f"{os.getpid()}-{self._recorder.now()}-{threading.get_ident()}{tray.SUFFIX}"
-            self._trays.tray = tray.Tray.create(self._recorder.spool.folder / name)
+            self._trays.tray = tray.Tray.create(self._recorder.spool.new_tray_path())
         own: tray.Tray = self._trays.tray
         return own
 

@@ -1,0 +1,44 @@
+"""Moving a live run's records into the database, in the background."""
+
+import contextlib
+import threading
+import time
+from pathlib import Path
+
+from tracer.errors import TracerError
+from tracer.store.spool import Spool
+
+_LOOK_EVERY_SECONDS = 0.05
+# Larger batches compress better, and smaller ones leave less to wait for at the end.
+_BATCH_SECONDS = 2.0
+_BATCH_BYTES = 4 << 20
+
+
+class Ingester:
+    def __init__(self, database: Path, spool: Spool) -> None:
+        self._database, self._spool = database, spool
+        self._stopping = threading.Event()
+        self._thread = threading.Thread(target=self._run, daemon=True)
+        self._thread.start()
+
+    def stop(self) -> None:
+        """Let the batch that is under way finish."""
+        self._stopping.set()
+        self._thread.join()
+
+    def _run(self) -> None:
+        moved, moved_at = 0, time.monotonic()
+        while not self._stopping.wait(_LOOK_EVERY_SECONDS):
+            with contextlib.suppress(TracerError, OSError):  # What fails now is tried again, and told, at the end.
+                waiting = self._spool.size() - moved
+                if waiting >= _BATCH_BYTES or (waiting and time.monotonic() - moved_at >= _BATCH_SECONDS):
+                    moved, moved_at = moved + waiting, time.monotonic()
+                    self._ingest()
+
+    def _ingest(self) -> None:
+        # The relay of a short run ends without ever needing SQLite.
+        from tracer.store import writer
+        from tracer.store.connection import Connection
+
+        with contextlib.closing(Connection(self._database)) as connection:
+            writer.ingest(connection, self._spool.folder.name, self._spool)
