@@ -62,16 +62,14 @@ class Model:
                         )
 
     def to_module(self, shapes: Mapping[str, Sequence[int]]) -> Any:
-        import tvm
         from tvm.relax.frontend.onnx import from_onnx
 
         self.check_shapes(shapes)
+        self._check_operators()
         # The importer prints which node it failed at, and leaves that out of its exception.
         with contextlib.redirect_stdout(io.StringIO()) as printed:
             try:
                 return from_onnx(self._proto, shape_dict={name: list(shape) for name, shape in shapes.items()})
-            except tvm.error.OpNotImplemented as error:
-                raise self._unsupported(str(error)) from error
             except Exception as error:
                 operator = re.search(r"Error converting operator (\w+)", printed.getvalue())
                 where = f" at an operator {operator[1]}" if operator else ""
@@ -80,22 +78,17 @@ class Model:
                     f"TVM cannot import {self.name}{where}: {reason}. Check the inputs' shapes, or export the model again."
                 ) from error
 
-    def _unsupported(self, message: str) -> TracerError:
+    def _check_operators(self) -> None:
         from tvm.relax.frontend.onnx.onnx_frontend import _get_convert_map
 
-        named = set(re.findall(r"\w+", message.rpartition(": ")[2]))
-        nodes = {
-            node.op_type: node.name or node.output[0]
-            for node in reversed(self._proto.graph.node)
-            if node.op_type in named
-        }
-        if not nodes:
-            return TracerError(f"TVM cannot import {self.name}: {message}")
-        found = ", ".join(f"{operator} (node {node})" for operator, node in sorted(nodes.items()))
-        return TracerError(
-            f"{self.name} uses an operator that TVM does not support: {found}. "
-            f"Export the model with these only: {', '.join(sorted(_get_convert_map()))}."
-        )
+        supported = {*_get_convert_map(), "If"}
+        nodes = {node.op_type: node for node in reversed(self._proto.graph.node) if node.op_type not in supported}
+        if nodes:
+            found = ", ".join(f"{name} (node {node.name or node.output[0]})" for name, node in sorted(nodes.items()))
+            raise TracerError(
+                f"{self.name} uses an operator that TVM does not support: {found}. "
+                f"Export the model with these only: {', '.join(sorted(supported))}."
+            )
 
     def _input(self, value: Any) -> Input:
         tensor = value.type.tensor_type

@@ -3,7 +3,7 @@
 import difflib
 from collections.abc import Iterable
 
-_MOST_CHOICES = 40
+_MOST_CHOICES = 100
 
 
 class TracerError(Exception):

@@ -7,7 +7,7 @@ _TIME_WORD = r"(?:time|elapsed|took|latency|duration|seconds|secs|_ms|_us|_s)"
 _NOISE = re.compile(
     "|".join(
         [
-            r"\b(?:\d{4}-\d\d-\d\d[T ])?\d\d?:\d\d:\d\d(?:[.,]\d+)?(?:Z|[-+]\d\d:?\d\d)?",
+            r"(?<!\w\[)\b(?:\d{4}-\d\d-\d\d[T ])?\d\d?:\d\d:\d\d(?:[.,]\d+)?(?:Z|[-+]\d\d:?\d\d)?",
             rf"\b(?:{_FRACTION}|\d+) ?(?:ns|us|µs|ms|s|secs?|seconds?|milliseconds?|microseconds?)\b",
             rf"{_TIME_WORD}\b(?: ?\(\w+\))?[\"':= ]+{_FRACTION}",
             r"\bat 0x[0-9a-f]+\b",

@@ -53,6 +53,7 @@ class _IRSearch:
         self._found: list[Match] = []
         self._present: dict[tuple[str, str], Match] = {}
         self._module: bytes | None = None
+        self._seen: dict[bytes, dict[tuple[str, str], Match]] = {}
 
     def matches(self) -> list[Match]:
         for root in PassTree(self._reader).roots:
@@ -72,6 +73,12 @@ class _IRSearch:
         if module is None or module == self._module:
             return
         self._module = module
+        if not by_pass and module in self._seen:
+            # The program goes back to an earlier module, as TVM does after it has split off the device's part.
+            self._present = dict(self._seen[module])
+            for match in self._present.values():
+                match.goes = None
+            return
         lines = {
             (part.name, text): span
             for part in self._reader.listing(module).parts
@@ -85,6 +92,7 @@ class _IRSearch:
                 match = Match("ir", node.row.id, text, span, function, node.reference if by_pass else None)
                 self._present[function, text] = match
                 self._found.append(match)
+        self._seen[module] = dict(self._present)
 
     def _matching_lines(self, part: Part) -> list[tuple[str, tuple[int, int]]]:
         text = module_text(self._reader, Listing("tvmscript", (part,)), self._fill_limit)

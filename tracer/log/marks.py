@@ -70,7 +70,8 @@ class Marks:
             self._undo.callback(lambda: None if stream.closed else stream.reconfigure(line_buffering=False))
             if channel.descriptor == 1:
                 self._libc.setvbuf(self._c_stdout, None, _LINE_BUFFERED, 0)
-        self._replace_write(getattr(stream.buffer, "raw", stream.buffer), functools.partial(self._write, channel))
+        # Not at the raw file below: if Ctrl-C came just after a write there, the buffer would write it again.
+        self._replace_write(stream.buffer, functools.partial(self._write, channel, stream.buffer))
 
     def _replace_write(self, stream: Any, hook: Hook) -> None:
         attributes = vars(stream)
@@ -88,12 +89,13 @@ class Marks:
             self._send(channel, descriptor, position._replace(type=COPY), text.encode(errors="backslashreplace"))
         return written
 
-    def _write(self, channel: Channel, write: Callable[[Any], int], data: Any) -> int:
+    def _write(self, channel: Channel, buffer: Any, write: Callable[[Any], int], data: Any) -> int:
         descriptor = self._private.get(channel)
         if descriptor is None or isinstance(data, str) or not (_leads_to(channel) and _leads_to(channel, descriptor)):
             return write(data)
         if (position := self._position()) is None:
             return write(data)
+        buffer.flush()
         content = bytes(memoryview(data))
         self._send(channel, descriptor, position, content)
         return len(content)

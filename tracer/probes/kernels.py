@@ -35,7 +35,7 @@ def is_pure(call: Any) -> bool:
     if not isinstance(call.op, tvm.ir.Op):
         return False
     effect = call.op.get_attr("TCallEffectKind")
-    return effect is not None and int(effect) <= int(tvm.tirx.CallEffectKind.Pure)
+    return effect is not None and int(effect.value) <= 1  # An annotation, or pure.
 
 
 class Kernel:

@@ -127,7 +127,7 @@ def python_running(module: str) -> list[str]:
         sys.executable,
         "-P",
         "-c",
-        f"import sys; sys.path.append({installed_in!r}); import {module} as m; m.main()",
+        f"__package__ = 'tracer'; import sys; sys.path.append({installed_in!r}); import {module} as m; m.main()",
     ]
 
 

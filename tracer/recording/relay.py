@@ -37,8 +37,8 @@ class Relay:
     def __init__(self, orders: RelayOrders) -> None:
         self._orders = orders
         spool = Spool(Path(orders.spool))
-        manifest, scribe = spool.manifest(), Scribe(spool)
-        self._streams = {route.source: _Stream(route, manifest.magic, scribe) for route in orders.routes}
+        manifest, self._scribe = spool.manifest(), Scribe(spool)
+        self._streams = {route.source: _Stream(route, manifest.magic, self._scribe) for route in orders.routes}
         shows_progress = manifest.configuration.settings.progress and os.isatty(2) and os.environ.get("TERM") != "dumb"
         self._progress = Progress(2) if shows_progress else None
         self._ingester = Ingester(Path(orders.database), spool) if orders.database else None
@@ -111,6 +111,7 @@ class Relay:
         if self._progress:
             self._progress.erase()
             self._progress = None
+        self._scribe.finish()
         if self._ingester:
             self._ingester.stop()
         os.close(self._orders.hold)

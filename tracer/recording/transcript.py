@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from tracer.log.recorder import Recorder
 
 _LONGEST_LINE = 16_000  # A longer one becomes several entries.
+_MOST_BYTES = 256 << 20
 _TVM_LINE = re.compile(r"\[\d\d:\d\d:\d\d\] (\S+\.(?:cc|h|cu|mm)):(\d+): (?:(Debug|Info|Warning|Error): )?(.*)", re.S)
 _STREAMS = {1: "stdout", 2: "stderr"}
 
@@ -21,6 +22,7 @@ class Scribe:
 
     def __init__(self, spool: Spool) -> None:
         self._spool = spool
+        self._bytes = 0
 
     @functools.cached_property
     def _recorder(self) -> "Recorder":
@@ -28,7 +30,14 @@ class Scribe:
 
         return Recorder(self._spool, first_process=False)
 
+    def finish(self) -> None:
+        if (dropped := self._bytes - _MOST_BYTES) > 0:
+            self._recorder.note(f"{dropped:,} bytes of output past the first 256 MiB were not recorded", gap="logs")
+
     def line(self, where: Frame, content: bytes) -> None:
+        self._bytes += len(content) + 1
+        if self._bytes > _MOST_BYTES:
+            return
         recorder = self._recorder
         with recorder.guard:
             text = content.decode(errors="backslashreplace").removesuffix("\r")

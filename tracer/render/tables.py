@@ -30,7 +30,7 @@ def pass_lines(passes: Iterable[Pass]) -> Iterator[Line]:
     def effect(each: Pass) -> str | Styled:
         if each.status != "ok":
             return Styled(each.status, "red bold")
-        return listed(each.changed, 3) if each.ir_recorded else Styled("IR not recorded", "yellow")
+        return listed(each.changed) if each.ir_recorded else Styled("IR not recorded", "yellow")
 
     def name(each: Pass) -> Styled:
         return Styled("  " * (each.depth - 1) + each.reference, "" if each.changed or each.status != "ok" else "dim")

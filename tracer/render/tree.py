@@ -1,10 +1,11 @@
 """A run as a tree."""
 
 import itertools
+import re
 from collections.abc import Iterator
 
 from tracer.render.lines import Line, Styled, dim, status_word
-from tracer.render.words import counted, duration, listed, outcome_text, place_text, shortened
+from tracer.render.words import counted, duration, listed, outcome_text, place_text
 from tracer.store.catalog import RunInfo
 from tracer.store.field_text import fields_text
 from tracer.store.listings import changed_functions
@@ -13,6 +14,7 @@ from tracer.store.records import TOP
 from tracer.store.sources import tensor_type
 from tracer.store.tensors import tensors_of
 
+_TARGET_NAMES = re.compile(r"""["'](?:kind|mcpu|arch)["']: ?["']([^"']+)""")
 _LEVEL_STYLES = {"debug": "dim", "info": "blue", "warning": "yellow", "error": "red", "critical": "red bold"}
 
 
@@ -113,7 +115,7 @@ def _detail(reader: RunReader, row: Row, fields: dict[str, object]) -> str:
         before, after = (reader.attachments.get((row.id, role)) for role in ("before", "after"))
         changed = changed_functions(reader.listing(before), reader.listing(after)) if before and after else []
         missing = before is None or (after is None and row.status == "ok")
-        words = ["IR not recorded" if missing else changed and f"changed {listed(changed, 2)}"]
+        words = ["IR not recorded" if missing else changed and f"changed {listed(changed)}"]
         if "nested_builds" in fields:
             builds, seconds = int(str(fields["nested_builds"])), float(str(fields["nested_seconds"]))
             words.append(f"{counted(builds, 'nested build')} took {duration(seconds)}")
@@ -122,11 +124,11 @@ def _detail(reader: RunReader, row: Row, fields: dict[str, object]) -> str:
         tensors = tensors_of(reader, row)
         inputs, outputs = (
             listed(
-                [f"{each.buffer}: {tensor_type(each.dtype, each.shape)}" for each in tensors if each.role == role], 3
+                [f"{each.buffer}: {tensor_type(each.dtype, each.shape)}" for each in tensors if each.role == role], 90
             )
             for role in ("input", "output")
         )
         return " ".join(filter(None, [f"({inputs}) -> {outputs or '()'}" * bool(tensors), fields_text(fields)]))
-    if row.kind in ("compile", "codegen"):
-        return shortened(str(fields.get("target", "")), 70) if row.kind == "compile" else ""
-    return fields_text(fields)
+    if row.kind == "compile":
+        return " ".join(_TARGET_NAMES.findall(target := str(fields.get("target", "")))[:2]) or target
+    return "" if row.kind == "codegen" else fields_text(fields)

@@ -1,5 +1,6 @@
 """Small pieces of text: numbers, times, fields, and users' text made safe for a terminal."""
 
+import itertools
 import math
 import os
 import re
@@ -27,9 +28,11 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('s') else 's'}"
 
 
-def listed(names: list[str], most: int = 4) -> str:
-    rest = len(names) - most
-    return ", ".join(names) if rest <= 1 else f"{', '.join(names[:most])} and {rest} more"
+def listed(names: list[str], width: int = 50) -> str:
+    """As many of the names as fit in about this width, and at least one."""
+    fitting = max(sum(total <= width for total in itertools.accumulate(len(name) + 2 for name in names)), 1)
+    rest = len(names) - fitting
+    return ", ".join(names[:fitting]) + (f" and {rest} more" if rest > 0 else "")
 
 
 def duration(seconds: float | None) -> str:

@@ -13,6 +13,7 @@ from tracer.store.arrays import Array
 
 # The header, in 32-bit words. The kernel itself counts its rows in the first.
 COUNT = 0
+ALWAYS_ZERO = 12
 HEADER_WORDS = 16
 WORDS = 1 << 19
 

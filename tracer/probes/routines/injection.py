@@ -9,7 +9,7 @@ from tvm import tirx
 
 from tracer.probes.kernels import is_pure
 from tracer.probes.routines.expressions import Reading, Use, both, is_number, lanes
-from tracer.probes.routines.rows import Row, any_of, bits, is_nonfinite, lane, sequence
+from tracer.probes.routines.rows import ZERO, Row, any_of, bits, is_nonfinite, lane, sequence
 from tracer.settings.patterns import Pattern
 from tracer.store import tray
 from tracer.store.chunks import Access, Cell, Layout, Site
@@ -46,7 +46,8 @@ class Injection:
         ]
         body = tvm_ffi.structural_map(function.body, rewrites)
         self.layout = Layout(tuple(self._sites))
-        body = sequence([tirx.Bind(self._width, tirx.const(self.layout.width, "int32")), body, _return(0)])
+        width = tirx.Bind(self._width, tirx.const(self.layout.width, "int32"))
+        body = sequence([width, tirx.Bind(ZERO, self._tray[tray.ALWAYS_ZERO]), body, _return(0)])
         attrs = tvm.ir.make_node("ir.DictAttrs", global_symbol="twin", s_tir=True)
         self.function = tirx.PrimFunc([*function.params, self._tray], body, tvm.ir.PrimType("int32"), attrs)
 

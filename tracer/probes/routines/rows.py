@@ -12,6 +12,8 @@ from tracer.store.arrays import dtype_named, is_float
 from tracer.store.chunks import Cell
 
 FLUSH_FUNCTION = "tracer.flush_tray"
+# Read from the tray, so that TVM cannot fold it away: its code generator rejects reinterpreting a constant 0.
+ZERO = tirx.Var("zero", "uint32")
 
 
 def lane(node: Any, number: int) -> Any:
@@ -28,6 +30,8 @@ def bits(value: Any) -> Any:
     dtype = str(value.ty)
     if dtype == "bool":
         return value.astype("uint8")
+    if dtype.startswith("int"):
+        value = value | ZERO.astype(dtype)
     return tirx.reinterpret(f"uint{tvm_ffi.dtype(dtype).bits}", value)
 
 

@@ -1,0 +1,156 @@
+import math
+import subprocess
+
+import numpy as np
+import pytest
+import tvm
+from programs import WEIGHTS, X, call_graph, call_kernel, layer, machine, scale_function
+
+import tracer
+
+log = tracer.get_logger()
+
+
+def scale(a, **settings):
+    with tracer.record(**settings) as run:
+        call_kernel(
+            scale_function(rows=len(a)), a, np.ones(4, "float32"), np.random.default_rng().random(a.shape, "float32")
+        )
+    return run
+
+
+def test_a_differing_input_comes_first(record):
+    other = X.copy()
+    other[1, 2] = np.float32(0.1)
+    value = tracer.diff(record(call_graph, layer()), record(call_graph, layer(), other)).value
+    assert (value.buffer, value.index, value.a, value.b, value.differing) == (
+        "x",
+        (1, 2),
+        6.0,
+        float(np.float32(0.1)),
+        1,
+    )
+
+
+def test_level_2_names_the_kernel(record):
+    a, b = (
+        record(call_graph, layer(activation=each), log_level=2)
+        for each in (tvm.relax.op.nn.relu, tvm.relax.op.negative)
+    )
+    assert (tracer.diff(a, b).value.kernel, tracer.diff(a, b).value.buffer) == ("main", "output")
+    c = record(call_graph, layer(WEIGHTS + 1), log_level=2)
+    assert tracer.diff(a, c).value.kernel == "matmul"
+
+
+def test_nan_equals_nan_and_what_an_output_held_before_does_not_count():
+    a = np.full((4, 4), np.nan, "float32")
+    settings = {"log_level": 2, "debug_log_from_routines": True}
+    result = tracer.diff(scale(a, **settings), scale(-a, **settings))
+    assert (result.same, result.compared["store"]) == (True, 16)
+
+
+def test_the_two_zeros_differ():
+    zeros = np.zeros((4, 4), "float32")
+    assert math.copysign(1, tracer.diff(scale(zeros), scale(-zeros)).value.b) == -1
+
+
+def test_tensors_too_large_to_keep_are_compared_by_hash():
+    a = np.ones((2000, 4), "float32")
+    b = a.copy()
+    b[0, 1] = 2
+    first, again, other = (scale(each, max_tensor_bytes=16) for each in (a, a, b))
+    assert tracer.diff(first, again).same is True
+    assert (tracer.diff(first, other).same, tracer.diff(first, other).value.index) == (False, None)
+
+
+def test_an_extra_call_is_not_the_same(record):
+    def work(times):
+        vm = machine(layer())
+        for _ in range(times):
+            vm["main"](tvm.runtime.tensor(X))
+
+    result = tracer.diff(record(work, 1), record(work, 3))
+    assert (result.same, result.not_compared) == (None, ["2 more calls of main in run 2"])
+
+
+@pytest.mark.parametrize(
+    "settings", [{"log_level": 0}, {"log_level": 2}, {"log_level_limit": "error"}, {"never_capture_stdout": True}]
+)
+def test_what_one_run_did_not_record_is_not_compared(record, settings):
+    def work():
+        log.info("event")
+        print("line")
+        call_graph(layer())
+
+    a, b = record(work), record(work, **settings)
+    for result in (tracer.diff(a, b), tracer.diff(b, a)):
+        assert (result.same, len(result.not_compared), [each.name for each in result.settings]) == (
+            None,
+            1,
+            list(settings),
+        )
+
+
+def test_runs_with_nothing_in_them_are_inconclusive(record):
+    assert tracer.diff(record(int), record(int)).same is None
+
+
+@pytest.mark.parametrize(
+    ("second", "expected"),
+    [
+        (["a", "x", "c"], {"a": "b", "b": "x"}),
+        (["a", "c"], {"a": "b", "b": None}),
+        (["a", "b", "c", "d"], {"a": None, "b": "d"}),
+        (["a", "b", "c"], None),
+    ],
+)
+def test_the_first_line_that_differs(record, second, expected):
+    a, b = (record(lambda lines: [log.info(line) for line in lines], lines) for lines in (["a", "b", "c"], second))
+    assert tracer.diff(a, b).as_dict()["log"] == expected
+
+
+def test_fields_levels_and_nesting_count(record):
+    def work(value=1, level="info", inside=True):
+        with tracer.scope("outer"):
+            inside and getattr(log, level)("loss", value=value)
+        inside or log.info("loss", value=value)
+
+    base = record(work)
+    assert tracer.diff(base, record(work, 2)).as_dict()["log"] == {"a": "loss value=1", "b": "loss value=2"}
+    assert tracer.diff(base, record(work, 1, "error")).log.b == "[error] loss value=1"
+    assert tracer.diff(base, record(work, 1, "info", False)).same is False
+
+
+def test_a_logged_tensor_differs_at_an_element(record):
+    a, b = (record(lambda array: log.info("weights", w=array), np.array(values)) for values in ([1, 2], [1, 5]))
+    assert tracer.diff(a, b).as_dict()["value"] == {"kernel": "weights", "buffer": "w", "index": (1,), "a": 2, "b": 5}
+
+
+def test_times_addresses_temporary_paths_and_destinations_make_no_difference(project):
+    project.write(
+        "program.py",
+        """
+        import datetime, os, sys, tempfile, time, tracer
+        with tempfile.TemporaryDirectory() as folder:
+            print(datetime.datetime.now(), object(), folder, f"took {time.process_time():.6f} s")
+            tracer.get_logger().info("saved", path=folder, elapsed=time.process_time())
+        print("to errors", file=sys.stderr)
+        os.system("echo native")
+        """,
+    )
+    project.tracer("run", "program.py")
+    project.tracer("run", "program.py", stderr=subprocess.STDOUT)
+    assert "2 lines differ only in times, addresses or temporary paths" in project.json("diff")["notes"]
+
+
+def test_runs_that_end_differently_differ(project):
+    project.run("")
+    project.run("raise SystemExit(3)", status=3)
+    assert "ok -> failed with status 3" in project.tracer("diff", status=1).stdout
+
+
+def test_what_a_killed_run_never_reached_is_no_difference_of_its_own(project):
+    project.run("print(1); print(2)")
+    project.run("import os; print(1); os.kill(os.getpid(), 9)", status=137)
+    found = project.json("diff", status=1)
+    assert (found["log"], found["not_compared"]) == (None, ["the rest of run 2, which was killed"])

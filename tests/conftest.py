@@ -1,0 +1,37 @@
+import os
+
+import pytest
+from harness import Project
+
+import tracer
+from tracer.settings import process
+
+
+@pytest.fixture(autouse=True)
+def project(tmp_path, monkeypatch):
+    """Each test works in an empty folder, with no settings from outside and none from an earlier test."""
+    clean = {
+        name: value
+        for name, value in os.environ.items()
+        if not name.upper().startswith(("TRACER", "_TRACER", "PYTHONUNBUFFERED", "PYTHONDONTWRITEBYTECODE", "NO_COLOR"))
+    }
+    before = dict(os.environ)
+    os.environ.clear()
+    os.environ.update(clean)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(process, "_loaded", None)
+    yield Project(tmp_path)
+    os.environ.clear()
+    os.environ.update(before)
+
+
+@pytest.fixture
+def record():
+    """Records a function as one run of this process, and returns the run."""
+
+    def record(function, *args, **settings):
+        with tracer.record(**settings) as run:
+            function(*args)
+        return run
+
+    return record
