@@ -1,4 +1,4 @@
-"""The program that `benchmarks/logs.py` measures. It prints the seconds from its first event to its last being stored."""
+"""The program that logs.py measures. It prints the seconds from its first event until its last is stored."""
 
 import sys
 import time

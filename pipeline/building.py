@@ -53,7 +53,8 @@ def _module_from(source: Any, shapes: Mapping[str, Sequence[int]] | None) -> tup
     if isinstance(tensors, list | tuple) and tensors and all(isinstance(each, te.Tensor) for each in tensors):
         return tvm.IRModule.from_expr(te.create_prim_func(_with_placeholders(list(tensors)))), None
     raise TracerError(
-        f"cannot compile a {type(source).__name__}. Give an IRModule, a PrimFunc, TE tensors, or an ONNX model or its path."
+        f"cannot compile a {type(source).__name__}. "
+        "Give an IRModule, a PrimFunc, TE tensors, or an ONNX model or its path."
     )
 
 

@@ -23,7 +23,8 @@ def model_inputs(
     for name, array in given.items():
         if shapes.setdefault(name, array.shape) != array.shape:
             raise TracerError(
-                f"--shape gives {name} the shape {list(shapes[name])}, but its file has {list(array.shape)}. Leave one out."
+                f"--shape gives {name} the shape {list(shapes[name])}, but its file has {list(array.shape)}. "
+                "Leave one out."
             )
     model.check_shapes(shapes)
     fixed = {name: _fixed_shape(declared) for name, declared in model.inputs.items() if name not in shapes}
@@ -89,7 +90,8 @@ def _example(declared: Input) -> str:
 def _made_up(name: str, declared: Input, shape: tuple[int, ...], seed: list[int]) -> Array:
     if math.prod(shape) > _MOST_ELEMENTS:
         raise TracerError(
-            f"{name} would have {math.prod(shape):,} elements, and the limit is {_MOST_ELEMENTS:,}. Use a smaller shape."
+            f"{name} would have {math.prod(shape):,} elements, and the limit is {_MOST_ELEMENTS:,}. "
+            "Use a smaller shape."
         )
     generator = np.random.default_rng(seed)
     if is_float(declared.dtype):

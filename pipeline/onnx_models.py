@@ -58,7 +58,8 @@ class Model:
                     earlier, other = named_sizes.setdefault(size, (have, name))
                     if earlier != have:
                         raise TracerError(
-                            f"{size} is {earlier} in the shape of {other}, but {have} in that of {name}. Make them agree."
+                            f"{size} is {earlier} in the shape of {other}, but {have} in that of {name}. "
+                            "Make them agree."
                         )
 
     def to_module(self, shapes: Mapping[str, Sequence[int]]) -> Any:
@@ -75,7 +76,8 @@ class Model:
                 where = f" at an operator {operator[1]}" if operator else ""
                 reason = str(error).strip().partition("\n")[0] or type(error).__name__
                 raise TracerError(
-                    f"TVM cannot import {self.name}{where}: {reason}. Check the inputs' shapes, or export the model again."
+                    f"TVM cannot import {self.name}{where}: {reason}. "
+                    "Check the inputs' shapes, or export the model again."
                 ) from error
 
     def _check_operators(self) -> None:

@@ -36,7 +36,10 @@ def test_the_wheel_holds_every_module_and_runs_beside_a_users_pipeline(project):
 
 
 def test_importing_tracer_loads_nothing_else(project):
-    code = "import sys, tracer; print(sorted(name for name in sys.modules if name.split('.')[0] in {'tracer', 'tvm', 'numpy'}))"
+    code = (
+        "import sys, tracer; print(sorted(name for name in sys.modules if name.split('.')[0] in {'tracer', "
+        "'tvm', 'numpy'}))"
+    )
     assert project.call(sys.executable, "-c", code).stdout == "['tracer']\n"
 
 

@@ -3,9 +3,9 @@ import hashlib
 import inspect
 import re
 import sqlite3
-import time
 import textwrap
 import threading
+import time
 
 import numpy as np
 import programs

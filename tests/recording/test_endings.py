@@ -132,7 +132,8 @@ def test_a_process_left_running_neither_holds_tracer_up_nor_loses_its_output(pro
     child = "import os, time\nopen('up', 'w')\nwhile not os.path.exists('go'): time.sleep(0.02)\nprint('late')"
     project.write(
         "program.py",
-        f"import os, subprocess, sys\nsubprocess.Popen([sys.executable, '-c', {child!r}])\nwhile not os.path.exists('up'): pass",
+        f"import os, subprocess, sys\nsubprocess.Popen([sys.executable, '-c', {child!r}])\nwhile not "
+        "os.path.exists('up'): pass",
     )
     launcher = project.start(*TRACER, "run", "program.py", stdout=subprocess.PIPE)
     assert launcher.wait() == 0

@@ -12,20 +12,29 @@ SCRIPTS = {
     "arguments": "import sys; print(sys.argv, __name__, __file__, __spec__, sys.path, sorted(globals()))",
     "sibling": "import pipeline, sitecustomize; print(pipeline.NAME, sitecustomize.NAME)",
     "stdin": "import sys; print(input('name? '), repr(sys.stdin.read()))",
-    "bytes": "import os, sys; sys.stdout.buffer.write(bytes(range(256)) * 999); sys.stdout.flush(); os.write(1, b'\\xf8')",
+    "bytes": (
+        "import os, sys; sys.stdout.buffer.write(bytes(range(256)) * 999); sys.stdout.flush(); os.write(1, b'\\xf8')"
+    ),
     "traceback": "def f():\n    raise ValueError('no')\ntry:\n    f()\nfinally:\n    print('tidy')",
     "syntax": "def (",
     "status": "import sys; sys.exit(42)",
     "message": "import sys; sys.exit('gave up')",
     "atexit": "import atexit, threading; atexit.register(print, 'last'); threading.Timer(0.1, print, ['late']).start()",
-    "threads": "import threading; t = threading.Thread(target=lambda: 1 / 0); t.start(); t.join(); print(threading.enumerate()[1:])",
+    "threads": (
+        "import threading; t = threading.Thread(target=lambda: 1 / 0); t.start(); t.join(); "
+        "print(threading.enumerate()[1:])"
+    ),
     "pool": "import concurrent.futures as f; f.ThreadPoolExecutor().submit(lambda: 1 / 0).result()",
     "subprocess": "import subprocess; subprocess.run(['no such program'])",
     "no children": "import os; os.wait()",
-    "own file": "import os; os.dup2(os.open('o', os.O_RDWR | os.O_CREAT | os.O_TRUNC), 1); print('x', flush=True); exit(repr(open('o').read()))",
+    "own file": (
+        "import os; os.dup2(os.open('o', os.O_RDWR | os.O_CREAT | os.O_TRUNC), 1); print('x', flush=True); "
+        "exit(repr(open('o').read()))"
+    ),
     "closed": "import os, sys; sys.stdout.close(); os.close(1); print('x')",
     "alarm": "import signal, time, tracer\nsignal.signal(14, lambda *_: 1 / 0); signal.setitimer(0, 0.2)\n"
-    "try:\n    for _ in range(10**7): tracer.get_logger().info('x') or time.time()\nexcept ZeroDivisionError: print('woken')",
+    "try:\n    for _ in range(10**7): tracer.get_logger().info('x') or time.time()\nexcept "
+    "ZeroDivisionError: print('woken')",
 }
 
 

@@ -13,7 +13,9 @@ FILES = {
     "tracer_config": "# é\nLog-Level = 2\n\ntracer_routine_kernels=a|b#c=\\d\"'\n",
     "tracer.toml": "# é\nLog-Level = 2\n\ntracer_routine_kernels = '''a|b#c=\\d\"''''\n",
     "tracer.json": '{\n"Log-Level": 2,\n\n"tracer_routine_kernels": "a|b#c=\\\\d\\"\'"}\n',
-    "pyproject.toml": "[tool.tracer]\nLog-Level = 2\n\ntracer_routine_kernels = '''a|b#c=\\d\"''''\n[tool.x]\nlog_level = 0\n",
+    "pyproject.toml": (
+        "[tool.tracer]\nLog-Level = 2\n\ntracer_routine_kernels = '''a|b#c=\\d\"''''\n[tool.x]\nlog_level = 0\n"
+    ),
 }
 
 

@@ -40,7 +40,8 @@ class Database:
             runs = catalog.all_runs(self._connection)[::-1]
             if which.lower() in ("last", "prev"):
                 raise TracerError(
-                    f"{self.path} holds {'only one run' if runs else 'no runs'}, so there is no {which} run. Record one with `tracer run`."
+                    f"{self.path} holds {'only one run' if runs else 'no runs'}, so there is no {which} run. "
+                    "Record one with `tracer run`."
                 )
             choices = ["last", "prev", *(run.label for run in runs if run.label), *(str(run.id) for run in runs)]
             raise unknown("run", which, choices, str(self.path))

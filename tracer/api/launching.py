@@ -61,12 +61,18 @@ def _summary(run: OpenRun) -> Iterator[str]:
         reader = RunReader(connection, info)
         counts = {"pass": reader.count("pass"), "call": reader.count("call"), "store": reader.store_count()}
         content = "".join(f", {counted(count, noun)}" for noun, count in counts.items() if count)
-        yield f"run {run.id} {outcome_text(info)} after {duration(info.seconds)}{content}; saved in {path_text(run.database)}"
+        yield (
+            f"run {run.id} {outcome_text(info)} after {duration(info.seconds)}{content}; "
+            f"saved in {path_text(run.database)}"
+        )
         open_spans = [
             row for kind in ("pass", "codegen", "call") for row in reader.of_kind(kind) if row.status == "unfinished"
         ]
         if last := max(open_spans, key=lambda row: row.started, default=None):
-            yield f"it ended inside the {last.kind} {last.text}, from {place_text(reader.places.get(last.place)) or 'TVM'}"
+            yield (
+                f"it ended inside the {last.kind} {last.text}, from "
+                f"{place_text(reader.places.get(last.place)) or 'TVM'}"
+            )
         gaps = [row.text for row in reader.of_kind("note") if "gap" in row.values()]
         if gaps:
             yield gaps[0] + (f" (and {counted(len(gaps) - 1, 'more note')})" if len(gaps) > 1 else "")

@@ -39,7 +39,7 @@ def command(a: str, b: str, as_json: bool) -> int:
         print_json(result.as_dict())
     else:
         decimals = shown_with(reader_of(runs[1]), "print_decimals_precision")
-        width = max(shutil.get_terminal_size((160, 0)).columns, 80)
+        width = max(shutil.get_terminal_size((160, 0)).columns, 120)
         flags = ["--db", str(database)] if (database := database_flag()) else []
         print_lines(verdict_lines(result, (_name(runs[0]), _name(runs[1])), flags, decimals, width))
     return {True: 0, False: 1, None: 3}[result.same]

@@ -25,7 +25,7 @@ _LINE_BUFFERED = 1
 
 class Marks:
     def __init__(self, manifest: Manifest, position: Callable[[], Frame | None]) -> None:
-        """`position` gives an empty frame that says where the text that is being written belongs; None leaves it unframed."""
+        """`position` gives an empty frame that says where text written now belongs; None leaves it unframed."""
         self._magic = manifest.magic
         self._position = position
         # Private descriptors, since the program may point 1 and 2 at files of its own at any moment.

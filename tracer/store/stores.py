@@ -182,7 +182,8 @@ def select_stores(
         if index is not None and len(index) not in ranks:
             have = " or ".join(map(str, ranks))
             raise TracerError(
-                f"the index has {len(index)} numbers, but {buffer or 'each buffer'} has {have} axes. Give one for each axis."
+                f"the index has {len(index)} numbers, but {buffer or 'each buffer'} has {have} axes. "
+                "Give one for each axis."
             )
     return Stores(log, calls, Selection(buffer, index, nonfinite))
 

@@ -101,7 +101,10 @@ class Replay:
                 if arrays.raw_bytes(actual) != arrays.raw_bytes(logged) and (
                     count := arrays.differing(actual, logged).sum()
                 ):
-                    text = f"the logged values of {name} differ from the real ones in {count:,} of {actual.size:,} elements"
+                    text = (
+                        f"the logged values of {name} differ from the real ones in {count:,} of {actual.size:,} "
+                        "elements"
+                    )
                     self._note(text, disagrees=name)
 
     def _keep(self, rows: arrays.Array) -> int:

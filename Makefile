@@ -1,0 +1,45 @@
+PYTHON ?= python3
+BIN := $(CURDIR)/.venv/bin
+DEMO_DB := log_files/demo.db
+
+.PHONY: demo test lint docs bench
+
+demo: .venv/.runtime
+	$(BIN)/tracer run --db $(DEMO_DB) examples/low_rank_layer.py
+	$(BIN)/tracer run --db $(DEMO_DB) examples/low_rank_layer.py --expand
+	@# The status 1 says that the runs differ, as these two do.
+	$(BIN)/tracer diff --db $(DEMO_DB); test $$? -eq 1
+
+test: .venv/.test
+	$(BIN)/pytest -n auto --maxprocesses 8 -q
+
+lint: .venv/.lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# Rewrites the generated tables at the end of the settings page.
+docs: .venv/.runtime
+	$(BIN)/python -c "import pathlib; from tracer.settings import reference; \
+		page = pathlib.Path('docs/settings.md'); \
+		page.write_text(page.read_text().partition('## Every setting')[0] + reference.markdown())"
+
+# In an environment of its own, with tracer installed as users have it.
+bench:
+	$(PYTHON) -m venv build/bench
+	rm -rf build/lib
+	build/bench/bin/pip install --quiet ".[bench]"
+	cd benchmarks && for name in $(or $(ONLY),recording logs); do ../build/bench/bin/python $$name.py || exit; done
+
+.venv/bin/python:
+	$(PYTHON) -c "import sys; sys.exit(sys.version_info < (3, 11) and 'tracer needs Python 3.11 or later')"
+	$(PYTHON) -m venv .venv
+
+.venv/.runtime: pyproject.toml | .venv/bin/python
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+.venv/.test .venv/.lint: .venv/.%: pyproject.toml | .venv/bin/python
+	$(BIN)/pip install --quiet --editable ".[$*]"
+	touch $@
