@@ -74,7 +74,12 @@ class Model:
             except Exception as error:
                 operator = re.search(r"Error converting operator (\w+)", printed.getvalue())
                 where = f" at an operator {operator[1]}" if operator else ""
-                reason = str(error).strip().partition("\n")[0] or type(error).__name__
+                reason = (
+                    re.sub(r'ir\.Op\(.*?name="([^"]+)".*?\)(?=[\s:])', r"\1", str(error).strip().partition("\n")[0])[
+                        :400
+                    ]
+                    or type(error).__name__
+                )
                 raise TracerError(
                     f"TVM cannot import {self.name}{where}: {reason}. "
                     "Check the inputs' shapes, or export the model again."

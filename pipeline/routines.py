@@ -10,7 +10,7 @@ import tvm_ffi
 from tvm import relax, tirx
 
 from tracer.errors import TracerError, unknown
-from tracer.probes.kernels import written_parameters
+from tracer.probes.kernels import distinct_names, written_parameters
 from tracer.store.arrays import dtype_named
 
 
@@ -64,7 +64,7 @@ class Routine(ABC):
 
 class GraphRoutine(Routine):
     def __init__(self, executable: Any, name: str, function: Any, names: list[str] | None) -> None:
-        super().__init__(executable, name, names or _distinct_names(function))
+        super().__init__(executable, name, names or distinct_names(function.params))
         self._types = [parameter.ty for parameter in function.params]
         self._machine = relax.VirtualMachine(executable, tvm.cpu())
 
@@ -88,7 +88,7 @@ class KernelRoutine(Routine):
     """Given only its inputs, it makes its outputs, starting from zeros. Given everything, it also writes in place."""
 
     def __init__(self, executable: Any, name: str, function: Any) -> None:
-        super().__init__(executable, name, _distinct_names(function))
+        super().__init__(executable, name, distinct_names(function.params))
         self._declared = dict(zip(self.parameters, function.params, strict=True))
         # Where the IR hides what is written, TVM's habit decides: the output comes last.
         written = written_parameters(function) or [name == self.parameters[-1] for name in self.parameters]
@@ -127,11 +127,6 @@ class KernelRoutine(Routine):
         if not all(isinstance(size, tirx.IntImm) for size in shape):
             raise TracerError(f"the inputs of {self._name} do not fix the shape of {name}. Pass an array for it too.")
         return tvm.runtime.tensor(np.zeros([size.value for size in shape], dtype_named(str(declared.dtype))))
-
-
-def _distinct_names(function: Any) -> list[str]:
-    names = [str(parameter.name) for parameter in function.params]
-    return [f"{name}_{names[:at].count(name)}" if name in names[:at] else name for at, name in enumerate(names)]
 
 
 def _to_numpy(value: Any) -> Any:

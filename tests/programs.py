@@ -1,10 +1,14 @@
 """Small TVM programs for the tests to record."""
 
+import textwrap
+
 import numpy as np
 import onnx
 import tvm
 from onnx import TensorProto, helper, numpy_helper
 from tvm import relax, te
+
+import tracer
 
 WEIGHTS = np.arange(32, dtype="float32").reshape(4, 8) / 8
 X = np.arange(8, dtype="float32").reshape(2, 4)
@@ -64,3 +68,23 @@ def save_model(path, operator="Relu", weights=WEIGHTS, domain=""):
     graph = helper.make_graph(nodes, "layer", inputs, [output], [numpy_helper.from_array(weights, "w")])
     onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8), path)
     return path
+
+
+def prim_func(source):
+    """A TIR function from the TVMScript of its definition."""
+    return tvm.script.from_source(
+        "@T.prim_func(s_tir=True)\n" + textwrap.dedent(source).strip(), {"T": tvm.script.tirx}
+    )
+
+
+def logged(function, *arrays, target="llvm", **settings):
+    """Call a kernel with routine logs on. Returns the run, and the arrays as the kernel left them."""
+    with tracer.record(**{"log_level": 2, "debug_log_from_routines": True} | settings) as run:
+        results = call_kernel(function, *arrays, target=target)
+    return run, results
+
+
+def matmul_function(size=4, dtype="float32"):
+    a, b = (te.placeholder((size, size), dtype, name=name) for name in "AB")
+    k = te.reduce_axis((0, size), "k")
+    return te.create_prim_func([a, b, te.compute((size, size), lambda i, j: te.sum(a[i, k] * b[k, j], k), name="C")])

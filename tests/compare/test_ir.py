@@ -1,6 +1,7 @@
 import contextlib
 import random
 import threading
+import time
 
 import numpy as np
 import pytest
@@ -140,3 +141,17 @@ def test_the_order_in_which_threads_compile_is_chance(record):
         for order in [(relax.op.abs, relax.op.exp), (relax.op.exp, relax.op.abs), (relax.op.exp, relax.op.sin)]
     )
     assert (tracer.diff(a, b).same, tracer.diff(a, c).same) == (True, False)
+
+
+@pytest.mark.parametrize("pause", [0, 0.1])
+def test_a_weight_overwritten_between_passes_is_shown_as_each_saw_it(record, pause):
+    def work():
+        bias = tvm.runtime.tensor(np.zeros(8, "float32"))
+        module = layer(bias=bias)
+        for value in (1, 2, 3):
+            bias.copyfrom(np.full(8, value, "float32"))
+            module_pass("Keep")(module)
+            time.sleep(pause)
+
+    run = record(work)
+    assert all(f"float32[8] [{value}.0," in run.ir(after=f"Keep#{value}") for value in (1, 2, 3))

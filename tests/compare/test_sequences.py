@@ -42,7 +42,6 @@ def test_blocks_cover_both_sides_and_agree_where_they_say_so(monkeypatch, most_c
         ("<Foo object at 0x7f3a2c1d0e50>", "<Foo object at 0x2c1d0e50>"),
         ("data=0x55d0c8a01234", "data=0x7f12c8a01230"),
         ("wrote /tmp/tmpab12cd_4/lib.so", "wrote /tmp/tmp99zz88yy/lib.so"),
-        ("/tmp/build_ab12cd_4/lib.so", "/tmp/build_99zz88yy/lib.so"),
     ],
 )
 def test_chance_is_masked(a, b):
@@ -54,6 +53,10 @@ def test_chance_is_masked(a, b):
     [
         ("loss 0.25", "loss 0.26"),
         ("3 steps", "4 steps"),
+        ("/tmp/model_resnet18.onnx", "/tmp/model_resnet50.onnx"),
+        ("mean lifetime=3.2", "mean lifetime=9.9"),
+        ("count of 1s: 5", "count of 0s: 5"),
+        ("checksum 0xdeadbeef1234", "checksum 0xdeadbeef9999"),
         ("time step 3", "time step 4"),
         ("bits 0x3f800000", "bits 0x3f800001"),
         ("hash 0x0123456789abcdef", "hash 0x0123456789abcdee"),

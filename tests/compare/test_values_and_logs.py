@@ -1,10 +1,11 @@
+import dataclasses
 import math
 import subprocess
 
 import numpy as np
 import pytest
 import tvm
-from programs import WEIGHTS, X, call_graph, call_kernel, layer, machine, scale_function
+from programs import WEIGHTS, X, call_graph, call_kernel, layer, machine, prim_func, scale_function
 
 import tracer
 
@@ -131,7 +132,7 @@ def test_times_addresses_temporary_paths_and_destinations_make_no_difference(pro
         "program.py",
         """
         import datetime, os, sys, tempfile, time, tracer
-        with tempfile.TemporaryDirectory() as folder:
+        with tempfile.TemporaryDirectory(prefix="build") as folder:
             print(datetime.datetime.now(), object(), folder, f"took {time.process_time():.6f} s")
             tracer.get_logger().info("saved", path=folder, elapsed=time.process_time())
         print("to errors", file=sys.stderr)
@@ -154,3 +155,56 @@ def test_what_a_killed_run_never_reached_is_no_difference_of_its_own(project):
     project.run("import os; print(1); os.kill(os.getpid(), 9)", status=137)
     found = project.json("diff", status=1)
     assert (found["log"], found["not_compared"]) == (None, ["the rest of run 2, which was killed"])
+
+
+def test_what_a_kernel_updates_in_place_is_an_input_too(record):
+    clip = prim_func("""
+        def main(B: T.Buffer((2,), "float32")):
+            for i in range(2):
+                B[i] = T.exp(T.max(B[i], T.float32(0)))
+    """)
+    value = tracer.diff(*(record(call_kernel, clip, np.array([1, last], "float32")) for last in (-1, -2))).value
+    assert (value.role, value.index, value.a, value.b) == ("input", (1,), -1, -2)
+
+
+def test_timed_calls_are_compared_by_their_inputs_and_not_their_times(record):
+    def work(x):
+        print(machine(layer()).time_evaluator("main", tvm.cpu())(tvm.runtime.tensor(x)))
+
+    a, b, c = (record(work, x) for x in (X, X, X + 1))
+    assert (tracer.diff(a, b).same, tracer.diff(a, c).value.index) == (True, (0, 0))
+
+
+def test_functions_fetched_before_the_first_run_are_seen_or_said_to_be_missed(project):
+    project.write(
+        "program.py",
+        """
+        import numpy as np, tvm, tracer
+        from tvm import te
+        a = te.placeholder((1,), name="A")
+        built = tvm.compile(te.create_prim_func([a, te.compute((1,), lambda i: a[i] + 1)]), target="llvm")
+        arguments = [tvm.runtime.tensor(np.ones(1, "float32")) for _ in range(2)]
+        built(*arguments)
+        fetched = built["main"]
+        with tracer.record():
+            built(*arguments)
+            fetched(*arguments)
+        """,
+    )
+    project.python("program.py")
+    result = tracer.diff(project.last(), project.last())
+    assert (result.compared["call"], result.same, "fetched was fetched" in result.not_compared[0]) == (1, None, True)
+
+
+@dataclasses.dataclass
+class Holder:
+    values: object
+
+
+@pytest.mark.parametrize(
+    "wrap", [Holder, lambda array: array.astype(str), lambda array: np.ma.masked_array(np.zeros(5000), array)]
+)
+def test_the_middle_of_a_wrapped_array_counts(record, wrap):
+    a, b = np.zeros((2, 5000))
+    b[2500] = 1
+    assert tracer.diff(*(record(lambda array: log.info("x", value=wrap(array)), each) for each in (a, b))).same is False

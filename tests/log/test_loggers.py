@@ -114,3 +114,42 @@ def test_a_logger_file_is_never_the_database(record):
     record(every_level)
     with pytest.raises(tracer.TracerError, match="is a database"):
         record(every_level, loggers=[{"name": "train", "filename": "debug.db"}])
+
+
+def test_handlers_of_many_kinds(project):
+    run = project.run(
+        """
+        import logging, logging.handlers, queue, structlog
+
+        class Own(logging.Handler):
+            def emit(self, record):
+                print(self.format(record))
+                print("a line of its own")
+
+        def mask(record):
+            record.msg, record.args = "password ***", ()
+            return True
+
+        masking, waiting = logging.StreamHandler(), queue.Queue()
+        masking.addFilter(mask)
+        listener = logging.handlers.QueueListener(waiting, logging.StreamHandler())
+        for name, handler in [("own", Own()), ("masked", masking), ("queued", logging.handlers.QueueHandler(waiting))]:
+            logging.getLogger(name).addHandler(handler)
+            logging.getLogger(name).warning("%s text", name, extra={"event": 1})
+        listener.start()
+        listener.stop()
+
+        rename, render = structlog.processors.EventRenamer("msg"), structlog.processors.JSONRenderer()
+        structlog.configure(processors=[rename, render, lambda *args: args[2].upper()])
+        structlog.get_logger().info("renamed", timestamp=7)
+        """
+    )
+    events = [(entry.text, entry.fields) for entry in run.entries() if entry.kind == "log"]
+    extra = {"event_": 1}
+    assert events == [
+        ("own text", extra),
+        ("password ***", extra),
+        ("queued text", extra),
+        ("renamed", {"timestamp": 7}),
+    ]
+    assert texts(run, "output") == ["a line of its own"]

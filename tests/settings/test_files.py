@@ -42,6 +42,7 @@ def test_files_as_editors_save_them(project, name, encoding, line_end):
         ("tracer.toml", "\nlog_level = 9", "tracer.toml:2: log_level cannot be 9"),
         ("tracer.json", '{"loggers": [{"name": "x"}],\n"progress": 7}', "tracer.json:2: progress cannot be 7"),
         ("tracer_config", "log_level 2", "tracer_config:1: expected name=value"),
+        ("tracer_config", "log_level=2  # more", "quotes and # count as part of the value"),
         ("tracer.toml", "log_level = ", "not valid TOML"),
         ("tracer.toml", "progress = false\n[tracer]\nlog_level = 2", "progress is outside [tracer]"),
         ("tracer.json", '{"log_level": 2,}', "line 1 column"),

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
 
-from tracer.log import hosts, spawning, state
+from tracer.log import hosts, spawning, state, temporary_names
 from tracer.log.intercept import when_imported
 from tracer.log.marks import Marks
 from tracer.log.recorder import Recorder
@@ -35,6 +35,7 @@ def enter(recorder: Recorder) -> Callable[[], None]:
     outer = state.recorder
     recorder.marks = Marks(recorder.manifest, recorder.output_position)
     spawning.follow()
+    temporary_names.follow()
     if recorder.manifest.launched:
         hosts.follow()
     state.activate(recorder)

@@ -1,12 +1,12 @@
 """One recorded run."""
 
-import itertools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
+from tracer.compare.causes import Cause, why
 from tracer.compare.search import Match, search
 from tracer.errors import TracerError, unknown
 from tracer.recording.closing import settle
@@ -22,7 +22,7 @@ from tracer.store.passes import Pass, PassNode, PassTree
 from tracer.store.reader import RunReader
 from tracer.store.sources import function_text, module_text
 from tracer.store.stores import Stores, select_stores
-from tracer.store.tensors import Tensor
+from tracer.store.tensors import Tensor, all_tensors
 
 
 class Entry(msgspec.Struct, frozen=True):
@@ -159,17 +159,13 @@ class Run:
 
     def tensors(self, *, nonfinite: bool = False) -> list[Tensor]:
         """The tensors of calls and log events, in order. With `nonfinite`, only those with a NaN or an inf."""
-        reader = reader_of(self)
-        groups = itertools.groupby(reader.tensors(), lambda record: record.entry)
-        entries = [(row, list(group)) for entry, group in groups if (row := reader.entry(entry))]
-        # An output exists only when its call has ended, which is after the calls inside it.
-        timed = [
-            ((row.ended or row.started) if record.role == "output" else row.started, Tensor(reader, row, record))
-            for row, group in entries
-            for record in group
-        ]
-        tensors = [tensor for _, tensor in sorted(timed, key=lambda each: each[0])]
-        return [tensor for tensor in tensors if not nonfinite or tensor.nan or tensor.inf]
+        return [tensor for tensor in all_tensors(reader_of(self)) if not nonfinite or tensor.nan or tensor.inf]
+
+    def why(
+        self, *, buffer: str, index: Sequence[int], kernel: str | None = None, call: int | None = None, depth: int = 8
+    ) -> Cause:
+        """The stores that led to one element, as a tree. It starts from the last call that matches."""
+        return why(reader_of(self), buffer, tuple(index), kernel, call, depth)
 
     def search(self, pattern: str) -> Iterator[Match]:
         """The log entries, and then the lines of IR, in which a regular expression matches."""

@@ -3,12 +3,10 @@ import shutil
 import click
 
 from tracer.api.comparing import diff
-from tracer.api.runs import Run, reader_of, shown_with
-from tracer.cli.options import database_flag, json_option, run_named, subcommand
+from tracer.api.runs import reader_of, shown_with
+from tracer.cli.options import database_flags, json_option, run_name, run_named, subcommand
 from tracer.cli.output import print_json, print_lines
 from tracer.render.verdict import verdict_lines
-from tracer.render.words import path_text
-from tracer.settings import process
 
 
 @subcommand("diff")
@@ -40,11 +38,5 @@ def command(a: str, b: str, as_json: bool) -> int:
     else:
         decimals = shown_with(reader_of(runs[1]), "print_decimals_precision")
         width = max(shutil.get_terminal_size((160, 0)).columns, 120)
-        flags = ["--db", str(database)] if (database := database_flag()) else []
-        print_lines(verdict_lines(result, (_name(runs[0]), _name(runs[1])), flags, decimals, width))
+        print_lines(verdict_lines(result, (run_name(runs[0]), run_name(runs[1])), database_flags(), decimals, width))
     return {True: 0, False: 1, None: 3}[result.same]
-
-
-def _name(run: Run) -> str:
-    usual = database_flag() or process.current().database_path()
-    return str(run.id) if run.path == usual.absolute() else f"{path_text(run.path)}:{run.id}"

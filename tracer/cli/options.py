@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from tracer.errors import TracerError, suggestion
+from tracer.render.words import path_text
 from tracer.settings import process
 from tracer.settings.environment import requested_help
 from tracer.settings.flags import read_flag
@@ -94,6 +95,20 @@ def run_named(reference: str) -> "Run":
 
     path, which = split_reference(reference)
     return (Database(path) if path else database()).run(which)
+
+
+def run_name(run: "Run") -> str:
+    """What to type for a run, together with `database_flags()`."""
+    usual = database_flag() or process.current().database_path()
+    return str(run.id) if run.path == usual.absolute() else f"{path_text(run.path)}:{run.id}"
+
+
+def database_flags() -> list[str]:
+    """The flag that another command needs to find the same database, if one named it here."""
+    current = process.current()
+    by_flag = any(current.source(name).startswith("command line") for name in ("log_dir", "log_file_stem"))
+    path = database_flag() or (current.database_path() if by_flag else None)
+    return ["--db", path_text(path)] if path else []
 
 
 def index_option(*, required: bool = False) -> Callable[[Any], Any]:

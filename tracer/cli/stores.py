@@ -5,7 +5,7 @@ import click
 from tracer.api.runs import reader_of, shown_with
 from tracer.cli.options import index_option, json_option, run_argument, run_named, subcommand
 from tracer.cli.output import print_json_lines, print_lines, say
-from tracer.render.tables import store_lines
+from tracer.render.store_text import Naming, labels_in, store_lines
 from tracer.store.reader import RunReader
 from tracer.store.stores import Store
 
@@ -29,10 +29,16 @@ def command(which: str, as_json: bool, **selection: Any) -> None:
     if as_json:
         print_json_lines(map(store_json, stores))
     else:
-        print_lines(store_lines(stores, shown_with(reader, "print_decimals_precision")))
+        print_lines(store_lines(stores, naming_for(reader)))
     if next(iter(stores), None) is None:
         say(why_empty(reader))
     say_gaps(reader)
+
+
+def naming_for(reader: RunReader) -> Naming:
+    names = "ll_ident_style", "output_prec_in_ll_files", "print_decimals_precision"
+    style, with_types, decimals = (shown_with(reader, name) for name in names)
+    return Naming(style, with_types, decimals, labels_in(reader))
 
 
 def store_json(store: Store) -> dict[str, Any]:

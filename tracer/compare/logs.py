@@ -25,6 +25,7 @@ class _Line(NamedTuple):
     row: Row
     key: str
     depth: int
+    line_before: str
 
 
 class LogFindings(NamedTuple):
@@ -84,7 +85,7 @@ def _stream(row: Row) -> str:
 
 def _lanes(run: RunReader, rows: list[Row], together: bool) -> defaultdict[str, list[_Line]]:
     """Lines in groups within which their order is the program's doing."""
-    lanes = defaultdict(list)
+    lanes: defaultdict[str, list[_Line]] = defaultdict(list)
     depths = {0: 0}
     for row in rows:
         depth = depths.get(row.parent, 0) + 1 if row.kind in ("scope", "log") and row.thread else 0
@@ -99,10 +100,11 @@ def _lanes(run: RunReader, rows: list[Row], together: bool) -> defaultdict[str, 
             kept = {
                 name: value
                 for name, value in msgspec.json.decode(fields or "{}").items()
-                if name not in ("exception", "source")
+                if name != ("exception" if row.thread else "source")
             }
             fields = f"{kept}{_last_line(row)}"
-        lanes[lane].append(_Line(row, f"{row.kind} {row.level} {row.logger} {row.status} {row.text} {fields}", depth))
+        key = f"{row.kind} {row.level} {row.logger} {row.status} {row.text} {fields}"
+        lanes[lane].append(_Line(row, key, depth, lanes[lane][-1].row.text if lanes[lane] else ""))
     return lanes
 
 
@@ -112,14 +114,14 @@ def _last_line(row: Row) -> str:
 
 def _differing_stretches(pair: Pair, a: list[_Line], b: list[_Line], *, ordered: bool) -> list[_Stretch]:
     pair.findings.count("log line", min(len(a), len(b)))
-    if [line[1:] for line in a] == [line[1:] for line in b]:
+    if [line[1:3] for line in a] == [line[1:3] for line in b]:
         return []
 
     def exact(line: _Line) -> tuple[str, int]:
         return line.key, line.depth
 
     def masked(line: _Line) -> tuple[str, int]:
-        return without_noise(line.key), line.depth
+        return without_noise(line.key, pair.temporary_names, line.line_before), line.depth
 
     if ordered:
         found = blocks(list(map(masked, a)), list(map(masked, b)))

@@ -63,7 +63,7 @@ class ValueDifference(msgspec.Struct, frozen=True):
     differing: int | None = None
     size: int | None = None
     greatest_error: float | None = None
-    has_stores: bool = False
+    logged_call: int | None = None  # The call in run `b`, if that run has routine logs.
 
 
 class LogDifference(msgspec.Struct, frozen=True):

@@ -13,7 +13,13 @@ from tracer.store.chunks import Columns
 from tracer.store.reader import Row
 from tracer.store.stores import Selection, Store, StoreLog, stores_in
 
-_CHOICE = ("debug_log_from_routines", "routine_kernels", "routine_buffers", "routine_log_when")
+_CHOICE = (
+    "debug_log_from_routines",
+    "routine_kernels",
+    "routine_buffers",
+    "routine_log_when",
+    "debug_log_to_stream_files",
+)
 
 
 class StoreComparer:
@@ -27,8 +33,8 @@ class StoreComparer:
         if any(self._logged) and not self._comparable:
             pair.not_compared("routine logs, since the runs' settings chose different stores")
 
-    def has_stores(self, call: Row) -> bool:
-        return call.id in self._logged[1]
+    def has_stores(self) -> bool:
+        return bool(self._logged[1])
 
     def difference(self, a: Row, b: Row) -> ValueDifference | None:
         if not self._comparable or not (a.id in self._logged[0] or b.id in self._logged[1]):
@@ -50,14 +56,17 @@ class StoreComparer:
                 )
                 return None
             if repr(old.new) != repr(new.new):
-                return ValueDifference(b.text, new.buffer, new.index, old.new, new.new, "store", has_stores=True)
+                return ValueDifference(b.text, new.buffer, new.index, old.new, new.new, "store", logged_call=b.id)
         self._pair.not_compared(f"the later stores of {b.text}, which two different kernels made")
         return None
 
 
 def _in_order(call: Row, chunk: list[Columns]) -> Iterator[Store]:
     return iter(
-        sorted((store for columns in chunk for store in stores_in(call, columns)), key=lambda store: store.number)
+        sorted(
+            (store for columns in chunk for store in stores_in(call.text, call.id, columns)),
+            key=lambda store: store.number,
+        )
     )
 
 

@@ -84,7 +84,7 @@ class _ValueComparer:
                 if (old.hash, old.dtype, old.shape) != (new.hash, new.dtype, new.shape) and (
                     found := tensor_difference(Tensor(pair.a, a.row, old), Tensor(pair.b, b.row, new))
                 ):
-                    yield msgspec.structs.replace(found, has_stores=self._stores.has_stores(b.row))
+                    yield msgspec.structs.replace(found, logged_call=b.row.id if self._stores.has_stores() else None)
             elif alone := old or new:
                 pair.not_compared(f"{alone.name} of {b.name()}, which only {pair.name(pair.a if old else pair.b)} has")
 

@@ -1,10 +1,12 @@
 """The program's own structlog and `logging` events. They are copied, and go on exactly as before."""
 
+import collections
 import functools
 import logging
+import re
 import sys
+import time
 from collections.abc import Callable, Iterable, Iterator
-from types import FrameType
 from typing import Any
 
 import structlog
@@ -18,8 +20,11 @@ from tracer.settings.schema import SEVERITIES
 from tracer.store.fields import clean_text, describe
 
 _STANDARD_ATTRIBUTES = frozenset(vars(logging.makeLogRecord({}))) | {"message", "asctime"}
-# Keys that structlog's processors add, and that every entry has in a form of its own.
-_DECORATIONS = frozenset({"level_number", "timestamp", "_record", "_from_structlog"})
+_CLOCK_TIME = re.compile(r"\d\d:\d\d")
+_RENDERING = re.compile(r"Renderer$|^EventRenamer$|^render_to_log|^wrap_for_formatter$")
+# Records that are in the run. A queue or a buffer may hand them, or copies, to a handler much later.
+_recent: collections.OrderedDict[tuple[Any, ...], None] = collections.OrderedDict()
+_MOST_RECENT = 50_000
 
 
 def sink() -> Processor:
@@ -35,12 +40,13 @@ def follow() -> None:
     """Copy the events of every structlog and `logging` logger into runs that `tracer run` began."""
     # A property and not a wrapper: a frame of ours would be taken for the call site of every event.
     structlog.BoundLoggerBase._processors = property(_get_processors, _set_processors)  # type: ignore[assignment]
-    # callHandlers comes after the program's levels and filters, and adds no handler for basicConfig to see.
+    # callHandlers comes after the loggers' levels and filters, and adds no handler for basicConfig to see.
     intercept(logging.Logger, "callHandlers", _call_handlers)
+    intercept(logging.Handler, "handle", _handle)
 
 
 class _Chain:
-    """A live view of a logger's processors, with the sink before the last of them, the renderer."""
+    """A live view of a logger's processors, with the sink before the renderer."""
 
     def __init__(self, processors: Iterable[Processor]) -> None:
         self.processors = processors
@@ -48,7 +54,8 @@ class _Chain:
     def __iter__(self) -> Iterator[Processor]:
         chain = list(self.processors)
         if _copy_event not in chain:
-            chain.insert(-1, _copy_event)
+            names = (getattr(each, "__name__", type(each).__name__) for each in chain)
+            chain.insert(next((at for at, name in enumerate(names) if _RENDERING.search(name)), -1), _copy_event)
         return iter(chain)
 
     def __repr__(self) -> str:
@@ -72,30 +79,63 @@ def _copy_event(logger: WrappedLogger, method: str, event: EventDict) -> EventDi
     if state.recorder is None or not isinstance(event, dict) or state.is_echo():
         return event
     level = LEVEL_OF_METHOD.get(method, "info")
-    fields = {key: value for key, value in event.items() if key not in _DECORATIONS}
-    if isinstance(fields.get("level"), str) and fields["level"] in (level, method):
-        del fields["level"]
+    if isinstance(logger, logging.Logger) and not logger.isEnabledFor(SEVERITIES[level]):
+        return event
+    fields = {key: value for key, value in event.items() if not _is_decoration(key, value, (level, method))}
     name = fields.pop("logger") if isinstance(fields.get("logger"), str) else getattr(logger, "name", "")
+    _record(level, name if isinstance(name, str) else "", fields)
     # Two frames up is the call that runs the processors and then prints the result.
-    _record(level, name if isinstance(name, str) else "", fields, sys._getframe(1).f_back)
+    state.echo(sys._getframe(1).f_back)
     return event
 
 
+def _is_decoration(key: str, value: Any, levels: tuple[str, str]) -> bool:
+    """Whether one of structlog's processors added this. Every entry has such facts in a form of its own."""
+    if key == "timestamp":
+        is_now = isinstance(value, float) and abs(value - time.time()) < 1
+        return is_now or (isinstance(value, str) and _CLOCK_TIME.search(value) is not None)
+    return key in ("_record", "_from_structlog") or (key == "level" and isinstance(value, str) and value in levels)
+
+
 def _call_handlers(call: Callable[..., None], logger: logging.Logger, record: logging.LogRecord) -> None:
-    if not _is_launched() or state.is_echo():
+    if not _is_launched():
         return call(logger, record)
-    fields = {key: value for key, value in vars(record).items() if key not in _STANDARD_ATTRIBUTES}
-    if record.exc_info:
-        fields["exc_info"] = record.exc_info
-    fields["event"] = describe(record, logging.LogRecord.getMessage)
-    _record(level_named(record.levelno), str(record.name), fields, sys._getframe())
+    is_from_structlog = state.is_echo()
+    _recent[_identity(record)] = None
+    if len(_recent) > _MOST_RECENT:
+        _recent.popitem(last=False)
     try:
         return call(logger, record)
     finally:
-        state.thread.echo_frame = None
+        # Afterwards: a handler's filter may have masked a secret, and arguments must not be formatted twice.
+        if not is_from_structlog:
+            extras = {key: value for key, value in vars(record).items() if key not in _STANDARD_ATTRIBUTES}
+            fields = {"event_" if key == "event" else key: value for key, value in extras.items()}
+            fields["event"] = getattr(record, "message", None) or describe(record, logging.LogRecord.getMessage)
+            _record(level_named(record.levelno), str(record.name), fields | {"exc_info": record.exc_info})
 
 
-def _record(level: str, name: str, event: dict[str, Any], delivery: FrameType | None) -> None:
+def _handle(handle: Callable[..., Any], handler: logging.Handler, record: logging.LogRecord) -> Any:
+    if _identity(record) not in _recent or state.is_echo():
+        return handle(handler, record)
+
+    def repeats_the_record(output: bytes) -> bool:
+        message = str(getattr(record, "message", record.msg)).encode(errors="replace")
+        return message in output or not output.strip()
+
+    # A handler of the program's own may print things of its own too.
+    is_standard = type(handler).emit is logging.StreamHandler.emit
+    state.echo(sys._getframe(), None if is_standard else repeats_the_record)
+    try:
+        return handle(handler, record)
+    finally:
+        state.echo(None)
+
+
+def _identity(record: logging.LogRecord) -> tuple[Any, ...]:
+    return record.created, record.process, record.thread, record.lineno
+
+
+def _record(level: str, name: str, event: dict[str, Any]) -> None:
     if (recorder := state.recorder) and SEVERITIES[level] >= threshold(name):
         recorder.log(level, clean_text(name), event, users_frame())
-    state.thread.echo_frame = delivery

@@ -17,19 +17,21 @@ from typing import Any
 from tracer.log import state
 from tracer.log.frames import COPY, ECHO, SCOPE, Frame
 from tracer.log.intercept import Hook, around
-from tracer.store.spool import Channel, Manifest
+from tracer.store.spool import Channel, Manifest, out_of_the_way
 
 _PAYLOAD = select.PIPE_BUF - 64  # The system keeps a write of this size in one piece.
 _LINE_BUFFERED = 1
 
 
 class Marks:
-    def __init__(self, manifest: Manifest, position: Callable[[], Frame | None]) -> None:
+    def __init__(self, manifest: Manifest, position: Callable[[bytes], Frame | None]) -> None:
         """`position` gives an empty frame that says where text written now belongs; None leaves it unframed."""
         self._magic = manifest.magic
         self._position = position
         # Private descriptors, since the program may point 1 and 2 at files of its own at any moment.
-        self._private = {channel: os.dup(channel.descriptor) for channel in manifest.channels if _leads_to(channel)}
+        self._private = {
+            channel: out_of_the_way(os.dup(channel.descriptor)) for channel in manifest.channels if _leads_to(channel)
+        }
         self._distinct = list({channel.inode: (channel, fd) for channel, fd in self._private.items()}.values())
         self._undo = contextlib.ExitStack()
         self._libc = ctypes.PyDLL(None)
@@ -80,23 +82,25 @@ class Marks:
         self._undo.callback(lambda: attributes.update(write=earlier) if earlier else attributes.pop("write", None))
 
     def _copy(self, channel: Channel, write: Callable[[Any], int], text: Any) -> int:
-        descriptor, position = self._private.get(channel), self._position()
-        if descriptor is None or position is None or position.type == ECHO or not isinstance(text, str):
+        if (descriptor := self._private.get(channel)) is None or not isinstance(text, str):
             return write(text)
-        state.thread.echo_frame = sys._getframe()  # The stream may lead to the channel after all.
+        content = text.encode(errors="backslashreplace")
+        if (position := self._position(content)) is None or position.type == ECHO:
+            return write(text)
+        state.echo(sys._getframe())  # The stream may lead to the channel after all.
         written = write(text)
         with contextlib.suppress(OSError):
-            self._send(channel, descriptor, position._replace(type=COPY), text.encode(errors="backslashreplace"))
+            self._send(channel, descriptor, position._replace(type=COPY), content)
         return written
 
     def _write(self, channel: Channel, buffer: Any, write: Callable[[Any], int], data: Any) -> int:
         descriptor = self._private.get(channel)
         if descriptor is None or isinstance(data, str) or not (_leads_to(channel) and _leads_to(channel, descriptor)):
             return write(data)
-        if (position := self._position()) is None:
+        content = bytes(memoryview(data))
+        if (position := self._position(content)) is None:
             return write(data)
         buffer.flush()
-        content = bytes(memoryview(data))
         self._send(channel, descriptor, position, content)
         return len(content)
 

@@ -127,6 +127,9 @@ class Recorder:
     def now(self) -> int:
         return time.monotonic_ns() - self.manifest.origin
 
+    def thread(self) -> int:
+        return self._origins.thread()
+
     def parent(self) -> int:
         span = state.span.get()
         return span.id if span is not None and span.run_key == self.run_key else self.base
@@ -200,9 +203,9 @@ class Recorder:
             span = state.span.get()
             self.marks.scope(self.parent(), self._marked, span.activity if span else "")
 
-    def output_position(self) -> Frame | None:
+    def output_position(self, output: bytes) -> Frame | None:
         with self.guard:
-            if state.is_echo():
+            if state.is_echo(output):
                 return Frame(ECHO, b"")
             frame = users_frame()
             place = self._origins.place(frame, frame.f_lasti) if frame else 0
@@ -220,8 +223,7 @@ class Recorder:
             return True
         self._faulted = True
         with contextlib.suppress(Exception):
-            first = self.writer.add(Counter.FAULTS, 1) == 0
-            if first:
+            if self.spool.count_fault():
                 self.say(f"the record is incomplete: {exception_line(error)}. The program is not affected.")
             detail = "".join(traceback.format_exception(error))
             self.note(f"tracer itself failed: {exception_line(error)}", gap="record", traceback=detail)
@@ -229,7 +231,7 @@ class Recorder:
 
     def say(self, message: str) -> None:
         """Print a message of tracer's own, which is no part of the program's output."""
-        state.thread.echo_frame = sys._getframe()
+        state.echo(sys._getframe())
         print(f"tracer: {message}", file=sys.__stderr__, flush=True)
 
     def forked(self) -> None:

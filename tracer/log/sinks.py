@@ -13,7 +13,7 @@ from tracer.settings.schema import SEVERITIES, LoggerSettings, Settings
 from tracer.store import records
 from tracer.store.field_text import fields_text
 from tracer.store.fields import decode_fields
-from tracer.store.spool import SpoolWriter
+from tracer.store.spool import SpoolWriter, out_of_the_way
 
 _logfmt = structlog.processors.LogfmtRenderer(bool_as_flag=False)
 
@@ -52,7 +52,7 @@ class _LoggerFile:
         path.parent.mkdir(parents=True, exist_ok=True)
         self._format = logger.format
         # One write for each line, in append mode, so that processes never split each other's lines.
-        self._descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
+        self._descriptor = out_of_the_way(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666))
 
     def write(self, logger: str, level: str, text: str, fields: dict[str, Any]) -> None:
         time = datetime.datetime.now(datetime.UTC).isoformat(timespec="microseconds")

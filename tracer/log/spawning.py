@@ -63,11 +63,11 @@ def _submit(submit: Callable[..., Any], pool: Any, task: Any, /, *args: Any, **k
         return submit(pool, task, *args, **kwargs)
     span = state.span.get()
 
-    def run_under_span(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    def run_under_span() -> Any:
         state.span.set(span)
-        return original(*args, **kwargs)
+        return task(*args, **kwargs)
 
-    return submit(pool, around(task, run_under_span), *args, **kwargs)
+    return submit(pool, around(run_under_span, lambda run: run()))
 
 
 def _start_subprocess(start: Callable[..., None], /, *args: Any, **kwargs: Any) -> None:

@@ -23,6 +23,7 @@ class Parent(Protocol):
 class _ThreadState(threading.local):
     # A call whose output repeats what is in the record already, or is tracer's own.
     echo_frame: FrameType | None = None
+    echo_test: Callable[[bytes], bool] | None = None
     # Set while tracer itself uses TVM, or TVM times a function.
     muted = False
 
@@ -35,7 +36,12 @@ thread = _ThreadState()
 _watchers: list[Callable[[], None]] = []
 
 
-def is_echo() -> bool:
+def echo(frame: FrameType | None, test: Callable[[bytes], bool] | None = None) -> None:
+    """Keep what that call prints out of the record; with a `test`, only the output that passes it."""
+    thread.echo_frame, thread.echo_test = frame, test
+
+
+def is_echo(output: bytes | None = None) -> bool:
     """Whether the running code was called from this thread's `echo_frame`."""
     if (wanted := thread.echo_frame) is None:
         return False
@@ -44,7 +50,7 @@ def is_echo() -> bool:
         frame = frame.f_back
     if frame is None:
         thread.echo_frame = None  # That call has returned; let its variables go.
-    return frame is not None
+    return frame is not None and (output is None or thread.echo_test is None or thread.echo_test(output))
 
 
 def activate(new: "Recorder | None") -> None:

@@ -11,21 +11,27 @@ from tracer.log.intercept import intercept
 from tracer.log.recorder import Recorder
 from tracer.probes import kernels, passes
 from tracer.probes.generated_code import attach_code
-from tracer.probes.watching import active_recorder
+from tracer.probes.labels import graph_labels
+from tracer.probes.watching import Muted, active_recorder
 from tracer.probes.worker import worker_of
 
 
 class _Thread(threading.local):
-    # Inside relax.build: the kernels of the tirx.build that it calls, which is the same compile.
-    relax_kernels: dict[str, kernels.Kernel] | None = None
+    # Set inside relax.build. The tirx.build that it calls is part of the same compile.
+    relax_build: kernels.Build | None = None
 
 
 _thread = _Thread()
 
 
 def install() -> None:
-    intercept(tvm.relax, "build", _build_relax)
-    intercept(tvm.tirx, "build", _build_tir)
+    # Where they are defined too, since pickle looks them up there.
+    for package, home, hook in [
+        (tvm.relax, "tvm.relax.vm_build", _build_relax),
+        (tvm.tirx, "tvm.tirx.build", _build_tir),
+    ]:
+        intercept(importlib.import_module(home), "build", hook)
+        package.build = importlib.import_module(home).build
     tvm.register_global_func("tirx.build", tvm.tirx.build, override=True)  # FoldConstant builds through this.
     intercept(importlib.import_module("tvm.tirx.build"), "codegen_build", _generate_code)
     intercept(tvm.runtime.Executable, "jit", _jit)
@@ -34,13 +40,16 @@ def install() -> None:
 def _build_relax(build: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     if not (recorder := active_recorder()):
         return build(*args, **kwargs)
-    outer = _thread.relax_kernels
-    built = _thread.relax_kernels = {}
+    outer = _thread.relax_build
+    built = _thread.relax_build = kernels.Build()
     try:
         executable = _compile(recorder, "relax.build", _target(args, kwargs), lambda: build(*args, **kwargs))
     finally:
-        _thread.relax_kernels = outer
-    kernels.remember(executable.mod, built)
+        _thread.relax_build = outer
+    with recorder.guard:
+        if (functions := passes.take_named_graph()) is not None:
+            built.labels = graph_labels(functions)
+        kernels.remember(executable.mod, built)
     return executable
 
 
@@ -50,17 +59,15 @@ def _build_tir(build: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     target = _target(args, kwargs)
     if passes.inside_a_pass():
         return _compile(recorder, "tirx.build", target, lambda: build(*args, **kwargs))
-    if _thread.relax_kernels is None:
+    if _thread.relax_build is None:
         library = _compile(recorder, "tirx.build", target, lambda: build(*args, **kwargs))
     else:
         library = build(*args, **kwargs)
     with recorder.guard:
         source = args[0] if args else kwargs["mod"]
-        module = source.clone() if isinstance(source, tvm.IRModule) else tvm.IRModule.from_expr(source)
-        built = kernels.kernels_in(module, target)
+        built = _thread.relax_build or kernels.Build()
+        built.add(source if isinstance(source, tvm.IRModule) else tvm.IRModule.from_expr(source), target)
         kernels.remember(library, built)
-        if _thread.relax_kernels is not None:
-            _thread.relax_kernels.update(built)
     return library
 
 
@@ -74,6 +81,8 @@ def _compile(recorder: Recorder, name: str, target: Any, build: Callable[[], Any
         return passes.folded_build(build)
     passes.watch_current_context()
     fields = {"target": str(target)} if target else {}
+    if not nested:
+        worker_of(recorder).forget_constants()
     try:
         with recorder.begin("compile", name, fields, "compiling"):
             return build()
@@ -106,7 +115,8 @@ def _generate_code(generate: Callable[..., Any], module: Any, target: Any) -> An
 
 def _jit(jit: Callable[..., Any], executable: Any, /, **kwargs: Any) -> Any:
     """For the C target, this compiles a library and loads it: a new module, with the same kernels."""
-    module = jit(executable, **kwargs)
-    if module is not executable.mod and (known := kernels.kernels_of(executable.mod)):
-        kernels.remember(module, known)
+    with Muted():
+        module = jit(executable, **kwargs)
+    if module is not executable.mod:
+        kernels.remember(module, kernels.build_of(executable.mod))
     return module

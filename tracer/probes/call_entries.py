@@ -16,15 +16,19 @@ from tracer.store import arrays, records
 class KernelCall:
     """A call of a kernel, which writes its results into some of its arguments.
 
-    What an output held before is often uninitialised memory, so it is not recorded.
+    What an output held before is often uninitialised memory, so it is recorded only if the kernel reads it.
     """
 
-    def __init__(self, recorder: Recorder, name: str, kernel: Kernel | None, arguments: Sequence[Any]) -> None:
+    def __init__(
+        self, recorder: Recorder, name: str, kernel: Kernel | None, arguments: Sequence[Any], labels: list[str]
+    ) -> None:
         self._recorder = recorder
+        self._labels = labels
         self._arguments = arguments
         kernel = kernel if kernel and len(kernel.parameters) == len(arguments) else None
         self._names = kernel.parameters if kernel else numbered_names(len(arguments))
         self._written: list[bool] | None = None
+        self._updated = [False] * len(arguments)
         self._hashes_before: list[bytes | None] = []
         self._replay: Replay | None = None
         self.span = recorder.begin("call", name, {}, f"running {name}")
@@ -55,15 +59,18 @@ class KernelCall:
         self._written = kernel.written if kernel else None
         if self._written is None:  # Only the call itself can show which arguments are outputs.
             self._hashes_before = [_hash(argument) for argument in arguments]
-        else:
+        elif kernel:
+            self._updated = kernel.updated
             self._keep("input")
-        self._replay = replay(self._recorder, self.span, name, kernel, arguments)
+        self._replay = replay(self._recorder, self.span, name, kernel, arguments, self._labels)
         self.span.restart_clock()
 
     def _keep(self, role: str) -> None:
         for position, (argument, written) in enumerate(zip(self._arguments, self._written or (), strict=False)):
-            if written == (role == "output") and (array := argument_array(argument)) is not None:
-                self._recorder.keeper.tensor(self.span.id, role, position, self._names[position], array)
+            has_role = written if role == "output" else not written or self._updated[position]
+            if has_role and (array := argument_array(argument)) is not None:
+                label = self._labels[position] if position < len(self._labels) else ""
+                self._recorder.keeper.tensor(self.span.id, role, position, self._names[position], array, label)
 
 
 def numbered_names(count: int) -> list[str]:

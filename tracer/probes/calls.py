@@ -8,8 +8,9 @@ import tvm
 import tvm_ffi
 
 from tracer.log.intercept import Hook, around, hide_own_frames, intercept
+from tracer.log.recorder import Recorder
 from tracer.probes import kernels, virtual_machines
-from tracer.probes.call_entries import KernelCall
+from tracer.probes.call_entries import KernelCall, keep_values, numbered_names
 from tracer.probes.watching import Muted, active_recorder
 
 _KINDS_WITH_KERNELS = ("llvm", "library")
@@ -36,8 +37,11 @@ def install() -> None:
 def _get_function(get: Callable[..., Any], module: Any, /, name: str, *args: Any, **kwargs: Any) -> Any:
     function = get(module, name, *args, **kwargs)
     kind = module.kind
-    if kind in _KINDS_WITH_KERNELS:
-        hook: Hook | None = functools.partial(_call_kernel, name, kernels.kernels_of(module).get(name))
+    # A Relax executable's only kernel is not its `main`.
+    build = kernels.build_of(module)
+    kernel = build.find(name) if kind in _KINDS_WITH_KERNELS else build.kernels.get(name)
+    if kernel or kind in _KINDS_WITH_KERNELS:
+        hook: Hook | None = functools.partial(_call_kernel, kernel.name if kernel else name, kernel)
     else:
         hook = virtual_machines.hook_for(module, kind, name)
     if hook is None:
@@ -51,7 +55,7 @@ def _get_function(get: Callable[..., Any], module: Any, /, name: str, *args: Any
 def _call_kernel(name: str, kernel: kernels.Kernel | None, call: Callable[..., Any], /, *args: Any) -> Any:
     if not (recorder := active_recorder()):
         return call(*args)
-    entry = KernelCall(recorder, name, kernel, args)
+    entry = KernelCall(recorder, name, kernel, args, [])
     try:
         result = call(*args)
     except BaseException as error:
@@ -71,7 +75,22 @@ def _time_evaluator(make: Callable[..., Any], module: Any, /, func_name: str, *a
         if not (recorder := active_recorder()):
             return evaluator(*arguments)
         virtual_machines.unwatch(module)
-        with recorder.begin("call", func_name, {"timed": True}, f"timing {func_name}"), Muted():
-            return evaluator(*arguments)
+        with recorder.begin("call", func_name, {"timed": True}, f"timing {func_name}") as span:
+            with recorder.guard:
+                _keep_timed_inputs(recorder, span.id, module, func_name, arguments)
+            with Muted():
+                return evaluator(*arguments)
 
     return around(make(module, func_name, *args, **kwargs), evaluate)
+
+
+def _keep_timed_inputs(recorder: Recorder, entry: int, module: Any, name: str, arguments: tuple[Any, ...]) -> None:
+    """Only the inputs: what a kernel leaves in its outputs may depend on how often it ran."""
+    kernel = kernels.build_of(module).find(name)
+    if module.kind == "relax.VirtualMachine":
+        keep_values(recorder, entry, "input", list(zip(numbered_names(len(arguments)), arguments, strict=True)))
+    elif kernel and kernel.written is not None:
+        described = zip(kernel.parameters, arguments, kernel.written, strict=False)
+        keep_values(recorder, entry, "input", [(name, value) for name, value, written in described if not written])
+    else:
+        recorder.note(f"the arguments of the timed calls of {name} are not recorded", gap="values", parent=entry)

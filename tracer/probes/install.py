@@ -6,7 +6,17 @@ import tvm
 
 from tracer.log import keeper
 from tracer.log.recorder import Recorder
-from tracer.probes import builds, calls, last_words, passes, virtual_machines
+from tracer.probes import (
+    builds,
+    calls,
+    exports,
+    last_words,
+    older_functions,
+    passes,
+    printing,
+    virtual_machines,
+    worker,
+)
 from tracer.probes.tensors import as_array
 from tracer.store import records
 
@@ -14,6 +24,7 @@ from tracer.store import records
 def watch_tvm(recorder: Recorder) -> None:
     _install()
     passes.watch_current_context()
+    older_functions.check_variables(recorder)
     recorder.writer.write(records.Facts({"tvm": tvm.__version__}))
 
 
@@ -21,7 +32,10 @@ def watch_tvm(recorder: Recorder) -> None:
 def _install() -> None:
     keeper.array_views.append(as_array)
     passes.install()
+    printing.install()
+    worker.install()
     builds.install()
     calls.install()
+    exports.install()
     virtual_machines.install()
     last_words.install()

@@ -1,12 +1,16 @@
 """What is known about the kernels of a compiled module, from the IR that they were built from."""
 
+import dataclasses
 import functools
+import itertools
 from typing import Any
 
 import tvm
 import tvm_ffi
 
-_ATTRIBUTE = "_tracer_kernels"
+from tracer.probes.labels import GraphLabels
+
+_ATTRIBUTE = "_tracer_build"
 
 
 def written_parameters(function: Any) -> list[bool] | None:
@@ -31,45 +35,86 @@ def written_parameters(function: Any) -> list[bool] | None:
     return None if opaque else [parameter in written for parameter in function.params]
 
 
+def updated_parameters(function: Any) -> list[bool]:
+    """For each parameter, whether the function reads it before it first writes it."""
+    first_is_read: dict[Any, bool] = {}
+
+    def visit_store(store: Any) -> None:
+        first_is_read.setdefault(store.buffer, False)
+
+    def visit_load(load: Any) -> None:
+        first_is_read.setdefault(load.source, True)
+
+    def visit_block(block: Any) -> None:
+        if block.init is not None:  # It runs first, though the walk meets it last.
+            tvm_ffi.structural_walk(block.init, [(tvm.tirx.BufferStore, visit_store)])
+
+    tvm_ffi.structural_walk(function.body, [(tvm.s_tir.SBlock, visit_block)])
+    tvm_ffi.structural_walk(function.body, [(tvm.tirx.BufferStore, visit_store), (tvm.ir.TensorLoad, visit_load)])
+    return [first_is_read.get(parameter, False) for parameter in function.params]
+
+
 def is_pure(call: Any) -> bool:
     if not isinstance(call.op, tvm.ir.Op):
         return False
     effect = call.op.get_attr("TCallEffectKind")
-    return effect is not None and int(effect.value) <= 1  # An annotation, or pure.
+    return effect is not None and getattr(effect, "value", effect) <= 1  # An annotation, or pure.
 
 
 class Kernel:
-    """`function` is the kernel's TIR as it went into the build, and `module` the module around it."""
+    """`function` is the kernel's TIR as it went into the build."""
 
-    def __init__(self, name: str, function: Any, module: Any, target: Any) -> None:
+    def __init__(self, name: str, function: Any, target: Any) -> None:
         self.name = name
         self.function = function
-        self.module = module
         self.target = target
-        self.extras: dict[Any, Any] = {}
 
     @functools.cached_property
     def parameters(self) -> list[str]:
-        return [str(parameter.name) for parameter in self.function.params]
+        return distinct_names(self.function.params)
 
     @functools.cached_property
     def written(self) -> list[bool] | None:
         return written_parameters(self.function)
 
-
-def remember(runtime_module: Any, kernels: dict[str, Kernel]) -> None:
-    vars(runtime_module)[_ATTRIBUTE] = kernels
-
-
-def kernels_of(runtime_module: Any) -> dict[str, Kernel]:
-    """By symbol. Empty for a module that was not built while a run was open."""
-    kernels: dict[str, Kernel] = vars(runtime_module).get(_ATTRIBUTE, {})
-    return kernels
+    @functools.cached_property
+    def updated(self) -> list[bool]:
+        return updated_parameters(self.function)
 
 
-def kernels_in(module: Any, target: Any) -> dict[str, Kernel]:
-    kernels = {}
-    for function in module.functions.values():
-        if isinstance(function, tvm.tirx.PrimFunc) and (symbol := function.attrs.get("global_symbol")):
-            kernels[str(symbol)] = Kernel(str(symbol), function, module, target)
-    return kernels
+@dataclasses.dataclass
+class Build:
+    """The kernels of a compiled module, by symbol. With `hides_calls`, its Relax functions are compiled too."""
+
+    kernels: dict[str, Kernel] = dataclasses.field(default_factory=dict)
+    labels: GraphLabels = dataclasses.field(default_factory=dict)
+    hides_calls: bool = False
+
+    def add(self, module: Any, target: Any) -> None:
+        for function in module.functions.values():
+            if isinstance(function, tvm.tirx.PrimFunc) and (symbol := function.attrs.get("global_symbol")):
+                self.kernels[str(symbol)] = Kernel(str(symbol), function, target)
+                self.hides_calls |= symbol.startswith("__vmtir__")
+
+    def find(self, symbol: str) -> Kernel | None:
+        """TVM also exports a module's only function as `main`."""
+        is_alias = symbol == "main" and len(self.kernels) == 1
+        return next(iter(self.kernels.values())) if is_alias else self.kernels.get(symbol)
+
+
+def remember(runtime_module: Any, build: Build) -> None:
+    vars(runtime_module)[_ATTRIBUTE] = build
+
+
+def build_of(runtime_module: Any) -> Build:
+    """Empty for a module that was not built while a run was open."""
+    return vars(runtime_module).get(_ATTRIBUTE) or Build()
+
+
+def distinct_names(variables: Any) -> list[str]:
+    """Fusion can give two buffers one name. The later gets a number, as in TVM's listings."""
+    names: list[str] = []
+    for variable in variables:
+        candidates = (f"{variable.name}_{number}" if number else str(variable.name) for number in itertools.count())
+        names.append(next(name for name in candidates if name not in names))
+    return names

@@ -34,6 +34,7 @@ class _Thread(threading.local):
     def __init__(self) -> None:
         self.passes: list[_OpenPass] = []
         self.folding_into: _OpenPass | None = None
+        self.named_graph: Any = None
 
 
 _thread = _Thread()
@@ -98,6 +99,12 @@ def folded_build(build: Callable[[], Any]) -> Any:
         enclosing.nested_seconds += time.perf_counter() - started
 
 
+def take_named_graph() -> Any:
+    """The functions that last went into CallTIRRewrite on this thread, in which kernel calls still have names."""
+    functions, _thread.named_graph = _thread.named_graph, None
+    return functions
+
+
 def is_folding() -> bool:
     return _thread.folding_into is not None
 
@@ -114,7 +121,8 @@ def _watch(context: Any) -> None:
 
 def _change_context(change: Callable[..., Any], context: Any, /, *args: Any, **kwargs: Any) -> Any:
     # Off meanwhile: when one of the user's hooks raises, TVM logs the name of every instrument.
-    _set_instruments(context, _users_instruments(context))
+    if users := _users_instruments(context):
+        _set_instruments(context, users)
     try:
         return change(context, *args, **kwargs)
     finally:
@@ -139,7 +147,11 @@ def _begin(recorder: Recorder, module: Any, name: str) -> None:
     span = recorder.begin("pass", name, {}, f"running the pass {name}")
     _thread.passes.append(_OpenPass(name, span))
     with recorder.guard:
+        if len(_thread.passes) == 1 and not (span.outer and span.outer.activity):
+            worker_of(recorder).forget_constants()  # The program has had its turn, and may have overwritten one.
         worker_of(recorder).attach_ir(span.id, "before", Snapshot.of(module))
+        if name == "CallTIRRewrite":
+            _thread.named_graph = module.functions
 
 
 def _end(recorder: Recorder, module: Any) -> None:

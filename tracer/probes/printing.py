@@ -14,6 +14,13 @@ from tracer.store.listings import MODULE, Constant, Listing, Part
 _METADATA = re.compile(r'metadata\["(ir\.GenericConst|ffi\.Tensor)"\]\[(\d+)\]')
 
 
+def install() -> None:
+    """Give every TIR operator a name to print, since TVM warns on standard error of each that it meets without one."""
+    for name in tvm.ir.Op.list_op_names():
+        if not name.startswith("relax.") and (operator := tvm.ir.Op.get(name)).get_attr("TScriptPrinterName") is None:
+            operator.set_attr("TScriptPrinterName", name)
+
+
 class Snapshot(NamedTuple):
     """A module at one moment. TVM copies these parts before it changes them, so taking one costs nothing."""
 
@@ -36,6 +43,11 @@ class Printer:
         self._last: tuple[Snapshot, bytes] | None = None
         self._functions: dict[str, tuple[Any, Part]] = {}
         self._constants: dict[int, tuple[Any, tuple[str, tuple[int, ...], bytes]]] = {}
+
+    def forget_constants(self) -> None:
+        self._last = None
+        self._constants = {}
+        self._functions = {name: known for name, known in self._functions.items() if not known[1].constants}
 
     def listing(self, snapshot: Snapshot) -> bytes:
         """Store the module, and return its listing's hash."""

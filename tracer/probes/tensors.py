@@ -11,13 +11,16 @@ import tvm_ffi
 from tracer.store.arrays import Array, dtype_named
 
 
+def is_on_host(tensor: Any) -> bool:
+    return bool(tensor.device.dlpack_device_type() == tvm_ffi.DLDeviceType.kDLCPU)
+
+
 def as_array(value: Any) -> Array | None:
     """A TVM tensor's values; None for anything else. Host memory is viewed, so keep the tensor alive."""
     if not isinstance(value, tvm_ffi.Tensor):
         return None
     dtype = value.dtype
-    on_host = value.device.dlpack_device_type() == tvm_ffi.DLDeviceType.kDLCPU
-    if not on_host or dtype.lanes != 1 or (dtype.bits % 8 and dtype != "bool"):
+    if not is_on_host(value) or dtype.lanes != 1 or (dtype.bits % 8 and dtype != "bool"):
         return np.asarray(tvm.runtime.Tensor.numpy(value))
     shape, element = tuple(value.shape), dtype_named(str(dtype))
     if not math.prod(shape):

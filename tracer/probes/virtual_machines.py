@@ -8,10 +8,12 @@ from typing import Any
 import tvm
 import tvm_ffi
 
+from tracer.log import state
 from tracer.log.intercept import Hook, hide_own_frames, intercept
 from tracer.log.recorder import Recorder, Span
 from tracer.probes import kernels
 from tracer.probes.call_entries import KernelCall, keep_values, numbered_names
+from tracer.probes.labels import Invocation
 from tracer.probes.watching import active_recorder
 
 _ATTRIBUTE = "_tracer_machine"
@@ -44,8 +46,8 @@ _thread = _Thread()
 class _Instrument:
     """Called before and after each instruction. A machine has room for one, so it calls the user's too."""
 
-    def __init__(self, known: dict[str, kernels.Kernel]) -> None:
-        self._kernels = known
+    def __init__(self, build: kernels.Build) -> None:
+        self.build = build
         self.users: Callable[..., Any] | None = None
 
     def __call__(self, function: Any, name: str, before: bool, result: Any, *args: Any) -> Any:
@@ -68,20 +70,30 @@ class _Instrument:
             _thread.calls.append(self._begin(function, str(name), args))
         return verdict
 
+    def begin_function(self, recorder: Recorder, name: str) -> Span:
+        span = recorder.begin("call", name, {}, f"running {name}")
+        span.owner = Invocation(self.build.labels, name) if recorder.settings.log_level >= 2 else None
+        return span
+
     def _begin(self, function: Any, name: str, args: tuple[Any, ...]) -> KernelCall | Span | None:
         if not (recorder := active_recorder()):
             return None
         # Anything but a Function is another Relax function, whose kernels are seen in their turn.
         if recorder.settings.log_level < 2 or not isinstance(function, tvm_ffi.Function):
-            return recorder.begin("call", name, {}, f"running {name}")
-        return KernelCall(recorder, name, self._kernels.get(name), args)
+            return self.begin_function(recorder, name)
+        labels = invocation.next_labels(name) if (invocation := self._invocation()) else []
+        return KernelCall(recorder, name, self.build.kernels.get(name), args, labels)
+
+    def _invocation(self) -> Invocation | None:
+        span = state.span.get()
+        return span.owner if isinstance(span, Span) and isinstance(span.owner, Invocation) else None
 
 
 class _Machine:
     """Our side of one virtual machine. It holds no Python object of the machine's, so it forms no cycle."""
 
-    def __init__(self, module: Any, known: dict[str, kernels.Kernel]) -> None:
-        self.instrument = _Instrument(known)
+    def __init__(self, module: Any, build: kernels.Build) -> None:
+        self.instrument = _Instrument(build)
         self.installed = False
         self.inputs: dict[str, Sequence[Any]] = {}
         self.set_instrument = module["set_instrument"]
@@ -108,9 +120,12 @@ def install() -> None:
 
 
 def hook_for(module: Any, kind: str, name: str) -> Hook | None:
+    machine = vars(module).get(_ATTRIBUTE)
+    if machine and name == "set_instrument":
+        return functools.partial(_set_users_instrument, machine)
     if kind != "relax.VirtualMachine" or name in _CONTROL_FUNCTIONS:
         return None
-    return functools.partial(_call, vars(module).get(_ATTRIBUTE), name)
+    return functools.partial(_call, machine, name)
 
 
 def unwatch(module: Any) -> None:
@@ -126,15 +141,19 @@ def unwatch(module: Any) -> None:
 def _create(create: Callable[..., None], vm: Any, /, rt_mod: Any, *args: Any, **kwargs: Any) -> None:
     create(vm, rt_mod, *args, **kwargs)
     module = rt_mod.mod if isinstance(rt_mod, tvm.runtime.Executable) else rt_mod
-    vars(vm.module)[_ATTRIBUTE] = _Machine(vm.module, kernels.kernels_of(module))
+    vars(vm.module)[_ATTRIBUTE] = _Machine(vm.module, kernels.build_of(module))
 
 
 def _set_instrument(set_it: Callable[..., None], vm: Any, /, instrument: Any) -> None:
-    set_it(vm, instrument)
-    if machine := vars(vm.module).get(_ATTRIBUTE):
-        # A string names a function that makes the instrument.
-        machine.instrument.users = tvm.get_global_func(instrument)() if isinstance(instrument, str) else instrument
-        machine.installed = False
+    _set_users_instrument(vars(vm.module).get(_ATTRIBUTE), functools.partial(set_it, vm), instrument)
+
+
+def _set_users_instrument(machine: _Machine | None, set_it: Callable[..., None], instrument: Any, *args: Any) -> None:
+    if isinstance(instrument, str) and (factory := tvm.get_global_func(instrument, allow_missing=True)):
+        instrument, args = factory(*args), ()
+    set_it(instrument, *args)
+    if machine:
+        machine.instrument.users, machine.installed = instrument, False
 
 
 def _set_input(set_it: Callable[..., None], vm: Any, /, func_name: str, *args: Any, **kwargs: Any) -> None:
@@ -166,7 +185,8 @@ def _call(machine: _Machine | None, name: str, call: Callable[..., Any], /, *arg
     if not (recorder := active_recorder()):
         return call(*args)
     depth = len(_thread.calls)
-    with recorder.begin("call", name, {}, f"running {name}") as span:
+    instrument = machine.instrument if machine else _Instrument(kernels.Build())
+    with instrument.begin_function(recorder, name) as span:
         with recorder.guard:
             _watch_kernels(recorder, machine)
             names = machine.parameter_names(name, len(args)) if machine else numbered_names(len(args))
@@ -185,10 +205,11 @@ def _call(machine: _Machine | None, name: str, call: Callable[..., Any], /, *arg
 
 
 def _watch_kernels(recorder: Recorder, machine: _Machine | None) -> None:
-    if machine is None:
-        # It may have an instrument of the user's, which cannot be read back, and which ours would replace.
-        text = "this virtual machine is older than the first run, so its kernel calls are not recorded"
-        recorder.note(text, gap="values" if recorder.settings.log_level >= 2 else "")
+    if machine is None or machine.instrument.build.hides_calls:
+        # An older machine may have an instrument of the user's, which cannot be read back, and which ours would replace.
+        reason = "was made before the first run" if machine is None else 'has exec_mode="compiled"'
+        gap = "values" if recorder.settings.log_level >= 2 else ""
+        recorder.note(f"this virtual machine {reason}, so its kernel calls are not recorded", gap=gap)
     elif not machine.installed:
         machine.set_instrument(machine.instrument)
         machine.installed = True

@@ -3,10 +3,16 @@
 import _thread
 import os
 import queue
+import sys
 import threading
+import time
 from collections.abc import Callable
+from typing import Any
+
+import tvm
 
 from tracer.log import state
+from tracer.log.intercept import intercept
 from tracer.log.recorder import Recorder
 from tracer.probes.printing import Printer, Snapshot
 from tracer.store import records
@@ -20,7 +26,7 @@ class Worker:
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
         self._printer = Printer(recorder)
-        self._jobs: queue.SimpleQueue[Callable[[], object]] = queue.SimpleQueue()
+        self._jobs: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
         self._lock = threading.RLock()
         self._running = False
         self.identity: int | None = None
@@ -40,10 +46,20 @@ class Worker:
     def forget(self) -> None:
         self.submit(self._printer.forget)
 
+    def forget_constants(self) -> None:
+        self.submit(self._printer.forget_constants)
+
+    def stop(self) -> None:
+        """Catch up, and wait until the thread has gone."""
+        while self._running:
+            self._jobs.put(None)
+            time.sleep(0.002)
+        time.sleep(0.002)
+
     def submit(self, job: Callable[[], object]) -> None:
         self._put(job)
         while self._jobs.qsize() > _MOST_WAITING:
-            threading.Event().wait(0.002)
+            time.sleep(0.002)
 
     def catch_up(self, seconds: float | None = None) -> None:
         """Wait until the jobs so far are done."""
@@ -70,15 +86,16 @@ class Worker:
         try:
             job = self._jobs.get(timeout=_IDLE_SECONDS)
         except queue.Empty:
-            with self._lock:
-                if running := not self._jobs.empty():
-                    return running
+            job = None
+        if job is not None:
+            with self._recorder.guard:
+                job()
+            return True
+        with self._lock:
+            if self._jobs.empty():
                 self._printer.forget()
                 self._running = False
-                return False
-        with self._recorder.guard:
-            job()
-        return True
+            return self._running
 
 
 def worker_of(recorder: Recorder) -> Worker:
@@ -86,10 +103,24 @@ def worker_of(recorder: Recorder) -> Worker:
     return worker
 
 
+def install() -> None:
+    os.register_at_fork(before=_before_fork)
+    intercept(tvm.runtime.Tensor, "copyfrom", _overwrite)
+    intercept(tvm.runtime.Tensor, "_copyto", _overwrite)
+
+
+def _running_worker() -> Worker | None:
+    return state.recorder.extras.get(Worker) if state.recorder else None
+
+
 def _before_fork() -> None:
-    # A child must not inherit a lock of TVM's that the worker holds.
-    if state.recorder is not None:
-        state.recorder.catch_up()
+    # A child must not inherit a lock of TVM's that the worker holds, and Python warns of any other thread.
+    if worker := _running_worker():
+        worker.stop()
 
 
-os.register_at_fork(before=_before_fork)
+def _overwrite(write: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """The tensor may be a constant that the worker has yet to hash, unless TVM is filling a new one."""
+    if (worker := _running_worker()) and not state.thread.muted and sys._getframe(2).f_code.co_name != "tensor":
+        worker.catch_up()
+    return write(*args, **kwargs)

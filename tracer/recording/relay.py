@@ -138,7 +138,10 @@ def _write_all(descriptor: int, data: bytes) -> bool:
             data = data[os.write(descriptor, data) :]
         except BlockingIOError:
             select.select([], [descriptor], [])
-        except OSError:
+        except OSError as error:
+            if not isinstance(error, BrokenPipeError):  # The program's own write has succeeded, so only we can tell.
+                with contextlib.suppress(OSError):
+                    os.write(2, f"tracer: the program's output could not be written: {error.strerror}\n".encode())
             return False
     return True
 

@@ -153,16 +153,10 @@ def _next_commands(result: Comparison, names: tuple[str, str]) -> Iterator[list[
         yield ["ir", names[ir.shown_in == "b"], *point, *function]
     elif result.code:
         yield ["code", names[1], "--function", result.code.function]
-    if (value := result.value) and value.index is not None and value.role in ("output", "store") and value.has_stores:
-        yield [
-            "why",
-            names[1],
-            "--kernel",
-            value.kernel,
-            "--buffer",
-            value.buffer,
-            "--index",
-            ",".join(map(str, value.index)),
-        ]
+    if (value := result.value) and value.index is not None and value.logged_call:
+        where = ["--call", str(value.logged_call), "--buffer", value.buffer, "--index", ",".join(map(str, value.index))]
+        yield ["why", names[1], *where]
+    elif value and not result.ir:
+        yield ["tensors", names[1]]
     elif not result.ir and not result.code and result.same is not True:
         yield ["show", names[1]]

@@ -102,6 +102,34 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     routine_max_stores: Annotated[
         int, _about("The stores kept for one run. The rest are counted.", ge=0, le=_LARGEST)
     ] = 10_000_000
+    debug_log_to_stream_files: Annotated[
+        bool,
+        _about("Append routine lines as text to one file for each thread, in `log_dir`, and not to the database."),
+    ] = False
+    prefer_backend_uniformity: Annotated[
+        bool,
+        _about(
+            "Make routine logs the same for every target, by running each kernel's loops in order on a generic "
+            "CPU. Otherwise they follow the target's own rounding and, on CUDA, its threads."
+        ),
+    ] = False
+    cuda_printf_fifo_size: Annotated[
+        int,
+        _about(
+            "The size of a CUDA device's log buffer, for one call. Stores that overflow it are counted.",
+            "bytes",
+            ge=0,
+            le=4 * GiB,
+        ),
+    ] = 64 * MiB
+    ll_ident_style: Annotated[
+        Literal["heuristic", "name_only", "name_and_label"],
+        _about(
+            "Whether a buffer's name is followed by the graph variable that it holds, as in `C(lv3)`, in routine "
+            "logs and lists of tensors. `heuristic` adds it where the name stands for several."
+        ),
+    ] = "heuristic"
+    output_prec_in_ll_files: Annotated[bool, _about("Those names carry their type, as in `C<float32>`.")] = False
     print_decimals_precision: Annotated[
         int,
         _about(

@@ -51,6 +51,8 @@ def checked(given: Given, exedir: str) -> Any:
         value = msgspec.convert(_read(declaration, given, exedir), declaration.annotation)
     except (ValueError, RecursionError) as error:
         detail = f" ({error})" if declaration.name == "loggers" else ""
+        if re.search(r"\s#|^[\"']", str(given.value)[:200]) and declaration.name != "loggers":
+            detail = " (quotes and # count as part of the value)"
         raise TracerError(
             f"{given.source}: {declaration.name} cannot be {repr(given.value)[:80]}{detail}. "
             f"It takes {allowed(declaration)}."

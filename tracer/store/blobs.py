@@ -52,7 +52,8 @@ class PackWriter:
 class BlobReader:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
-        self._pack = functools.lru_cache(maxsize=6)(self._read_pack)
+        # Not around a method: that cycle would keep the database open until Python next collects garbage.
+        self._pack = functools.lru_cache(maxsize=6)(functools.partial(_read_pack, connection))
 
     def find(self, blob_hash: bytes) -> bytes | None:
         row = self._connection.row("SELECT pack, start, size FROM blobs WHERE hash = ?", [blob_hash])
@@ -64,14 +65,16 @@ class BlobReader:
             raise damaged(self._connection.path, f"blob {blob_hash.hex()} is missing")
         return data
 
-    def decompress(self, frame: bytes) -> bytes:
-        try:
-            if not 0 <= zstandard.frame_content_size(frame) <= _LARGEST_PACK:
-                raise damaged(self._connection.path, "compressed data claims a size that tracer never writes")
-            return zstandard.decompress(frame)
-        except zstandard.ZstdError as error:
-            raise damaged(self._connection.path, str(error)) from None
 
-    def _read_pack(self, pack: int) -> bytes:
-        row = self._connection.row("SELECT data FROM packs WHERE id = ?", [pack])
-        return self.decompress(row[0] if row else b"")
+def decompress(connection: Connection, frame: bytes) -> bytes:
+    try:
+        if not 0 <= zstandard.frame_content_size(frame) <= _LARGEST_PACK:
+            raise damaged(connection.path, "compressed data claims a size that tracer never writes")
+        return zstandard.decompress(frame)
+    except zstandard.ZstdError as error:
+        raise damaged(connection.path, str(error)) from None
+
+
+def _read_pack(connection: Connection, pack: int) -> bytes:
+    row = connection.row("SELECT data FROM packs WHERE id = ?", [pack])
+    return decompress(connection, row[0] if row else b"")

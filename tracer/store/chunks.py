@@ -97,19 +97,28 @@ def nonfinite(values: Array) -> Array:
     return np.asarray(~np.isfinite(values)) if is_float(values.dtype) else np.zeros(len(values), bool)
 
 
+def by_site(rows: Array, first: int, layout: Layout) -> list[Columns]:
+    """Rows as a kernel wrote them, turned into columns."""
+    site_numbers = np.ascontiguousarray(rows[:, 0])
+    found = []
+    for number in np.flatnonzero(np.bincount(site_numbers)).tolist():
+        site, positions = layout.sites[number], np.flatnonzero(site_numbers == number)
+        words = np.ascontiguousarray(rows.take(positions, axis=0)[:, : site.words].T)
+        found.append(Columns(site, first + positions, words))
+    return found
+
+
 def encode(rows: Array, layout: Layout) -> tuple[bytes, str]:
     """Rows as a kernel wrote them, compressed, and their bounds as JSON."""
-    site_numbers = np.ascontiguousarray(rows[:, 0])
-    pieces: list[Any] = [site_numbers]
+    pieces: list[Any] = [np.ascontiguousarray(rows[:, 0])]
     bounds = []
-    for number in np.flatnonzero(np.bincount(site_numbers)).tolist():
-        site = layout.sites[number]
-        words = np.ascontiguousarray(rows.compress(site_numbers == number, axis=0)[:, : site.words].T)
-        axes = [read_cell(words, cell) for cell in site.target.index or ()]
-        has_nonfinite = site.target.value is not None and nonfinite(read_cell(words, site.target.value)).any()
+    for columns in by_site(rows, 0, layout):
+        target, words = columns.site.target, columns.words
+        axes = [columns.read(cell) for cell in target.index or ()]
+        has_nonfinite = target.value is not None and bool(nonfinite(columns.read(target.value)).any())
         least, greatest = [int(axis.min()) for axis in axes], [int(axis.max()) for axis in axes]
-        bounds.append(Bounds(number, words.shape[1], least, greatest, bool(has_nonfinite)))
-        for word in site.index_words():  # Indices move in regular steps, which compress to nearly nothing.
+        bounds.append(Bounds(int(words[0, 0]), words.shape[1], least, greatest, has_nonfinite))
+        for word in columns.site.index_words():  # Indices move in regular steps, which compress to nearly nothing.
             words[word, 1:] = np.diff(words[word])
         pieces.append(words[1:])
     compressor = zstandard.ZstdCompressor(level=1, write_checksum=True)

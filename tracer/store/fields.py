@@ -5,6 +5,7 @@ Only plain data is ever rebuilt from it.
 """
 
 import base64
+import dataclasses
 import datetime
 import decimal
 import math
@@ -132,8 +133,16 @@ class _Encoder:
             and hasattr(value, "item")
         ):
             return self._value(value.item(), name)
+        if type(value).__name__ == "MaskedArray":
+            return self._container({"data": value.data, "mask": value.mask}, name)
         if tensor := self._keep_tensor(name, value):
             return {"$tensor": tensor}
+        # The repr of these would leave out the middle of a long array, and not say so.
+        if type(value).__name__ == "ndarray":
+            return _cut(self._container(value.flat[:MOST_ITEMS].tolist(), name), value.size - MOST_ITEMS)
+        if dataclasses.is_dataclass(value) and not isinstance(value, type):
+            shown = {field.name: getattr(value, field.name) for field in dataclasses.fields(value) if field.repr}
+            return self._container(shown, name)
         return self._text("$repr", describe(value))
 
     def _allow(self, length: int) -> int:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from tracer.store import records
-from tracer.store.blobs import BlobReader
+from tracer.store.blobs import BlobReader, decompress
 from tracer.store.catalog import RunInfo
 from tracer.store.connection import Connection
 from tracer.store.fields import decode_fields
@@ -47,7 +47,7 @@ class RunReader:
         self.blobs = BlobReader(connection)
         self.path = connection.path
         self._connection = connection
-        self.listing = functools.lru_cache(maxsize=64)(self._listing)
+        self.listing = functools.lru_cache(maxsize=64)(functools.partial(_read_listing, self.blobs))
 
     def entry(self, entry_id: int) -> Row | None:
         return next(self._entries("WHERE run = ? AND id = ?", entry_id), None)
@@ -124,7 +124,7 @@ class RunReader:
 
     def chunk_data(self, call: int, first: int) -> bytes:
         query = "SELECT data FROM chunks WHERE run = ? AND call = ? AND first = ?"
-        return self.blobs.decompress(self._connection.row(query, [self.info.id, call, first])[0])
+        return decompress(self._connection, self._connection.row(query, [self.info.id, call, first])[0])
 
     def calls_with_stores(self) -> list[Row]:
         return list(
@@ -134,9 +134,6 @@ class RunReader:
     def store_count(self) -> int:
         return int(self._connection.row("SELECT total(count) FROM chunks WHERE run = ?", [self.info.id])[0])
 
-    def _listing(self, listing_hash: bytes) -> Listing:
-        return msgspec.json.decode(self.blobs.read(listing_hash), type=Listing)
-
     def _entries(self, clauses: str, *parameters: Any) -> Iterator[Row]:
         return map(Row._make, self._connection.rows(f"{_ENTRIES} {clauses}", [self.info.id, *parameters]))
 
@@ -144,3 +141,7 @@ class RunReader:
         columns = '", "'.join(record.__struct_fields__)
         query = f'SELECT "{columns}" FROM {table} WHERE run = ? {clauses}'
         return self._connection.rows(query, [self.info.id, *parameters])
+
+
+def _read_listing(blobs: BlobReader, listing_hash: bytes) -> Listing:
+    return msgspec.json.decode(blobs.read(listing_hash), type=Listing)

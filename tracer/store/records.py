@@ -9,6 +9,7 @@ from typing import Any
 
 import msgspec
 
+TEMPORARY_NAMES = "temporary_names"  # A key among the facts of a run.
 TOP = 0  # The parent of the entries at depth 1.
 
 

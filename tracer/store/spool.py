@@ -7,6 +7,7 @@ import contextlib
 import enum
 import fcntl
 import os
+import resource
 import shutil
 import threading
 import time
@@ -23,6 +24,15 @@ _READ_BYTES = 1 << 20
 _LARGEST_ID_BLOCK = 8192
 _encode = msgspec.json.Encoder().encode
 _decoder = msgspec.json.Decoder(AnyRecord)
+
+
+def out_of_the_way(descriptor: int) -> int:
+    """Move a descriptor to a high number. If the program closes it, none of its own files will get that number."""
+    limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+    try:
+        return fcntl.fcntl(descriptor, fcntl.F_DUPFD_CLOEXEC, (limit if 0 < limit < 1024 else 1024) * 7 // 8)
+    finally:
+        os.close(descriptor)
 
 
 class Channel(msgspec.Struct, frozen=True):
@@ -97,7 +107,7 @@ class Spool:
 
     def hold(self) -> int:
         """Keep the run alive for as long as the returned descriptor stays open."""
-        descriptor = os.open(self.folder / "manifest", os.O_RDONLY)
+        descriptor = out_of_the_way(os.open(self.folder / "manifest", os.O_RDONLY))
         fcntl.flock(descriptor, fcntl.LOCK_SH)
         return descriptor
 
@@ -118,6 +128,13 @@ class Spool:
             pass
         return False
 
+    def count_fault(self) -> bool:
+        """Mark the run as incomplete, with a descriptor of its own. Returns whether it was whole until now."""
+        with (self.folder / "counters").open("r+b") as file:
+            before = os.pread(file.fileno(), 8, 8 * Counter.FAULTS)
+            os.pwrite(file.fileno(), (1).to_bytes(8), 8 * Counter.FAULTS)
+        return not any(before)
+
     def total(self, counter: Counter) -> int:
         return int.from_bytes((self.folder / "counters").read_bytes()[8 * counter : 8 * counter + 8])
 
@@ -127,8 +144,12 @@ class Spool:
     def trays(self) -> list[Path]:
         return list(self.folder.glob("*.tray"))
 
-    def new_tray_path(self) -> Path:
-        return self.folder / f"{uuid.uuid4().hex}.tray"
+    def tray_path(self, thread: int) -> Path:
+        return self.folder / f"{thread}.tray"
+
+    def stream_name(self, tray: str) -> str:
+        """The file for one thread's routine lines, named after the database, the run and the thread."""
+        return f"{Path(self.folder.parent.name).stem}-{self.folder.name[:8]}-{tray}.log"
 
     def size(self) -> int:
         return sum(path.stat().st_size for path in self.files())
@@ -143,10 +164,10 @@ class SpoolWriter:
     """One process's file in a spool. Threads may share it; a forked child needs a new one."""
 
     def __init__(self, spool: Spool) -> None:
-        self._counters = os.open(spool.folder / "counters", os.O_RDWR)
+        self._counters = out_of_the_way(os.open(spool.folder / "counters", os.O_RDWR))
         self._counter_lock = threading.RLock()
         path = spool.folder / f"{time.monotonic_ns():020}-{os.getpid()}.jsonl"
-        self._file = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_APPEND, 0o666)
+        self._file = out_of_the_way(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_APPEND, 0o666))
         self._ids = iter(range(0))
         self._id_block = 8
 

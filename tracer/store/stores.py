@@ -75,7 +75,7 @@ class StoreLog:
 
     def __init__(self, reader: RunReader) -> None:
         self.reader = reader
-        self.layout = functools.cache(self._layout)
+        self.layout = functools.cache(lambda sites: msgspec.json.decode(reader.blobs.read(sites), type=Layout))
 
     def sites(self, call: int) -> list[Site]:
         """The sites that a call's log has stores of."""
@@ -95,10 +95,9 @@ class StoreLog:
 
     def stores(self, call: Row, selection: Selection) -> Iterator[Store]:
         for chunk in self.chunks(call.id, selection):
-            yield from heapq.merge(*(stores_in(call, columns) for columns in chunk), key=lambda store: store.number)
-
-    def _layout(self, sites: bytes) -> Layout:
-        return msgspec.json.decode(self.reader.blobs.read(sites), type=Layout)
+            yield from heapq.merge(
+                *(stores_in(call.text, call.id, columns) for columns in chunk), key=lambda store: store.number
+            )
 
 
 class Stores:
@@ -123,7 +122,7 @@ class Stores:
             numbers = np.sort(np.concatenate([columns.numbers for columns in chunk]))
             if left < len(numbers):
                 chosen = (columns.where(columns.numbers == numbers[left]) for columns in chunk)
-                return next(store for columns in chosen for store in stores_in(call, columns))
+                return next(store for columns in chosen for store in stores_in(call.text, call.id, columns))
             left -= len(numbers)
         raise IndexError(position)
 
@@ -188,13 +187,13 @@ def select_stores(
     return Stores(log, calls, Selection(buffer, index, nonfinite))
 
 
-def stores_in(call: Row, columns: Columns) -> Iterator[Store]:
+def stores_in(kernel: str, call: int, columns: Columns) -> Iterator[Store]:
     for start in range(0, len(columns.numbers), _ROWS_AT_ONCE):
         rows = slice(start, start + _ROWS_AT_ONCE)
-        yield from _stores(call, Columns(columns.site, columns.numbers[rows], columns.words[:, rows]))
+        yield from _stores(kernel, call, Columns(columns.site, columns.numbers[rows], columns.words[:, rows]))
 
 
-def _stores(call: Row, columns: Columns) -> Iterator[Store]:
+def _stores(kernel: str, call: int, columns: Columns) -> Iterator[Store]:
     site, count = columns.site, len(columns.numbers)
 
     def column(cell: chunks.Cell | None, absent: Any = None) -> list[Any]:
@@ -219,8 +218,8 @@ def _stores(call: Row, columns: Columns) -> Iterator[Store]:
         )
         elements = tuple(operand for operand in operands if operand and operand.index is not None)
         yield Store(
-            call.text,
-            call.id,
+            kernel,
+            call,
             number,
             target.buffer,
             index,

@@ -1,5 +1,6 @@
 """Recorded tensors, as they are read back."""
 
+import itertools
 from typing import Any
 
 import msgspec
@@ -13,7 +14,8 @@ from tracer.store.reader import Row, RunReader
 class Tensor:
     """A tensor that a call read or wrote, or that a log event held. `np.asarray` gives its values.
 
-    `min`, `max` and `mean` cover the finite elements; `nan` and `inf` count the others.
+    `min`, `max` and `mean` cover the finite elements; `nan` and `inf` count the others. `makes_nonfinite` marks
+    an output with NaN or inf, of a call whose inputs have none.
     """
 
     def __init__(self, reader: RunReader, entry: Row, record: records.Tensor) -> None:
@@ -32,6 +34,7 @@ class Tensor:
         self.min, self.max, self.mean = summary["min"], summary["max"], summary["mean"]
         self.nan: int = summary["nan"]
         self.inf: int = summary["inf"]
+        self.makes_nonfinite = False
 
     @property
     def values(self) -> arrays.Array | None:
@@ -62,3 +65,22 @@ class Tensor:
 
 def tensors_of(reader: RunReader, entry: Row) -> list[Tensor]:
     return [Tensor(reader, entry, record) for record in reader.tensors(entry.id)]
+
+
+def all_tensors(reader: RunReader) -> list[Tensor]:
+    """In the order in which they came to be: a call's outputs after those of the calls inside it."""
+    groups = itertools.groupby(reader.tensors(), lambda record: record.entry)
+    entries = {
+        row: [Tensor(reader, row, record) for record in group]
+        for entry, group in groups
+        if (row := reader.entry(entry))
+    }
+    outer = {row.parent for row in entries}
+    timed = []
+    for row, tensors in entries.items():
+        finite_inputs = not any(each.nan or each.inf for each in tensors if each.role == "input")
+        for each in tensors:
+            is_output = each.role == "output"
+            each.makes_nonfinite = is_output and finite_inputs and row.id not in outer and bool(each.nan or each.inf)
+            timed.append(((row.ended or row.started) if is_output else row.started, each))
+    return [tensor for _, tensor in sorted(timed, key=lambda each: each[0])]

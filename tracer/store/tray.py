@@ -5,15 +5,18 @@ It lies in the spool, so the rows of a kernel that crashes or is killed are stil
 
 import mmap
 import os
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 
 from tracer.store.arrays import Array
 
-# The header, in 32-bit words. The kernel itself counts its rows in the first.
-COUNT = 0
+# The words of the header that a kernel uses.
+COUNT = 0  # The rows that it has written.
 ALWAYS_ZERO = 12
+STOP = 13  # Why it gave up, if it did.
+WRAPS = 14  # On a device, how often the count has passed 2**32.
 HEADER_WORDS = 16
 WORDS = 1 << 19
 
@@ -23,7 +26,8 @@ def dropped_text(count: int) -> str:
 
 
 class Tray:
-    def __init__(self, words: Array) -> None:
+    def __init__(self, words: Array, name: str) -> None:
+        self.name = name
         self.words = words
         self._numbers = words[2:8].view(np.int64)
         self._sites = words[8:12].view(np.uint8)
@@ -34,18 +38,18 @@ class Tray:
             # Real zeros, not a hole: writing to a hole on a full disk would kill the program with SIGBUS.
             file.write(bytes(4 * WORDS))
             file.flush()
-            return cls(np.frombuffer(mmap.mmap(file.fileno(), 0), np.uint32))
+            return cls(np.frombuffer(mmap.mmap(file.fileno(), 0), np.uint32), path.stem)
 
     @classmethod
     def left_at(cls, path: Path) -> "Tray | None":
         """The tray that a dead process left, if a call was using it."""
         if os.path.getsize(path) != 4 * WORDS:
             return None
-        tray = cls(np.fromfile(path, np.uint32))
+        tray = cls(np.fromfile(path, np.uint32), path.stem)
         return tray if tray.call else None
 
     def begin(self, call: int, sites: bytes, width: int) -> None:
-        self.words[COUNT], self.words[1] = 0, width
+        self.words[COUNT], self.words[STOP], self.words[1] = 0, 0, width
         self._sites[:] = np.frombuffer(sites, np.uint8)
         self._numbers[:] = call, 0, 0
 
@@ -53,6 +57,20 @@ class Tray:
         """Empty the tray, of whose rows `kept` went into a chunk."""
         count, self.words[COUNT] = int(self.words[COUNT]), 0
         self._numbers[1:] += count, count - kept
+
+    def pour(self, device_tray: Array, flush: Callable[[], None]) -> int:
+        """Pass a device's rows through this tray. Returns how many more it counted than it had room for."""
+        width = int(self.words[1])
+        counted = int(device_tray[COUNT]) + (int(device_tray[WRAPS]) << 32)
+        kept = min(counted, (len(device_tray) - HEADER_WORDS) // width)
+        room = (WORDS - HEADER_WORDS) // width
+        for start in range(0, kept, room):
+            words = device_tray[HEADER_WORDS + start * width : HEADER_WORDS + min(start + room, kept) * width]
+            self.words[HEADER_WORDS : HEADER_WORDS + len(words)] = words
+            self.words[COUNT] = len(words) // width
+            flush()
+        self.words[STOP] = device_tray[STOP]
+        return counted - kept
 
     def finish(self) -> None:
         self._numbers[0] = 0

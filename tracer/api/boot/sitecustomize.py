@@ -13,10 +13,12 @@ def _boot():
     sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != here]
     spool = os.environ.get("_TRACER_RUN")
     if spool and os.path.isdir(spool):
+        loaded = set(sys.modules)
         try:
             _join(spool, os.path.dirname(os.path.dirname(os.path.dirname(here))))
         except Exception as error:
             _leave_word(spool, error)
+        _make_way_for_siblings(set(sys.modules) - loaded)
 
     this = sys.modules.pop(__name__)
     try:
@@ -36,9 +38,22 @@ def _join(spool, installed_in):
         __import__("tracer")
     finally:
         sys.path.pop()
+    __import__("tracer.probes")  # Its modules load later, when the name tracer may be the program's.
     from tracer.api.joining import join
 
     join(spool)
+
+
+def _make_way_for_siblings(names):
+    # type: (set[str]) -> None
+    """A module that tracer has loaded must not hide the program's own file of that name."""
+    program = (getattr(sys, "argv", None) or [""])[0]
+    folder = os.path.dirname(os.path.realpath(program)) if os.path.isfile(program) else os.getcwd()
+    for name in [] if getattr(sys.flags, "safe_path", False) else [name for name in names if "." not in name]:
+        for path in (os.path.join(folder, name + ".py"), os.path.join(folder, name, "__init__.py")):
+            loaded_from = getattr(sys.modules.get(name), "__file__", None)
+            if loaded_from and os.path.isfile(path) and not os.path.samefile(path, loaded_from):
+                del sys.modules[name]
 
 
 def _leave_word(spool, error):

@@ -7,13 +7,10 @@ import tvm_ffi
 from tvm import tirx
 
 from tracer.probes.routines.expressions import lanes
+from tracer.probes.routines.platforms import Platform
 from tracer.store import tray
 from tracer.store.arrays import dtype_named, is_float
 from tracer.store.chunks import Cell
-
-FLUSH_FUNCTION = "tracer.flush_tray"
-# Read from the tray, so that TVM cannot fold it away: its code generator rejects reinterpreting a constant 0.
-ZERO = tirx.Var("zero", "uint32")
 
 
 def lane(node: Any, number: int) -> Any:
@@ -25,48 +22,16 @@ def lane(node: Any, number: int) -> Any:
     return tirx.Shuffle([node], [number])
 
 
-def bits(value: Any) -> Any:
-    """A scalar's bit pattern, as an unsigned integer of its width."""
-    dtype = str(value.ty)
-    if dtype == "bool":
-        return value.astype("uint8")
-    if dtype.startswith("int"):
-        value = value | ZERO.astype(dtype)
-    return tirx.reinterpret(f"uint{tvm_ffi.dtype(dtype).bits}", value)
-
-
-def is_nonfinite(value: Any) -> Any:
-    """Tested on the bits, since TVM simplifies `x != x` away."""
-    dtype = dtype_named(str(value.ty))
-    if not is_float(dtype):
-        return tirx.const(False, "bool")
-    pattern, unsigned = bits(value), f"uint{8 * dtype.itemsize}"
-    if dtype.itemsize > 1:
-        exponent = tirx.const(int(np.array(np.inf, dtype).view(unsigned)), unsigned)
-        return tirx.EQ(pattern & exponent, exponent)
-    special = np.flatnonzero(~np.isfinite(np.arange(256, dtype=np.uint8).view(dtype)))
-    return any_of([tirx.EQ(pattern.astype("uint8"), tirx.const(int(each), "uint8")) for each in special])
-
-
 def any_of(conditions: list[Any]) -> Any:
     return tirx.any(*conditions) if conditions else tirx.const(False, "bool")
-
-
-def sequence(statements: list[Any]) -> Any:
-    flat = [
-        each
-        for statement in statements
-        for each in (statement.seq if isinstance(statement, tirx.SeqStmt) else [statement])
-    ]
-    return tirx.SeqStmt(flat) if len(flat) > 1 else flat[0] if flat else tirx.Evaluate(0)
 
 
 class Row:
     """Hands out the cells of one site's row, and builds the statement that fills them."""
 
-    def __init__(self, tray_buffer: Any, width: Any, site: int) -> None:
-        self._tray, self._width = tray_buffer, width
-        self._count = tirx.Var("rows", "int32")
+    def __init__(self, platform: Platform, site: int) -> None:
+        self._platform = platform
+        self._number = tirx.Var("row", "int32")
         self._cells: list[tuple[Any, Any, Cell]] = []
         self._statements = [self._put(0, tirx.const(site, "uint32"))]
         self.words = 1
@@ -77,7 +42,7 @@ class Row:
             if (known_guard is None or known_guard is guard) and tvm_ffi.structural_equal(known, value):
                 return cell
         cell = Cell(self.words, str(value.ty))
-        pattern = bits(value)
+        pattern = self.bits(value)
         halves = [pattern, pattern >> tirx.const(32, "uint64")] if str(pattern.ty) == "uint64" else [pattern]
         for half in halves:
             word = half.astype("uint32")
@@ -89,17 +54,32 @@ class Row:
         return cell
 
     def statement(self) -> Any:
-        # Counted only once it is whole, so that a crash never leaves half a row.
-        count = self._count + 1
-        is_full = (count + 1) * self._width > tray.WORDS - tray.HEADER_WORDS
-        return sequence(
-            [
-                tirx.Bind(self._count, self._tray[tray.COUNT].astype("int32")),
-                *self._statements,
-                tirx.BufferStore(self._tray, count.astype("uint32"), [tray.COUNT]),
-                tirx.IfThenElse(is_full, tirx.Evaluate(tirx.call_packed(FLUSH_FUNCTION)), None),
-            ]
-        )
+        return self._platform.append(self._number, self._statements)
+
+    def bits(self, value: Any) -> Any:
+        """A scalar's bit pattern, as an unsigned integer of its width."""
+        dtype = str(value.ty)
+        if dtype == "bool":
+            return value.astype("uint8")
+        unsigned = f"uint{tvm_ffi.dtype(dtype).bits}"
+        if isinstance(value, tirx.FloatImm):  # For CUDA, TVM would take the address of the literal.
+            return tirx.const(int(np.array(value.value, dtype_named(dtype)).view(unsigned)), unsigned)
+        if dtype.startswith("int"):
+            # With a zero that TVM cannot fold away: its code generator rejects reinterpreting a constant 0.
+            value = value | self._platform.tray[tray.ALWAYS_ZERO].astype(dtype)
+        return tirx.reinterpret(unsigned, value)
+
+    def is_nonfinite(self, value: Any) -> Any:
+        """Tested on the bits, since TVM simplifies `x != x` away."""
+        if not is_float(dtype := dtype_named(str(value.ty))):
+            return any_of([])
+        pattern, unsigned = self.bits(value), f"uint{8 * dtype.itemsize}"
+        if dtype.itemsize > 1:
+            exponent = tirx.const(int(np.array(np.inf, dtype).view(unsigned)), unsigned)
+            return tirx.EQ(pattern & exponent, exponent)
+        special = np.flatnonzero(~np.isfinite(np.arange(256, dtype=np.uint8).view(dtype)))
+        return any_of([tirx.EQ(pattern.astype("uint8"), tirx.const(int(each), "uint8")) for each in special])
 
     def _put(self, word: int, value: Any) -> Any:
-        return tirx.BufferStore(self._tray, value, [tray.HEADER_WORDS + self._count * self._width + word])
+        at = tray.HEADER_WORDS + self._number * self._platform.width + word
+        return tirx.BufferStore(self._platform.tray, value, [at])

@@ -1,0 +1,98 @@
+"""These need no GPU. They compile the logging kernels, and run their source on the host."""
+
+import ctypes
+import shutil
+import subprocess
+
+import numpy as np
+import pytest
+import tvm
+from programs import matmul_function, scale_function
+from tvm.s_tir import dlight
+
+from tracer.probes.kernels import Kernel
+from tracer.probes.routines.twins import build_twin
+from tracer.settings.schema import Settings
+from tracer.store import chunks, tray
+from tracer.store.stores import stores_in
+
+TARGET = tvm.target.Target(
+    {"kind": "cuda", "arch": "sm_80", "max_threads_per_block": 1024, "max_shared_memory_per_block": 49152}
+)
+
+
+def twin_of(function, rule, **settings):
+    with TARGET:
+        scheduled = dlight.ApplyDefaultSchedule(rule)(tvm.IRModule({"main": function}))["main"]
+    return build_twin(Kernel("main", scheduled, TARGET), Settings(**settings))
+
+
+def source_of(twin):
+    return twin.library.imports[0].inspect_source("cuda")
+
+
+@pytest.mark.skipif(not shutil.which("nvcc"), reason="nvcc is not installed")
+@pytest.mark.parametrize(
+    ("function", "rule", "when"),
+    [
+        (matmul_function(64), dlight.gpu.Matmul(), "always"),
+        (matmul_function(64, "float16"), dlight.gpu.GeneralReduction(), "nonfinite"),
+        (scale_function("int64"), dlight.gpu.Fallback(), "changed"),
+        (scale_function("bfloat16"), dlight.gpu.Fallback(), "always"),
+    ],
+    ids=["shared memory", "reduction across threads", "int64", "bfloat16"],
+)
+def test_nvcc_compiles_the_logging_kernels(project, function, rule, when):
+    source = source_of(twin_of(function, rule, routine_log_when=when))
+    assert "atomicAdd" in source
+    done = project.call("nvcc", "-arch=sm_80", "--cubin", project.write("twin.cu", source))
+    assert done.returncode == 0, done.stderr
+
+
+ONE_THREAD_AT_A_TIME = """
+    #include <cstdint>
+    #define __global__
+    #define __launch_bounds__(...)
+    typedef unsigned int uint;
+    struct { unsigned x; } threadIdx, blockIdx;
+    unsigned atomicAdd(unsigned* at, unsigned amount) { return (*at += amount) - amount; }
+    KERNEL
+    extern "C" void launch(float* a, float* b, float* c, unsigned* tray) {
+        for (threadIdx.x = 0; threadIdx.x < 1024; ++threadIdx.x) twin_kernel(a, b, c, tray);
+    }
+"""
+
+
+@pytest.mark.parametrize(("fifo_size", "kept"), [(4096, 16), (10 * 7 * 4, 10)])
+def test_the_device_code_fills_its_tray_and_counts_the_overflow(project, fifo_size, kept):
+    twin = twin_of(scale_function(), dlight.gpu.Fallback(), cuda_printf_fifo_size=fifo_size)
+    source = source_of(twin)
+    project.write("twin.cc", ONE_THREAD_AT_A_TIME.replace("KERNEL", source[source.rindex('extern "C" __global__') :]))
+    subprocess.run(["g++", "-shared", "-fPIC", "twin.cc", "-o", "twin.so"], check=True)
+    a, b = np.arange(16, dtype="float32").reshape(4, 4), np.arange(4, dtype="float32")
+    c, device_tray = np.zeros_like(a), np.zeros(twin.device_words, "uint32")
+    ctypes.CDLL(str(project.folder / "twin.so")).launch(
+        *(ctypes.c_void_p(each.ctypes.data) for each in (a, b, c, device_tray))
+    )
+
+    host, stores = tray.Tray.create(project.folder / "x.tray"), []
+    host.begin(1, bytes(16), twin.layout.width)
+
+    def flush():
+        stores.extend(
+            store for columns in chunks.by_site(host.rows(), 0, twin.layout) for store in stores_in("main", 1, columns)
+        )
+
+    assert host.pour(device_tray, flush) == 16 - kept
+    assert [(store.buffer, store.index, store.new) for store in stores] == [
+        ("C", at, (a * b)[at]) for at in np.ndindex(4, 4)
+    ][:kept]
+
+
+def test_with_uniformity_a_gpu_schedule_runs_in_loop_order_on_the_host():
+    twin = twin_of(matmul_function(8), dlight.gpu.Matmul(), prefer_backend_uniformity=True, routine_buffers="^C$")
+    a, b = np.random.default_rng(0).integers(0, 9, (2, 8, 8)).astype("float32")
+    arguments = [tvm.runtime.tensor(each) for each in (a, b, np.zeros_like(a), np.zeros(tray.WORDS, "uint32"))]
+    twin.library["twin"](*arguments)
+    np.testing.assert_array_equal(arguments[2].numpy(), a @ b)
+    assert arguments[3].numpy()[tray.COUNT] == 64

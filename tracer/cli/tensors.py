@@ -1,0 +1,58 @@
+import zipfile
+from collections import Counter
+
+import click
+import numpy as np
+
+from tracer.api.runs import reader_of
+from tracer.cli.options import json_option, run_argument, run_named, subcommand
+from tracer.cli.output import print_json_lines, print_lines, say
+from tracer.cli.stores import naming_for
+from tracer.render.tensors import nonfinite_lines, tensor_lines
+from tracer.render.words import counted
+from tracer.store.tensors import Tensor
+
+_KEYS = "kernel call role buffer label dtype shape hash whole min max mean nan inf makes_nonfinite"
+
+
+@subcommand("tensors")
+@run_argument
+@click.option("--nonfinite", is_flag=True, help="Only those with NaN or inf, and the kernel that first made one.")
+@click.option("--save", metavar="FILE.npz", help="Also write their values to this file.")
+@json_option
+def command(which: str, nonfinite: bool, save: str | None, as_json: bool) -> None:
+    """List the values that calls read and wrote. At log_level 2, that is every kernel's.
+
+    \b
+      tracer run --log-level=2 script.py
+      tracer tensors --nonfinite
+    """
+    run = run_named(which)
+    reader, tensors = reader_of(run), run.tensors(nonfinite=nonfinite)
+    if save:
+        _save(tensors, save)
+    if as_json:
+        print_json_lines({key: getattr(tensor, key) for key in _KEYS.split()} for tensor in tensors)
+    elif tensors:
+        naming = naming_for(reader)
+        print_lines(nonfinite_lines(tensors, naming) if nonfinite else [])
+        print_lines(tensor_lines(tensors, naming))
+    else:
+        say(f"run {run.id} holds no tensor{' with NaN or inf' * nonfinite}")
+    if nonfinite and reader.info.setting("log_level") < 2:
+        say("the kernels inside a Relax function have their tensors recorded only with --log-level=2")
+
+
+def _save(tensors: list[Tensor], path: str) -> None:
+    """One at a time, since together they may not fit in memory."""
+    names: Counter[str] = Counter()
+    with zipfile.ZipFile(path, "w") as archive:
+        for tensor in tensors:
+            if (values := tensor.values) is not None:
+                name = f"{tensor.call}.{tensor.kernel}.{tensor.buffer}".replace("/", "_")
+                names[name] += 1
+                with archive.open(f"{name}{f'#{names[name]}' * (names[name] > 1)}.npy", "w", force_zip64=True) as file:
+                    # The format has no name for bfloat16 and its kin, and float32 holds them exactly.
+                    np.save(file, values if values.dtype.isbuiltin == 1 else values.astype(np.float32))
+    skipped = len(tensors) - names.total()
+    say(f"saved {counted(names.total(), 'tensor')} in {path}" + f"; {skipped} were not kept whole" * bool(skipped))

@@ -1,0 +1,42 @@
+from typing import Any
+
+import click
+import msgspec
+
+from tracer.api.runs import reader_of
+from tracer.cli.options import database_flags, index_option, json_option, run_argument, run_name, run_named, subcommand
+from tracer.cli.output import print_json, print_lines
+from tracer.cli.stores import naming_for, say_gaps, store_json
+from tracer.compare.causes import Cause
+from tracer.render.causes import cause_lines
+
+
+@subcommand("why")
+@run_argument
+@click.option("--buffer", metavar="B", required=True, help="A buffer, a graph variable, or output.")
+@index_option(required=True)
+@click.option("--kernel", metavar="K", help="The kernel; by default the last that stored to the buffer.")
+@click.option("--call", metavar="ID", type=int, help="The call, if not the kernel's last.")
+@click.option("--depth", type=click.IntRange(1, 100), default=8, show_default=True, help="How many stores to go back.")
+@json_option
+def command(which: str, as_json: bool, **question: Any) -> None:
+    """Walk back from one element, through the stores and kernels that produced it.
+
+    \b
+      TRACER=T tracer run script.py
+      tracer why --buffer C --index 2,3
+    """
+    run = run_named(which)
+    cause = run.why(**question)
+    if as_json:
+        print_json(_cause_json(cause))
+    else:
+        print_lines(cause_lines(cause, naming_for(reader_of(run)), run_name(run), database_flags()))
+    say_gaps(reader_of(run))
+
+
+def _cause_json(cause: Cause) -> dict[str, Any]:
+    steps = [
+        {"store": store_json(step.store), "operands": list(map(_cause_json, step.operands))} for step in cause.steps
+    ]
+    return msgspec.structs.asdict(cause) | {"steps": steps}

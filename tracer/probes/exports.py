@@ -1,0 +1,94 @@
+"""Knowing a library's kernels after it has been exported and loaded again, by any process.
+
+The library itself stays as TVM wrote it. Its kernels' TVMScript goes into `build_dir`, under its hash.
+"""
+
+import functools
+import hashlib
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import tvm
+import tvm_ffi
+
+from tracer.log.intercept import intercept
+from tracer.log.recorder import Recorder
+from tracer.probes.kernels import Build, Kernel, build_of, remember
+from tracer.probes.labels import GraphLabels
+from tracer.probes.watching import active_recorder
+
+
+class _Source(msgspec.Struct):
+    parameters: list[str]
+    written: list[bool] | None
+    updated: list[bool]
+    target: str | None
+    script: str
+
+
+class _Saved(msgspec.Struct):
+    kernels: dict[str, _Source]
+    labels: GraphLabels
+    hides_calls: bool
+
+
+class _SavedKernel(Kernel):
+    def __init__(self, name: str, source: _Source) -> None:
+        self.name, self.target, self._script = name, source.target, source.script
+        self.parameters, self.written, self.updated = source.parameters, source.written, source.updated
+
+    @functools.cached_property
+    def function(self) -> Any:
+        """Parsed only for a twin."""
+        return tvm.script.from_source(self._script)
+
+
+def install() -> None:
+    intercept(tvm.runtime.Module, "export_library", _export)
+    intercept(tvm_ffi._ffi_api, "ModuleLoadFromFile", _load)
+    intercept(tvm.runtime, "load_module", _load)  # It also takes archives, which it links into another file.
+
+
+def _export(export: Callable[..., Any], module: Any, /, file_name: Any, **kwargs: Any) -> Any:
+    result = export(module, file_name, **kwargs)
+    if (recorder := active_recorder()) and (build := build_of(module)).kernels and os.path.isfile(file_name):
+        with recorder.guard:
+            sources = {
+                name: _Source(
+                    each.parameters,
+                    each.written,
+                    each.updated,
+                    each.target and str(tvm.target.Target(each.target)),
+                    each.function.script(),
+                )
+                for name, each in build.kernels.items()
+            }
+            path = _path(recorder, file_name)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            partial = path.with_suffix(f".{os.getpid()}")
+            partial.write_bytes(msgspec.json.encode(_Saved(sources, build.labels, build.hides_calls)))
+            partial.replace(path)
+    return result
+
+
+def _load(load: Callable[..., Any], /, path: Any) -> Any:
+    module = load(path)
+    if (recorder := active_recorder()) and _folder(recorder).is_dir() and not build_of(module).kernels:
+        with recorder.guard:
+            if os.path.isfile(path) and (found := _path(recorder, path)).exists():
+                saved = msgspec.json.decode(found.read_bytes(), type=_Saved)
+                kernels: dict[str, Kernel] = {name: _SavedKernel(name, each) for name, each in saved.kernels.items()}
+                remember(module, Build(kernels, saved.labels, saved.hides_calls))
+    return module
+
+
+def _folder(recorder: Recorder) -> Path:
+    return Path(recorder.settings.build_dir, "kernels")
+
+
+def _path(recorder: Recorder, library: Any) -> Path:
+    with open(library, "rb") as file:
+        return _folder(recorder) / f"{hashlib.file_digest(file, 'sha256').hexdigest()[:32]}.json"

@@ -1,0 +1,42 @@
+"""The arguments that a twin works on."""
+
+import ctypes
+from collections.abc import Sequence
+from typing import Any
+
+import tvm
+import tvm_ffi
+
+from tracer.probes.tensors import as_array, is_on_host
+
+
+def as_tvm(argument: Any) -> Any:
+    is_foreign_tensor = hasattr(argument, "__dlpack__") and not isinstance(argument, tvm_ffi.Tensor)
+    return tvm_ffi.from_dlpack(argument) if is_foreign_tensor else argument
+
+
+def for_twin(arguments: Sequence[Any], written: list[bool] | None, *, on_host: bool) -> list[Any]:
+    """Copies of the tensors that the twin may write or cannot reach. One tensor passed twice stays one."""
+    tensors = [
+        argument
+        for position, argument in enumerate(arguments)
+        if isinstance(argument, tvm_ffi.Tensor)
+        and (written is None or written[position] or (on_host and not is_on_host(argument)))
+    ]
+    copies = {_identity(tensor): _copy(tensor, tvm.cpu() if on_host else tensor.device) for tensor in tensors}
+    return [copies.get(_identity(each), each) if isinstance(each, tvm_ffi.Tensor) else each for each in arguments]
+
+
+def _identity(tensor: Any) -> tuple[Any, ...]:
+    return tensor.data_ptr(), tuple(tensor.shape), str(tensor.dtype)
+
+
+def _copy(tensor: Any, device: Any) -> Any:
+    copy = tvm.runtime.empty(tensor.shape, tensor.dtype, device)
+    if not is_on_host(tensor):
+        return tvm.runtime.Tensor.copyto(tensor, copy)
+    if not tensor.is_contiguous():
+        return copy.copyfrom(as_array(tensor))
+    size = (tensor.numel() * tensor.dtype.bits * tensor.dtype.lanes + 7) // 8
+    ctypes.memmove(copy.data_ptr(), tensor.data_ptr(), size)
+    return copy

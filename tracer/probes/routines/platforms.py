@@ -1,0 +1,183 @@
+"""What differs between a twin that runs on the host, one store after another, and one on a CUDA device."""
+
+import itertools
+from abc import ABC, abstractmethod
+from typing import Any
+
+import tvm
+import tvm_ffi
+from tvm import tirx
+
+from tracer.store import tray
+
+FLUSH_FUNCTION = "tracer.flush_tray"
+
+
+class CannotLog(Exception):
+    """The reason why a kernel has no twin."""
+
+
+def sequence(statements: list[Any]) -> Any:
+    flat = list(itertools.chain(*(each.seq if isinstance(each, tirx.SeqStmt) else [each] for each in statements)))
+    return tirx.SeqStmt(flat) if len(flat) > 1 else flat[0] if flat else tirx.Evaluate(0)
+
+
+class Platform(ABC):
+    """`tray` is the twin's extra, last parameter, and `width` the words in each of its rows."""
+
+    def __init__(self, words: int) -> None:
+        self.words = words
+        self.tray = tirx.decl_buffer((words,), "uint32", "tracer_tray")
+        self.width = tirx.Var("width", "int32")
+
+    @abstractmethod
+    def append(self, row: Any, fill: list[Any]) -> Any:
+        """The statement that gives the variable `row` the number of a free row, and runs `fill`."""
+
+    @abstractmethod
+    def stop(self, code: int) -> Any:
+        """The statement that gives up, and leaves `code` in the tray."""
+
+    @abstractmethod
+    def may_call(self, name: str) -> bool:
+        """Whether the twin may make this call, although it has an effect."""
+
+    def rewrites(self) -> list[tuple[Any, Any]]:
+        return []
+
+    def declared(self, buffer: Any, indices: list[Any]) -> tuple[Any, list[Any]]:
+        """An access as the kernel's author would have written it."""
+        return buffer, indices
+
+    def evaluated(self, store: Any) -> tuple[list[Any], Any, Any]:
+        """Statements that work out what a store will write; that value; and the statement that then stores it."""
+        if isinstance(store.value, tirx.FloatImm):
+            return [], store.value, store
+        value = tirx.Var("stored", store.value.ty)
+        return [tirx.Bind(value, store.value)], value, tirx.BufferStore(store.buffer, value, store.indices)
+
+    def loggable(self, node: Any) -> Any:
+        """A load or a variable, in the type that it will really have."""
+        return node
+
+    def _leave(self, code: int) -> Any:
+        return tirx.BufferStore(self.tray, tirx.const(code, "uint32"), [tray.STOP])
+
+
+class Host(Platform):
+    """A CPU has no bfloat16 or 8-bit floats. TVM keeps them in parameters only, and widens all the others."""
+
+    def __init__(self, function: Any) -> None:
+        super().__init__(tray.WORDS)
+        self._parameters = set(function.params)
+
+    def evaluated(self, store: Any) -> tuple[list[Any], Any, Any]:
+        if not _is_emulated(store.value):
+            return super().evaluated(store)
+        if store.buffer not in self._parameters:
+            value = tirx.Var("stored", "float32")
+            return [tirx.Bind(value, store.value.astype("float32"))], value, store
+        # TVM rounds only as it stores, and cannot bind a variable of such a type. So store, look, and undo.
+        dtype, element = str(store.value.ty), tirx.BufferLoad(store.buffer, store.indices)
+        unsigned = f"uint{tvm_ffi.dtype(dtype).bits}"
+        old, new = tirx.Var("before", unsigned), tirx.Var("stored", unsigned)
+        look = tirx.reinterpret(unsigned, element)
+        undo = tirx.BufferStore(store.buffer, tirx.reinterpret(dtype, old), store.indices)
+        return [tirx.Bind(old, look), store, tirx.Bind(new, look), undo], tirx.reinterpret(dtype, new), store
+
+    def loggable(self, node: Any) -> Any:
+        is_kept_narrow = isinstance(node, tvm.ir.TensorLoad) and node.source in self._parameters
+        return node.astype("float32") if _is_emulated(node) and not is_kept_narrow else node
+
+    def append(self, row: Any, fill: list[Any]) -> Any:
+        is_full = (row + 2) * self.width > self.words - tray.HEADER_WORDS
+        return sequence(
+            [
+                tirx.Bind(row, self.tray[tray.COUNT].astype("int32")),
+                *fill,
+                # Counted only once it is whole, so that a crash never leaves half a row.
+                tirx.BufferStore(self.tray, (row + 1).astype("uint32"), [tray.COUNT]),
+                tirx.IfThenElse(is_full, tirx.Evaluate(tirx.call_packed(FLUSH_FUNCTION)), None),
+            ]
+        )
+
+    def stop(self, code: int) -> Any:
+        return sequence([self._leave(code), tirx.Return(tirx.const(0, "int32"))])
+
+    def may_call(self, name: str) -> bool:
+        return False
+
+    def rewrites(self) -> list[tuple[Any, Any]]:
+        return [(tirx.AllocBuffer, _zeroed), (tirx.AttrStmt, _without_threads)]
+
+
+class Cuda(Platform):
+    """Threads claim rows with an atomic count. Those that find the tray full are only counted."""
+
+    def __init__(self, words: int, function: Any) -> None:
+        super().__init__(words)
+        self._parameters: dict[Any, Any] = {}
+        tvm_ffi.structural_walk(function.body, [(tirx.DeclBuffer, lambda view: self._note_view(view, function))])
+
+    def append(self, row: Any, fill: list[Any]) -> Any:
+        claimed = tirx.Var("claimed", "uint32")
+        capacity = ((self.words - tray.HEADER_WORDS) // self.width).astype("uint32")
+        has_room = tirx.all(claimed < capacity, tirx.EQ(self.tray[tray.WRAPS], tirx.const(0, "uint32")))
+        wrapped = tirx.EQ(claimed, tirx.const(2**32 - 1, "uint32"))
+        return sequence(
+            [
+                tirx.Bind(claimed, self._increment(tray.COUNT)),
+                tirx.IfThenElse(wrapped, tirx.Evaluate(self._increment(tray.WRAPS)), None),
+                tirx.IfThenElse(has_room, sequence([tirx.Bind(row, claimed.astype("int32")), *fill]), None),
+            ]
+        )
+
+    def stop(self, code: int) -> Any:
+        return self._leave(code)  # The thread goes on, since others may be waiting for it at a barrier.
+
+    def may_call(self, name: str) -> bool:
+        if "storage_sync" in name or "warp_shuffle" in name or "warp_activemask" in name:
+            return True
+        raise CannotLog(f"it calls {name}, whose stores cannot be seen")
+
+    def declared(self, buffer: Any, indices: list[Any]) -> tuple[Any, list[Any]]:
+        """Barriers are placed only after buffers are flattened, so the axes have to be worked out again."""
+        if (parameter := self._parameters.get(buffer)) is None or len(indices) != 1:
+            return buffer, indices
+        offset = indices[0]
+        axes: list[Any] = []
+        for extent in list(parameter.shape)[:0:-1]:
+            axes.insert(0, offset % extent)
+            offset = offset // extent
+        return parameter, [offset, *axes][: len(parameter.shape)]
+
+    def _note_view(self, view: Any, function: Any) -> None:
+        source = view.data.args[0] if isinstance(view.data, tvm.ir.Call) and len(view.data.args) == 1 else None
+        for parameter in function.params:
+            if parameter.same_as(source) and parameter.dtype == view.buffer.dtype and not len(parameter.strides):
+                self._parameters[view.buffer] = parameter
+
+    def _increment(self, word: int) -> Any:
+        return tirx.call_extern("uint32", "atomicAdd", tirx.address_of(self.tray[word]), tirx.const(1, "uint32"))
+
+
+def _is_emulated(node: Any) -> bool:
+    return str(node.ty).startswith(("bfloat16", "float8"))
+
+
+def _without_threads(attribute: Any) -> Any:
+    if attribute.attr_key == "thread_extent":
+        raise CannotLog("it launches its threads by hand, so it has no loop order")
+    return attribute
+
+
+def _zeroed(allocation: Any) -> Any:
+    """So that the old values of a kernel's own buffers are the same in every run."""
+    buffer = allocation.buffer
+    axes = [tirx.Var("axis", extent.ty) for extent in buffer.shape]
+    element = tvm_ffi.dtype(str(buffer.dtype))
+    zero = tirx.const(0, str(element.with_lanes(1)))
+    statement = tirx.BufferStore(buffer, tirx.Broadcast(zero, element.lanes) if element.lanes > 1 else zero, axes)
+    for axis, extent in zip(axes[::-1], list(buffer.shape)[::-1], strict=True):
+        statement = tirx.For(axis, tirx.const(0, str(extent.ty)), extent, tirx.ForKind.SERIAL, statement)
+    return sequence([allocation, statement])

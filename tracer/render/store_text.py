@@ -1,0 +1,87 @@
+"""Stores as people read them."""
+
+import heapq
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from tracer.render.lines import Line, Styled, dim, line_text
+from tracer.render.words import element, number
+from tracer.settings.schema import Settings
+from tracer.store import chunks
+from tracer.store.arrays import Array
+from tracer.store.reader import RunReader
+from tracer.store.stores import Operand, Store, stores_in
+from tracer.store.tray import Tray
+
+Labels = dict[tuple[int, str], str]  # By call and buffer.
+
+
+class Naming:
+    """How buffers and their values are written."""
+
+    def __init__(self, style: str, with_types: bool, decimals: int, labels: Labels) -> None:
+        self._with_types, self._decimals = with_types, decimals
+        held = defaultdict(set)
+        for (_, buffer), label in labels.items():
+            held[buffer].add(label)
+        self._labels = {
+            (call, buffer): label
+            for (call, buffer), label in labels.items()
+            if label
+            and (style == "name_and_label" or (style == "heuristic" and len(held[buffer]) > 1 and label != buffer))
+        }
+
+    @classmethod
+    def of(cls, settings: Settings, labels: Labels) -> "Naming":
+        return cls(settings.ll_ident_style, settings.output_prec_in_ll_files, settings.print_decimals_precision, labels)
+
+    def buffer(self, call: int, buffer: str, dtype: str | None) -> str:
+        label = self._labels.get((call, buffer))
+        return buffer + (f"({label})" if label else "") + (f"<{dtype}>" if self._with_types and dtype else "")
+
+    def number(self, value: object) -> str:
+        return number(value, self._decimals)
+
+    def store(self, store: Store) -> str:
+        """Such as `C[2, 3]{=0.00} = 6.00 = A[2, 3]{=2.00} * B[3]{=3.00}`."""
+
+        def piece(part: str | Operand) -> str:
+            if isinstance(part, str):
+                return part
+            return (
+                f"{element(self.buffer(store.call, part.buffer, part.dtype), part.index)}{{={self.number(part.value)}}}"
+            )
+
+        target = element(self.buffer(store.call, store.buffer, store.dtype), store.index)
+        if store.fault:
+            return f"{target} is out of bounds: a {store.fault} of a buffer of shape {list(store.shape or ())}"
+        start = f"{target}{{={self.number(store.old)}}} = {self.number(store.new)}"
+        is_literal = len(store.expression) == 1 and isinstance(store.expression[0], str)
+        return start if is_literal else f"{start} = {''.join(map(piece, store.expression))}"
+
+
+def labels_in(reader: RunReader) -> Labels:
+    return {(each.entry, each.name): each.label for each in reader.tensors() if each.label}
+
+
+def store_lines(stores: Iterable[Store], naming: Naming) -> Iterator[Line]:
+    call = None
+    for store in stores:
+        if store.call != call:
+            call = store.call
+            yield [Styled(store.kernel, "bold"), dim(f"  call {call}")]
+        yield ["  ", naming.store(store)]
+
+
+def append_to_stream(
+    settings: Settings, name: str, naming: Naming, kernel: str, tray: Tray, rows: Array, layout: chunks.Layout
+) -> None:
+    """Write rows from a tray to a thread's stream file."""
+    by_site = (stores_in(kernel, tray.call, columns) for columns in chunks.by_site(rows, tray.first, layout))
+    lines = store_lines(heapq.merge(*by_site, key=lambda store: store.number), naming)
+    if tray.first:  # The call has its heading already.
+        next(lines)
+    Path(settings.log_dir).mkdir(parents=True, exist_ok=True)
+    with Path(settings.log_dir, name).open("a", encoding="utf-8") as file:
+        file.writelines(line_text(line) + "\n" for line in lines)
