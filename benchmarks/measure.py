@@ -21,7 +21,7 @@ class Cost(NamedTuple):
 
 def run(command: Sequence[object], folder: Path, ok: Sequence[int] = (0,)) -> Cost:
     before, started = resource.getrusage(resource.RUSAGE_CHILDREN), time.perf_counter()
-    done = subprocess.run(list(map(str, command)), cwd=folder, env=_environment(), capture_output=True, text=True)
+    done = subprocess.run(list(map(str, command)), cwd=folder, env=environment(), capture_output=True, text=True)
     wall, after = time.perf_counter() - started, resource.getrusage(resource.RUSAGE_CHILDREN)
     if done.returncode not in ok:
         raise SystemExit(f"{command} ended with {done.returncode}:\n{done.stderr}")
@@ -37,7 +37,7 @@ def peak_memory(command: Sequence[object], folder: Path) -> float:
     process = subprocess.Popen(
         list(map(str, command)),
         cwd=folder,
-        env=_environment() | marker,
+        env=environment() | marker,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
     )
@@ -81,7 +81,7 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     print()
 
 
-def _environment() -> dict[str, str]:
+def environment() -> dict[str, str]:
     """Python's defaults, as users have them, and no settings of tracer's."""
     skipped = ("PYTHONDONTWRITEBYTECODE", "PYTHONUNBUFFERED", "TRACER")
     return {name: value for name, value in os.environ.items() if not name.startswith(skipped)}

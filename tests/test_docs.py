@@ -28,8 +28,8 @@ def test_a_transcript_is_what_the_commands_print(project, page):
             command, *shown = step.splitlines()
             done = project.python("-m", "tracer", *shlex.split(command))
             assert done.returncode in (0, 1), done.stderr
-            printed = iter(done.stdout.splitlines())
-            assert [line for line in shown if line.strip() != "…" and line not in printed] == [], done.stdout
+            pattern = "\n".join(re.escape(line).replace("…", ".*") for line in shown)
+            assert re.match(pattern, done.stdout, re.DOTALL), done.stdout
 
 
 def test_the_queries_run():

@@ -32,7 +32,10 @@ SCRIPTS = {
         "exit(repr(open('o').read()))"
     ),
     "closed": "import os, sys; sys.stdout.close(); os.close(1); print('x')",
-    "alarm": "import signal, time, tracer\nsignal.signal(14, lambda *_: 1 / 0); signal.setitimer(0, 0.2)\n"
+    "alarm": (
+    "import signal, time, tracer; tracer.get_logger()\nsignal.signal(14, lambda *_: 1 / 0); "
+    "signal.setitimer(0, 0.2)\n"
+    )
     "try:\n    for _ in range(10**7): tracer.get_logger().info('x') or time.time()\nexcept "
     "ZeroDivisionError: print('woken')",
 }

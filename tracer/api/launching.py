@@ -18,6 +18,7 @@ from tracer.settings.schema import DECLARATIONS
 from tracer.settings.values import shown
 from tracer.store import catalog, writer
 from tracer.store.connection import Connection
+from tracer.store.gaps import gaps_in
 from tracer.store.reader import RunReader
 
 
@@ -35,7 +36,7 @@ def run_program(program: Program, configuration: Configuration, database: Path |
             with contextlib.closing(Connection(run.database)) as connection:
                 writer.ingest(connection, run.key, run.spool)
                 writer.add_note(
-                    connection, run.key, "processes that the program left running are not recorded from here on", ""
+                    connection, run.key, "processes that the program left running are not recorded from here on"
                 )
     trouble = finish(run, ending)
     if ending.refusal is not None:
@@ -73,8 +74,7 @@ def _summary(run: OpenRun) -> Iterator[str]:
                 f"it ended inside the {last.kind} {last.text}, from "
                 f"{place_text(reader.places.get(last.place)) or 'TVM'}"
             )
-        gaps = [row.text for row in reader.of_kind("note") if "gap" in row.values()]
-        if gaps:
+        if gaps := gaps_in(reader):
             yield gaps[0] + (f" (and {counted(len(gaps) - 1, 'more note')})" if len(gaps) > 1 else "")
         before = catalog.run_before(connection, info)
         is_default = run.database == Configuration().database_path().absolute()

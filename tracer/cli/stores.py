@@ -6,8 +6,11 @@ from tracer.api.runs import reader_of, shown_with
 from tracer.cli.options import index_option, json_option, run_argument, run_named, subcommand
 from tracer.cli.output import print_json_lines, print_lines, say
 from tracer.render.store_text import Naming, labels_in, store_lines
+from tracer.store.gaps import gaps_in
 from tracer.store.reader import RunReader
 from tracer.store.stores import Store
+
+_MOST_GAPS = 5
 
 
 @subcommand("stores")
@@ -59,6 +62,8 @@ def why_empty(reader: RunReader) -> str:
 
 
 def say_gaps(reader: RunReader) -> None:
-    for note in reader.of_kind("note"):
-        if note.values().get("gap") in ("stores", "record"):
-            say(f"call {note.parent}: {note.text}" if note.parent else note.text)
+    gaps = gaps_in(reader, ("stores", "record"))
+    for gap in gaps[:_MOST_GAPS]:
+        say(gap)
+    if len(gaps) > _MOST_GAPS:
+        say(f"and {len(gaps) - _MOST_GAPS} more such notes, which `tracer show` has under their calls")

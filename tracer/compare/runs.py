@@ -7,6 +7,7 @@ from tracer.compare.pair import Pair, is_cut_short
 from tracer.compare.results import Change, Comparison
 from tracer.compare.values import compare_values
 from tracer.settings.schema import DECLARATIONS
+from tracer.store.gaps import gaps_in
 from tracer.store.reader import RunReader
 
 _ADDED_AT_LEVEL = {1: "passes, code, calls and logs", 2: "the tensors of kernels", 3: "builds nested in passes"}
@@ -57,6 +58,5 @@ def _note_gaps(pair: Pair) -> None:
             pair.not_compared(
                 f"the rest of {name}, which {'is still running' if run.info.status == 'running' else 'was killed'}"
             )
-        for note in run.of_kind("note"):
-            if "gap" in note.values():
-                pair.not_compared(f"in {name}, {note.text}")
+        for gap in gaps_in(run):
+            pair.not_compared(f"in {name}, {gap}")

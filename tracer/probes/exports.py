@@ -62,7 +62,7 @@ def _export(export: Callable[..., Any], module: Any, /, file_name: Any, **kwargs
                     each.written,
                     each.updated,
                     each.target and str(tvm.target.Target(each.target)),
-                    each.function.script(),
+                    str(each.function.script()),
                 )
                 for name, each in build.kernels.items()
             }

@@ -19,7 +19,7 @@ def close_run(connection: Connection, spool: Spool) -> None:
     except FileNotFoundError:
         # Another process has closed the run, and then these change nothing; or the database was moved.
         ending = Ending("killed")
-        writer.add_note(connection, key, f"the record ends early: its spool {spool.folder} is gone", "record")
+        writer.add_note(connection, key, f"the record ends early: its spool {spool.folder} is gone", gap="record")
     writer.end_run(connection, key, ending)
     spool.remove()
 
@@ -38,10 +38,10 @@ def settle(connection: Connection) -> None:
 def _collect_leftovers(connection: Connection, spool: Spool) -> None:
     key = spool.folder.name
     if spool.total(Counter.FAULTS):
-        writer.add_note(connection, key, "the record is incomplete, after a fault in tracer", "record")
+        writer.add_note(connection, key, "the record is incomplete, after a fault in tracer", gap="record")
     for reason in sorted({path.read_text(errors="replace") for path in spool.folder.glob("*.unrecorded")}):
         writer.add_note(
-            connection, key, f"a Python process ran unrecorded; it could not load tracer ({reason})", "record"
+            connection, key, f"a Python process ran unrecorded; it could not load tracer ({reason})", gap="record"
         )
     if trays := spool.trays():
         from tracer.recording.salvage import salvage_trays  # It needs NumPy, which most runs here do not.

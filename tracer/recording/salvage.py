@@ -5,10 +5,11 @@ from pathlib import Path
 from tracer.render.store_text import Naming, append_to_stream, labels_in
 from tracer.store import catalog, chunks, records, writer
 from tracer.store.connection import Connection
+from tracer.store.gaps import dropped_text
 from tracer.store.reader import RunReader
 from tracer.store.spool import Counter, Spool
 from tracer.store.stores import StoreLog
-from tracer.store.tray import Tray, dropped_text
+from tracer.store.tray import Tray
 
 
 def salvage_trays(connection: Connection, spool: Spool, paths: list[Path]) -> None:
@@ -31,4 +32,4 @@ def salvage_trays(connection: Connection, spool: Spool, paths: list[Path]) -> No
             data, bounds = chunks.encode(kept, log.layout(tray.sites))
             writer.add_chunk(connection, key, records.Chunk(tray.call, tray.first, len(kept), tray.sites, bounds, data))
         if dropped := tray.dropped + len(rows) - len(kept):
-            writer.add_note(connection, key, dropped_text(dropped), "stores", tray.call)
+            writer.add_note(connection, key, dropped_text(dropped), tray.call, gap="stores", dropped=dropped)

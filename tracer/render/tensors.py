@@ -30,7 +30,10 @@ def nonfinite_lines(tensors: list[Tensor], naming: Naming) -> Iterator[Line]:
     """`tensors` are those with NaN or inf, in order."""
     first = next((each for each in tensors if each.makes_nonfinite), None)
     shown = first or tensors[0]
-    where = f"{naming.buffer(shown.call, shown.buffer, None)} has {shown.nan:,} NaN and {shown.inf:,} inf (call {shown.call})"
+    where = (
+        f"{naming.buffer(shown.call, shown.buffer, None)} has {shown.nan:,} NaN and {shown.inf:,} inf (call "
+        f"{shown.call})"
+    )
     if first:
         yield [Styled(f"{first.kernel} is the first to turn finite inputs into NaN or inf", "bold"), f": {where}"]
     else:

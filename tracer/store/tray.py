@@ -21,10 +21,6 @@ HEADER_WORDS = 16
 WORDS = 1 << 19
 
 
-def dropped_text(count: int) -> str:
-    return f"{count:,} stores past routine_max_stores were counted and not kept"
-
-
 class Tray:
     def __init__(self, words: Array, name: str) -> None:
         self.name = name

@@ -71,11 +71,11 @@ def end_run(connection: Connection, key: str, ending: Ending) -> None:
         sql.execute("DELETE FROM spool_offsets WHERE run = ?", [run])
 
 
-def add_note(connection: Connection, key: str, text: str, gap: str, parent: int = records.TOP) -> None:
-    """Put a note last in a live run, unless it is there. A `gap` says what the record lacks."""
+def add_note(connection: Connection, key: str, text: str, parent: int = records.TOP, **fields: Any) -> None:
+    """Put a note last in a live run, unless it is there. A field `gap` says what the record lacks."""
     with connection.writing() as sql:
         if (run := _live_run(sql, key)) is not None:
-            _add_note(sql, run, text, gap, parent)
+            _add_note(sql, run, text, parent, fields)
 
 
 def add_chunk(connection: Connection, key: str, chunk: records.Chunk) -> None:
@@ -114,7 +114,7 @@ def _ingest_some(connection: Connection, key: str, sizes: dict[Path, int]) -> bo
                 done = batch.end
                 if batch.damaged:
                     text = f"{batch.damaged} damaged records before byte {done} of {path.name} were not read"
-                    _add_note(sql, run, text, "record", records.TOP)
+                    _add_note(sql, run, text, records.TOP, {"gap": "record"})
             if done != start:
                 sql.execute("INSERT OR REPLACE INTO spool_offsets VALUES (?, ?, ?)", [run, path.name, done])
             allowance -= done - start
@@ -154,7 +154,7 @@ def _insert(sql: sqlite3.Connection, table: str, run: int, rows: Sequence[record
         sql.execute(f'INSERT OR IGNORE INTO {table} (run, "{columns}") VALUES {values}', parameters)
 
 
-def _add_note(sql: sqlite3.Connection, run: int, text: str, gap: str, parent: int) -> None:
+def _add_note(sql: sqlite3.Connection, run: int, text: str, parent: int, fields: dict[str, Any]) -> None:
     same = "SELECT 1 FROM entries WHERE run = ? AND id < 0 AND text = ? AND parent = ?"
     if sql.execute(same, [run, text, parent]).fetchone():
         return
@@ -163,8 +163,8 @@ def _add_note(sql: sqlite3.Connection, run: int, text: str, gap: str, parent: in
         "SELECT min(coalesce(min(id), 0), 0), coalesce(max(coalesce(ended, started)), 0) FROM entries WHERE run = ?",
         [run],
     ).fetchone()
-    fields, level = (_json({"gap": gap}), "warning") if gap else ("{}", "info")
-    note = records.Entry(lowest - 1, parent, "note", last + 1, 0, 0, text, fields, level)
+    level = "warning" if "gap" in fields else "info"
+    note = records.Entry(lowest - 1, parent, "note", last + 1, 0, 0, text, _json(fields), level)
     _insert(sql, "entries", run, [note])
 
 

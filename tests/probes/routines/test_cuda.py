@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import tvm
 from programs import matmul_function, scale_function
+from tvm import te
 from tvm.s_tir import dlight
 
 from tracer.probes.kernels import Kernel
@@ -27,6 +28,11 @@ def twin_of(function, rule, **settings):
     return build_twin(Kernel("main", scheduled, TARGET), Settings(**settings))
 
 
+def row_sums():
+    a, k = te.placeholder((8, 512), "float16", name="A"), te.reduce_axis((0, 512))
+    return te.create_prim_func([a, te.compute((8,), lambda i: te.sum(a[i, k], k), name="C")])
+
+
 def source_of(twin):
     return twin.library.imports[0].inspect_source("cuda")
 
@@ -36,7 +42,7 @@ def source_of(twin):
     ("function", "rule", "when"),
     [
         (matmul_function(64), dlight.gpu.Matmul(), "always"),
-        (matmul_function(64, "float16"), dlight.gpu.GeneralReduction(), "nonfinite"),
+        (row_sums(), dlight.gpu.Reduction(), "nonfinite"),
         (scale_function("int64"), dlight.gpu.Fallback(), "changed"),
         (scale_function("bfloat16"), dlight.gpu.Fallback(), "always"),
     ],

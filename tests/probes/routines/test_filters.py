@@ -77,3 +77,8 @@ def test_stream_files_take_the_place_of_the_database(project):
     assert (heading.split()[0], len(lines), len(run.stores())) == ("main", 16, 0)
     assert lines[11].strip() == "C<float32>[2, 3]{=0.00} = 33.00 = A<float32>[2, 3]{=11.00} * B<float32>[3]{=3.00}"
     assert path.name in project.tracer("stores").stderr
+
+
+def test_the_stores_that_several_calls_dropped_are_told_as_one_sum(project, record):
+    record(call_graph, layer(), **ON, routine_max_stores=6)
+    assert project.tracer("stores").stderr == "tracer: 90 stores past routine_max_stores were counted and not kept\n"

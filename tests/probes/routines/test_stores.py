@@ -126,7 +126,7 @@ def test_outputs_are_those_of_an_unlogged_run_and_a_disagreement_is_marked(optio
         final = run.stores().new.reshape(32, 32, 33)[:, :, -1]
         differing = int((final != plain).sum())
         assert differing or not uniform
-        marks = [f"the logged values of C differ from the real ones in {differing} of 1,024 elements"]
+        marks = [f"the logged values of C in main differ from the real ones in {differing} of 1,024 elements"]
         assert texts(run, "note") == marks * bool(differing)
 
 
@@ -210,7 +210,8 @@ def test_one_tensor_as_input_and_output():
 
 
 @pytest.mark.parametrize(
-    ("dtype", "literal"), [("float64", -1.5), ("float16", -0.0), ("int64", -(2**62)), ("uint64", 2**63), ("int8", 0)]
+    ("dtype", "literal"),
+    [("float64", -1.5), ("float16", -0.0), ("int64", -(2**62)), ("uint64", 2**62 + 1), ("int8", 0)],
 )
 def test_literals(dtype, literal):
     kernel = prim_func(f"""
@@ -218,3 +219,10 @@ def test_literals(dtype, literal):
             C[0] = T.{dtype}({literal})
     """)
     assert repr(logged(kernel, np.ones(1, dtype))[0].stores()[0].new) == repr(literal)
+
+
+def test_a_wide_sum_of_narrow_floats():
+    a, k = te.placeholder((3,), "bfloat16", name="A"), te.reduce_axis((0, 3))
+    total = te.compute((1,), lambda _: te.sum(te.abs((a[k] * a[k]).astype("float32")), k), name="C")
+    run, _ = logged(te.create_prim_func([a, total]), np.array([1, 2, -3], ml_dtypes.bfloat16), np.zeros(1, "float32"))
+    assert run.stores().new.tolist() == [0, 1, 5, 14]

@@ -72,12 +72,14 @@ class Host(Platform):
         self._parameters = set(function.params)
 
     def evaluated(self, store: Any) -> tuple[list[Any], Any, Any]:
-        if not _is_emulated(store.value):
+        parts: list[Any] = []
+        tvm_ffi.structural_walk(store.value, [(tvm.ir.Expr, parts.append)])
+        if not any(map(_is_emulated, parts)):
             return super().evaluated(store)
-        if store.buffer not in self._parameters:
-            value = tirx.Var("stored", "float32")
-            return [tirx.Bind(value, store.value.astype("float32"))], value, store
-        # TVM rounds only as it stores, and cannot bind a variable of such a type. So store, look, and undo.
+        # TVM does not widen what is bound to a variable, so here the expression is simply repeated.
+        if not (_is_emulated(store.value) and store.buffer in self._parameters):
+            return [], store.value.astype("float32") if _is_emulated(store.value) else store.value, store
+        # It rounds only as it stores. So store, look, and undo.
         dtype, element = str(store.value.ty), tirx.BufferLoad(store.buffer, store.indices)
         unsigned = f"uint{tvm_ffi.dtype(dtype).bits}"
         old, new = tirx.Var("before", unsigned), tirx.Var("stored", unsigned)
@@ -162,7 +164,7 @@ class Cuda(Platform):
 
 
 def _is_emulated(node: Any) -> bool:
-    return str(node.ty).startswith(("bfloat16", "float8"))
+    return isinstance(node.ty, tvm.ir.PrimType) and str(node.ty).startswith(("bfloat16", "float8"))
 
 
 def _without_threads(attribute: Any) -> Any:

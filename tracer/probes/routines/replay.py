@@ -17,6 +17,7 @@ from tracer.probes.watching import Muted
 from tracer.render.store_text import Naming, append_to_stream
 from tracer.settings.patterns import compile_pattern
 from tracer.store import arrays, chunks, records, tray
+from tracer.store.gaps import dropped_text
 from tracer.store.spool import Counter
 
 _current = threading.local()
@@ -107,7 +108,10 @@ class Replay:
             actual, logged = np.asarray(as_array(real)), np.asarray(as_array(copy))
             if actual.tobytes() != logged.tobytes() and (count := int(arrays.differing(actual, logged).sum())):
                 share = f"{count:,} of {actual.size:,} elements"
-                self._note(f"the logged values of {name} differ from the real ones in {share}", disagrees=name)
+                self._note(
+                    f"the logged values of {name} in {self._kernel.name} differ from the real ones in {share}",
+                    disagrees=name,
+                )
 
     def _run_on_host(self) -> None:
         self._twin.library["twin"](*self._copies, tvm.runtime.from_dlpack(self._tray.words))
@@ -137,7 +141,7 @@ class Replay:
         if dropped := self._tray.dropped + self._overflow:
             self._span.added["stores_dropped"] = dropped
         if self._tray.dropped and not self._twins.failed:
-            self._note(tray.dropped_text(self._tray.dropped), dropped=self._tray.dropped)
+            self._note(dropped_text(self._tray.dropped), dropped=self._tray.dropped)
         if self._overflow:
             self._note(f"{self._overflow:,} stores past cuda_printf_fifo_size were counted and not kept")
         if stop := int(self._tray.words[tray.STOP]):

@@ -43,7 +43,9 @@ class Row:
                 return cell
         cell = Cell(self.words, str(value.ty))
         pattern = self.bits(value)
-        halves = [pattern, pattern >> tirx.const(32, "uint64")] if str(pattern.ty) == "uint64" else [pattern]
+        halves = [pattern]
+        if str(pattern.ty) == "uint64":
+            halves = [pattern & tirx.const(2**32 - 1, "uint64"), pattern >> tirx.const(32, "uint64")]
         for half in halves:
             word = half.astype("uint32")
             if guard is not None:

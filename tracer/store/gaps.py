@@ -1,0 +1,22 @@
+"""What a run's notes say that its record lacks."""
+
+from collections.abc import Collection
+
+from tracer.store.reader import RunReader
+
+
+def dropped_text(count: int) -> str:
+    return f"{count:,} stores past routine_max_stores were counted and not kept"
+
+
+def gaps_in(reader: RunReader, kinds: Collection[str] | None = None) -> list[str]:
+    """Each gap once, or those of some kinds. The stores that the calls dropped are added up."""
+    texts, dropped = [], 0
+    for note in reader.of_kind("note"):
+        fields = note.values()
+        if "gap" in fields and (kinds is None or fields["gap"] in kinds):
+            if "dropped" in fields:
+                dropped += fields["dropped"]
+            else:
+                texts.append(note.text)
+    return [*dict.fromkeys(texts), *[dropped_text(dropped)] * bool(dropped)]
