@@ -2,16 +2,24 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import textwrap
 import time
 from pathlib import Path
 
+import pytest
+
 import tracer
 
 ROOT = Path(__file__).parents[1]
 TRACER = [sys.executable, "-m", "tracer"]
+
+
+def need(tool):
+    if not shutil.which(tool):
+        pytest.skip(f"{tool} is not installed")
 
 
 class Project:

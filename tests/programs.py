@@ -5,6 +5,7 @@ import textwrap
 import numpy as np
 import onnx
 import tvm
+from harness import need
 from onnx import TensorProto, helper, numpy_helper
 from tvm import relax, te
 
@@ -22,6 +23,8 @@ def scale_function(dtype="float32", rows=4):
 
 def call_kernel(function, *arrays, target="llvm"):
     """Compile a TIR function, call it on copies of the arrays, and return them as it left them."""
+    if target == "c":
+        need("g++")
     tensors = [tvm.runtime.tensor(each) if isinstance(each, np.ndarray) else each for each in arrays]
     tvm.compile(function, target=target)(*tensors)
     return [each.numpy() if hasattr(each, "numpy") else each for each in tensors]

@@ -155,3 +155,12 @@ def test_a_weight_overwritten_between_passes_is_shown_as_each_saw_it(record, pau
 
     run = record(work)
     assert all(f"float32[8] [{value}.0," in run.ir(after=f"Keep#{value}") for value in (1, 2, 3))
+
+
+def test_a_helper_pass_on_another_module_does_not_mislead(record):
+    def with_helper(module):
+        module_pass("Helper")(tvm.IRModule())
+        return tag("Inner", "g", 1)(module)
+
+    result = tracer.diff(record(module_pass("Outer"), START), record(module_pass("Outer", with_helper), START))
+    assert (result.ir.pass_name, result.ir.function, result.ir.inside) == ("Inner", "g", ["Outer"])

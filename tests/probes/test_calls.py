@@ -7,7 +7,7 @@ import programs
 import pytest
 import tvm
 import tvm_ffi
-from harness import paths, texts
+from harness import need, paths, texts
 from programs import WEIGHTS, X, call_graph, call_kernel, layer, machine, scale_function
 from tvm import relax
 
@@ -42,6 +42,7 @@ def test_a_direct_call_leaves_out_what_its_output_held_before(record, target):
 
 
 def test_a_library_from_elsewhere_shows_its_outputs_by_changing_them(record):
+    need("g++")
     tvm.compile(scale_function(), target="llvm").export_library("scale.so")
     arguments = [tvm.runtime.tensor(each) for each in (A, B, np.zeros_like(A))]
     run = record(lambda: tvm.runtime.load_module("./scale.so")(*arguments))

@@ -32,12 +32,17 @@ SCRIPTS = {
         "exit(repr(open('o').read()))"
     ),
     "closed": "import os, sys; sys.stdout.close(); os.close(1); print('x')",
-    "alarm": (
-    "import signal, time, tracer; tracer.get_logger()\nsignal.signal(14, lambda *_: 1 / 0); "
-    "signal.setitimer(0, 0.2)\n"
-    )
-    "try:\n    for _ in range(10**7): tracer.get_logger().info('x') or time.time()\nexcept "
-    "ZeroDivisionError: print('woken')",
+    "alarm": """
+        import signal, tracer
+        log = tracer.get_logger()
+        signal.signal(signal.SIGALRM, lambda *_: 1 / 0)
+        try:
+            signal.setitimer(signal.ITIMER_REAL, 0.2)
+            for _ in range(10**8):
+                log.info("x")
+        except ZeroDivisionError:
+            print("woken")
+    """,
 }
 
 

@@ -209,3 +209,10 @@ def test_a_run_says_where_its_settings_came_from(project):
     project.write("program.py", "")
     (line,) = [line for line in project.tracer("run", "program.py").stderr.splitlines() if "log_level" in line]
     assert line.endswith("tracer_config:1); not default: max_tensor_bytes=1MiB")
+
+
+def test_a_block_speaks_of_its_settings_when_some_come_from_outside(project):
+    project.write("program.py", "import tracer\nwith tracer.record(progress=False): pass")
+    assert project.python("program.py").stderr == ""
+    said = project.python("program.py", env={"TRACER_LOG_LEVEL": "2"}).stderr
+    assert said == "tracer: log_level=2 (from environment TRACER_LOG_LEVEL); not default: progress=false\n"

@@ -8,7 +8,7 @@ import subprocess
 import numpy as np
 import pytest
 import zstandard
-from harness import TRACER, texts
+from harness import TRACER, need, texts
 
 import tracer
 from tracer.settings.resolve import Configuration
@@ -26,6 +26,7 @@ def sql(statement, *parameters, path=DATABASE):
 
 
 def test_a_run_keeps_what_it_was(project):
+    need("git")
     subprocess.run(
         "git init -q && git -c user.name=n -c user.email=n@example.com commit -q --allow-empty -m x",
         shell=True,

@@ -2,27 +2,16 @@
 
 import contextlib
 import shutil
-from collections.abc import Iterator
 from pathlib import Path
 
 from tracer.errors import TracerError
 from tracer.recording.closing import close_run
 from tracer.recording.opening import OpenRun
 from tracer.render.lines import line_text
-from tracer.settings.resolve import Configuration
 from tracer.store import catalog
 from tracer.store.connection import Connection
 from tracer.store.reader import RunReader
 from tracer.store.spool import Ending
-
-
-def warnings_for(configuration: Configuration) -> Iterator[str]:
-    settings = configuration.settings
-    if settings.debug_log_from_routines and settings.log_level < 2:
-        yield (
-            f"debug_log_from_routines is on, but log_level is {settings.log_level}, so no stores are logged. "
-            "Set log_level to 2, or use TRACER=T."
-        )
 
 
 def finish(run: OpenRun, ending: Ending) -> list[str]:

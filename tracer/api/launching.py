@@ -6,7 +6,8 @@ import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
-from tracer.api.finishing import finish, warnings_for
+from tracer.api.finishing import finish
+from tracer.api.remarks import settings_line, warnings_for
 from tracer.errors import TracerError
 from tracer.recording.endings import ending_of
 from tracer.recording.launcher import Program, has_stragglers, launch
@@ -14,8 +15,6 @@ from tracer.recording.opening import OpenRun
 from tracer.render.lines import line_text
 from tracer.render.words import counted, duration, outcome_text, path_text, place_text
 from tracer.settings.resolve import Configuration
-from tracer.settings.schema import DECLARATIONS
-from tracer.settings.values import shown
 from tracer.store import catalog, writer
 from tracer.store.connection import Connection
 from tracer.store.gaps import gaps_in
@@ -53,7 +52,7 @@ def _say(message: str) -> None:
 
 
 def _summary(run: OpenRun) -> Iterator[str]:
-    yield _settings_line(run.configuration)
+    yield settings_line(run.configuration)
     if run.is_temporary:
         return
     with contextlib.closing(Connection(run.database)) as connection:
@@ -80,14 +79,3 @@ def _summary(run: OpenRun) -> Iterator[str]:
         is_default = run.database == Configuration().database_path().absolute()
         flag = "" if is_default else f" --db {shlex.quote(path_text(run.database))}"
         yield f"next: tracer {'diff' if before and before.program == info.program else 'show'}{flag}"
-
-
-def _settings_line(configuration: Configuration) -> str:
-    settings = configuration.settings
-    changed = [
-        f"{name}={shown(name, getattr(settings, name))}"
-        for name, declaration in DECLARATIONS.items()
-        if name != "log_level" and getattr(settings, name) != declaration.default
-    ]
-    others = f"; not default: {', '.join(changed)}" if changed else ""
-    return f"log_level={settings.log_level} (from {configuration.source('log_level')}){others}"

@@ -10,8 +10,9 @@ from pathlib import Path
 from types import TracebackType
 from typing import Any
 
-from tracer.api.finishing import finish, warnings_for
+from tracer.api.finishing import finish
 from tracer.api.joining import enter
+from tracer.api.remarks import settings_line, warnings_for
 from tracer.api.runs import Run
 from tracer.errors import TracerError
 from tracer.log import state
@@ -19,6 +20,7 @@ from tracer.log.recorder import Recorder
 from tracer.recording.capture import flush_streams
 from tracer.recording.endings import ending_of_block
 from tracer.recording.opening import OpenRun
+from tracer.render.words import printable
 from tracer.settings import process
 from tracer.settings.resolve import Configuration
 from tracer.store.records import TOP
@@ -65,6 +67,9 @@ class _Recording:
             stack.enter_context(_environment(run.environment() | self._configuration.for_children()))
             stack.callback(enter(self._recorder))
             stack.callback(flush_streams)
+            # Silent while the program's own code has chosen everything, since nothing can surprise its author.
+            if set(self._configuration.sources.values()) - {"argument"}:
+                self._recorder.say(printable(settings_line(self._configuration)))
             for warning in warnings_for(self._configuration):
                 self._recorder.say(warning)
             self._undo = stack.pop_all()

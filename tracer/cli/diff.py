@@ -14,7 +14,7 @@ from tracer.render.verdict import verdict_lines
 @click.argument("b", default="last")
 @json_option
 def command(a: str, b: str, as_json: bool) -> int:
-    """Say where two runs part: the first pass, function and value that differ.
+    """Name the first pass, function and value where two runs part.
 
     A is prev and B is last unless given. The exit status is 0 if they are the same, 1 if they differ,
     2 for trouble, and 3 if no difference was found but not all could be compared.

@@ -12,7 +12,9 @@ from tracer.render.matches import match_lines
 @run_argument
 @json_option
 def command(regex: str, which: str, as_json: bool) -> None:
-    """Find a pattern in logs and IR, and the passes where each line comes and goes.
+    """Find a pattern in logs and IR.
+
+    For a line of IR, it names the pass after which the line appears, and the one after which it goes.
 
     \b
       tracer search 'T\\.exp'

@@ -21,7 +21,7 @@ _MOST_GAPS = 5
 @click.option("--nonfinite", is_flag=True, help="Only stores of NaN or inf.")
 @json_option
 def command(which: str, as_json: bool, **selection: Any) -> None:
-    """Print routine logs: each store, with its old value and its operands.
+    """Print routine logs: each store, with its operands.
 
     \b
       TRACER=T tracer run script.py

@@ -20,7 +20,7 @@ from tracer.render.causes import cause_lines
 @click.option("--depth", type=click.IntRange(1, 100), default=8, show_default=True, help="How many stores to go back.")
 @json_option
 def command(which: str, as_json: bool, **question: Any) -> None:
-    """Walk back from one element, through the stores and kernels that produced it.
+    """Walk back through the stores that led to one element.
 
     \b
       TRACER=T tracer run script.py

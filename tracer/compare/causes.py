@@ -10,9 +10,9 @@ import msgspec
 import numpy as np
 
 from tracer.errors import TracerError, unknown
-from tracer.store import records
+from tracer.store.provenance import Provenance
 from tracer.store.reader import Row, RunReader
-from tracer.store.stores import Selection, Store, StoreLog
+from tracer.store.stores import Operand, Selection, Store, StoreLog
 from tracer.store.tensors import Tensor
 
 _MOST_ELEMENTS = 60
@@ -42,26 +42,20 @@ class Cause(msgspec.Struct):
     value: Any
     steps: list[Step] = []
     omitted: int = 0
-    origin: str | None = None
+    origin: str | None = "limit"
     source: str | None = None
 
 
 class _Walk:
     def __init__(self, reader: RunReader) -> None:
-        self._reader = reader
-        self._log = StoreLog(reader)
-        self.calls = {row.id: row for row in reader.of_kind("call")}
-        self.logged = reader.calls_with_stores()
-        self.tensors = [each for each in reader.tensors() if each.entry in self.calls]
+        self.log, self.provenance = StoreLog(reader), Provenance(reader)
         self.history = functools.cache(self._history)
-        run = reader.info
-        self._is_complete = run.setting("routine_log_when") == "always" and not run.setting("routine_buffers")
-        self._has_fault = any(note.values().get("gap") == "record" for note in reader.of_kind("note"))
-        self._incomplete_calls = {note.parent for note in reader.of_kind("note") if "gap" in note.values()}
-
-    def buffers(self, call: Row) -> dict[str, int]:
-        """The rank of each buffer that the call has stores to."""
-        return {site.target.buffer: len(site.target.index or ()) for site in self._log.sites(call.id) if not site.fault}
+        gaps = [(note.parent, note.values().get("gap")) for note in reader.of_kind("note")]
+        self._has_fault = any(gap == "record" for _, gap in gaps)
+        self._calls_with_gaps = {call for call, gap in gaps if gap}
+        self._is_filtered = reader.info.setting("routine_log_when") != "always" or reader.info.setting(
+            "routine_buffers"
+        )
 
     def explain(self, root: Cause, depth: int) -> None:
         """Breadth first, so that the size limit cuts evenly; but values that are not finite go first."""
@@ -71,119 +65,94 @@ class _Walk:
             if not waiting:
                 break
             _, level, _, cause, before = heapq.heappop(waiting)
-            self._find_steps(cause, before)
-            if level > depth and cause.steps:
-                cause.steps, cause.omitted, cause.origin = [], 0, "limit"
-            shown = {(step.store.buffer, step.store.index) for step in cause.steps}
+            chain = _accumulation(self._stores_behind(cause, before))
+            if not chain or level > depth:
+                continue
+            shown = _worth_showing(chain)
+            cause.value, cause.origin, cause.omitted = chain[-1].new, None, len(chain) - len(shown)
+            cause.steps = [Step(store, _operands(store, is_first=store is chain[0])) for store in shown]
             for step in cause.steps:
-                store = step.store
-                for operand in dict.fromkeys(store.operands):
-                    if (operand.buffer, operand.index) not in shown or (step is cause.steps[0] and not cause.omitted):
-                        child = Cause(
-                            store.kernel, store.call, operand.buffer, operand.index or (), operand.value, origin="limit"
-                        )
-                        step.operands.append(child)
-                        heapq.heappush(waiting, (_is_finite(child.value), level + 1, next(order), child, store.number))
+                for each in step.operands:
+                    heapq.heappush(waiting, (_is_finite(each.value), level + 1, next(order), each, step.store.number))
 
     def _history(self, call: int, buffer: str, index: tuple[int, ...]) -> list[Store]:
-        return [each for each in self._log.stores(self.calls[call], Selection(buffer, index)) if not each.fault]
+        stores = self.log.stores(self.provenance.calls[call], Selection(buffer, index))
+        return [store for store in stores if not store.fault]
 
-    def _find_steps(self, cause: Cause, before: float) -> None:
+    def _stores_behind(self, cause: Cause, before: float) -> list[Store]:
+        """The stores to an element, up to the one that gave it its value. Where there are none, it says why."""
         stores = [each for each in self.history(cause.call, cause.buffer, cause.index) if each.number < before]
-        tensor = next((each for each in self.tensors if (each.entry, each.name) == (cause.call, cause.buffer)), None)
-        if not stores and tensor and (found := self._producer(tensor)):
-            shape, produced_shape = (msgspec.json.decode(each.shape) for each in (tensor, found))
-            if all(0 <= at < size for at, size in zip(cause.index, shape, strict=False)) and len(shape) == len(
-                cause.index
-            ):
-                index = tuple(map(int, np.unravel_index(np.ravel_multi_index(cause.index, shape), produced_shape)))
-                if found.role == "input":
-                    cause.origin, cause.source = "input", f"{found.name}{list(index)} of {self.calls[found.entry].text}"
-                    return
-                if not (stores := self.history(found.entry, found.name, index)):
-                    cause.origin, cause.source = (
-                        "not logged",
-                        f"{found.name}{list(index)} of {self.calls[found.entry].text}",
-                    )
-                    return
+        tensor = None if stores else self.provenance.tensor(cause.call, cause.buffer)
+        source = tensor and _has_element(tensor, cause.index) and self.provenance.source(tensor)
+        if tensor and source:
+            index = tuple(map(int, np.unravel_index(np.ravel_multi_index(cause.index, tensor.shape), source.shape)))
+            if source.role == "input" or not (stores := self.history(source.call, source.buffer, index)):
+                cause.origin = "input" if source.role == "input" else "not logged"
+                cause.source = f"{source.buffer}{list(index)} of {source.kernel}"
+                return []
         if stores and (cause.value is None or repr(stores[-1].new) == repr(cause.value)):
-            cause.value, cause.origin = stores[-1].new, None
-            chain = _accumulation(stores)
-            kept = _worth_showing(chain)
-            cause.steps, cause.omitted = [Step(store) for store in kept], len(chain) - len(kept)
-        elif self._has_fault:
+            return stores
+        is_whole = not (self._is_filtered or cause.call in self._calls_with_gaps)
+        if stores or self._has_fault or not (is_whole or (tensor and tensor.role == "input")):
             cause.origin = "not logged"
-        elif tensor and not stores and (tensor.role == "input" or self._is_whole(cause.call)):
-            cause.origin = "argument" if self.calls[cause.call].parent in self.calls else "input"
+        elif tensor:
+            cause.origin = "argument" if self.provenance.is_inside_a_graph(cause.call) else "input"
         else:
-            cause.origin = "uninitialised" if not stores and self._is_whole(cause.call) else "not logged"
-
-    def _is_whole(self, call: int) -> bool:
-        return bool(self._is_complete and call not in self._incomplete_calls)
-
-    def _producer(self, tensor: records.Tensor) -> records.Tensor | None:
-        """The kernel output or program input that a call's tensor is, if one is on record."""
-        call = self.calls[tensor.entry]
-        enclosing = {row.id for row in self._reader.ancestors(call)}
-        has_inner_calls = {row.parent for row in self.calls.values()}
-
-        # A Relax function's output comes from a kernel inside it; a kernel's input, from one before it.
-        deadline = (call.ended or 0) if call.id in has_inner_calls and tensor.role == "output" else call.started
-
-        def rank(other: records.Tensor) -> tuple[int, int] | None:
-            row = self.calls[other.entry]
-            same_memory = other.address == tensor.address
-            if other.hash != tensor.hash or other.dtype != tensor.dtype or row.id == call.id:
-                return None
-            if other.role == "input":
-                return (1, -row.started) if row.id in enclosing and same_memory else None
-            if row.id in has_inner_calls or row.ended is None or row.ended > deadline:
-                return None
-            # Inside one graph, equal values in other memory are a coincidence. Between calls they may be a copy.
-            return (2, row.started) if same_memory else None if enclosing & self.calls.keys() else (0, row.started)
-
-        ranked = [(order, position) for position, other in enumerate(self.tensors) if (order := rank(other))]
-        return self.tensors[max(ranked)[1]] if ranked else None
+            cause.origin = "uninitialised"
+        return []
 
 
 def why(
     reader: RunReader, buffer: str, index: tuple[int, ...], kernel: str | None, call: int | None, depth: int
 ) -> Cause:
     walk, where = _Walk(reader), f"the routine logs of run {reader.info.id}"
-    if not walk.logged:
+    calls = walk.provenance.calls
+    if not reader.store_count():
         raise TracerError(f"run {reader.info.id} has no routine logs. Record it with TRACER=T.")
-    if kernel is not None and kernel not in (names := [row.text for row in walk.calls.values()]):
+    if kernel is not None and kernel not in (names := [row.text for row in calls.values()]):
         raise unknown("kernel", kernel, names, where)
-    if call is not None and call not in walk.calls:
-        raise unknown("call", str(call), map(str, walk.calls), where)
-
-    def is_chosen(row: Row) -> bool:
-        return kernel in (None, row.text) and call in (None, row.id)
-
-    # The last call that stored to a buffer of that name; else one with such a tensor, or graph variable.
-    writers = [row for row in walk.logged if is_chosen(row) and buffer in walk.buffers(row)]
-    tensors = [each for each in walk.tensors if is_chosen(walk.calls[each.entry])]
-    named = sorted(
-        (each for each in tensors if buffer in (each.name, each.label)), key=lambda each: each.role == "output"
-    )
-    if writers:
-        row = next((row for row in writers[::-1] if walk.history(row.id, buffer, index)), None)
-        if row is None:
-            rank = walk.buffers(writers[-1])[buffer]
-            cause = f"{buffer} has {rank} axes" if rank != len(index) else "`tracer stores` lists those that are"
-            raise TracerError(f"no store to {buffer}{list(index)} is in {where}; {cause}.")
-        root = Cause(row.text, row.id, buffer, index, None)
-    elif named:
-        row, shape = walk.calls[named[-1].entry], msgspec.json.decode(named[-1].shape)
-        if len(shape) != len(index) or not all(0 <= at < size for at, size in zip(index, shape, strict=True)):
-            raise TracerError(f"{buffer} has the shape {shape}, so there is no element {list(index)}.")
-        values = Tensor(reader, row, named[-1]).values
-        root = Cause(row.text, row.id, named[-1].name, index, None if values is None else values[index].item())
-    else:
-        stored = (name for row in walk.logged if is_chosen(row) for name in walk.buffers(row))
-        raise unknown("buffer", buffer, [*stored, *(each.name for each in tensors)], where)
+    if call is not None and call not in calls:
+        raise unknown("call", str(call), map(str, calls), where)
+    chosen = [row for row in calls.values() if kernel in (None, row.text) and call in (None, row.id)]
+    root = _root(walk, chosen, buffer, index, where)
     walk.explain(root, depth)
     return root
+
+
+def _root(walk: _Walk, calls: list[Row], buffer: str, index: tuple[int, ...], where: str) -> Cause:
+    """In the last call that stored to a buffer of this name; else in the last with such a tensor or graph variable."""
+    targets = [(row, site.target) for row in calls for site in walk.log.sites(row.id) if not site.fault]
+    if writers := [(row, target) for row, target in reversed(targets) if target.buffer == buffer]:
+        if row := next((row for row, _ in writers if walk.history(row.id, buffer, index)), None):
+            return Cause(row.text, row.id, buffer, index, None)
+        rank = len(writers[0][1].index or ())
+        hint = f"{buffer} has {rank} axes" if rank != len(index) else "`tracer stores` lists those that are"
+        raise TracerError(f"no store to {buffer}{list(index)} is in {where}; {hint}.")
+    ids = {row.id for row in calls}
+    tensors = [each for each in walk.provenance.tensors if each.call in ids]
+    if not (named := [each for each in reversed(tensors) if buffer in (each.buffer, each.label)]):
+        raise unknown(
+            "buffer", buffer, [target.buffer for _, target in targets] + [each.buffer for each in tensors], where
+        )
+    tensor = max(named, key=lambda each: each.role == "output")
+    if not _has_element(tensor, index):
+        raise TracerError(f"{buffer} has the shape {list(tensor.shape)}, so there is no element {list(index)}.")
+    value = np.asarray(tensor)[index].item() if tensor.whole else None
+    return Cause(tensor.kernel, tensor.call, tensor.buffer, index, value)
+
+
+def _has_element(tensor: Tensor, index: tuple[int, ...]) -> bool:
+    return len(index) == len(tensor.shape) and all(0 <= at < size for at, size in zip(index, tensor.shape, strict=True))
+
+
+def _operands(store: Store, *, is_first: bool) -> list[Cause]:
+    """What a store read. Past the first store of an accumulation, its own element is the store before."""
+    operands = (each for each in dict.fromkeys(store.operands) if is_first or not _is_target(each, store))
+    return [Cause(store.kernel, store.call, each.buffer, each.index or (), each.value) for each in operands]
+
+
+def _is_target(operand: Operand, store: Store) -> bool:
+    return (operand.buffer, operand.index) == (store.buffer, store.index)
 
 
 def _is_finite(value: Any) -> bool:
@@ -193,9 +162,7 @@ def _is_finite(value: Any) -> bool:
 def _accumulation(stores: list[Store]) -> list[Store]:
     """The last store, after those that it builds on by reading its own element, as in a reduction."""
     start = len(stores) - 1
-    while start and any(
-        (each.buffer, each.index) == (stores[start].buffer, stores[start].index) for each in stores[start].operands
-    ):
+    while start > 0 and any(_is_target(operand, stores[start]) for operand in stores[start].operands):
         start -= 1
     return stores[start:]
 

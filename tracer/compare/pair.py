@@ -5,7 +5,6 @@ from typing import TypeVar
 
 from tracer.compare.results import Findings
 from tracer.store.reader import Row, RunReader
-from tracer.store.records import TEMPORARY_NAMES
 
 Item = TypeVar("Item")
 
@@ -14,7 +13,7 @@ class Pair:
     def __init__(self, a: RunReader, b: RunReader) -> None:
         self.a, self.b = a, b
         self.findings = Findings()
-        self.temporary_names = {name for run in (a, b) for name in run.info.facts.get(TEMPORARY_NAMES, ())}
+        self.temporary_names = a.info.temporary_names | b.info.temporary_names
         self.level: int = min(run.info.setting("log_level") for run in (a, b))
 
     def name(self, run: RunReader) -> str:

@@ -26,9 +26,10 @@ class Excerpt(msgspec.Struct, frozen=True):
 
 
 class IRDifference(msgspec.Struct, frozen=True):
-    """`pass_name` is None if the modules differed on their way into `before_pass`.
+    """`pass_name` is None if the modules differed on their way into a top-level pass.
 
-    `reference` names the pass in the run `shown_in`, and `agreeing` counts the passes before it.
+    `reference` names the pass in the run `shown_in`, `inside` the passes around it, and `agreeing`
+    counts those before it.
     """
 
     pass_name: str | None
@@ -38,7 +39,7 @@ class IRDifference(msgspec.Struct, frozen=True):
     agreeing: int
     excerpt: Excerpt
     other_functions: list[str]
-    before_pass: str | None = None
+    inside: list[str]
     only_in: Side | None = None
     failed_in: Side | None = None
 

@@ -206,7 +206,7 @@ def _call(machine: _Machine | None, name: str, call: Callable[..., Any], /, *arg
 
 def _watch_kernels(recorder: Recorder, machine: _Machine | None) -> None:
     if machine is None or machine.instrument.build.hides_calls:
-        # An older machine may have an instrument of the user's, which cannot be read back, and which ours would replace.
+        # An older machine may have an instrument of the user's, which cannot be read back and must not be replaced.
         reason = "was made before the first run" if machine is None else 'has exec_mode="compiled"'
         gap = "values" if recorder.settings.log_level >= 2 else ""
         recorder.note(f"this virtual machine {reason}, so its kernel calls are not recorded", gap=gap)

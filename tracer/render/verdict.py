@@ -98,10 +98,9 @@ def _ir(ir: IRDifference | None, names: tuple[str, str], width: int) -> Iterator
     if ir.pass_name is not None:
         where = f"first differs after {ir.pass_name}"
     else:
-        where = (
-            f"differs before {ir.before_pass}, changed outside any pass" if ir.agreeing else "differs before any pass"
-        )
+        where = f"differs before {ir.reference}, changed outside any pass" if ir.agreeing else "differs before any pass"
     asides = [
+        f"inside {ir.inside[-1]}" if ir.inside else "",
         f"only run {names[ir.only_in == 'b']} has this pass" if ir.only_in else "",
         f"it did not finish in run {names[ir.failed_in == 'b']}" if ir.failed_in else "",
         f"{counted(ir.agreeing, 'pass')} before it {'agrees' if ir.agreeing == 1 else 'agree'}" if ir.agreeing else "",

@@ -6,6 +6,7 @@ import msgspec
 
 from tracer.settings.schema import DECLARATIONS, Settings
 from tracer.store.connection import Connection
+from tracer.store.records import TEMPORARY_NAMES
 
 
 class RunInfo(msgspec.Struct, frozen=True):
@@ -20,6 +21,7 @@ class RunInfo(msgspec.Struct, frozen=True):
     seconds: float | None
     settings: dict[str, dict[str, Any]]
     facts: dict[str, Any]
+    temporary_names: frozenset[str]
 
     def setting(self, name: str) -> Any:
         """The value that the run was recorded with; the default, for a setting that came later."""
@@ -60,5 +62,12 @@ def _newest(connection: Connection, condition: str, *parameters: Any) -> RunInfo
 
 
 def _select(connection: Connection, clauses: str, *parameters: Any) -> list[RunInfo]:
-    rows = connection.rows(f"SELECT {', '.join(RunInfo.__struct_fields__)} FROM runs {clauses}", parameters)
-    return [RunInfo(*row[:-2], *map(msgspec.json.decode, row[-2:])) for row in rows]
+    columns = "id, key, label, program, command, status, exit_code, started, seconds, settings, facts"
+    return list(map(_run_info, connection.rows(f"SELECT {columns} FROM runs {clauses}", parameters)))
+
+
+def _run_info(row: Any) -> RunInfo:
+    settings, facts = map(msgspec.json.decode, row[-2:])
+    temporary_names = frozenset(facts.pop(TEMPORARY_NAMES, ()))
+    values: list[Any] = [*row[:-2], settings, facts, temporary_names]
+    return RunInfo(*values)

@@ -21,6 +21,7 @@ class Tensor:
     def __init__(self, reader: RunReader, entry: Row, record: records.Tensor) -> None:
         self._reader = reader
         self._record = record
+        self._address = record.address
         self.kernel = entry.text
         self.call = entry.id
         self.role = record.role

@@ -1,12 +1,12 @@
 """These need no GPU. They compile the logging kernels, and run their source on the host."""
 
 import ctypes
-import shutil
 import subprocess
 
 import numpy as np
 import pytest
 import tvm
+from harness import need
 from programs import matmul_function, scale_function
 from tvm import te
 from tvm.s_tir import dlight
@@ -37,7 +37,6 @@ def source_of(twin):
     return twin.library.imports[0].inspect_source("cuda")
 
 
-@pytest.mark.skipif(not shutil.which("nvcc"), reason="nvcc is not installed")
 @pytest.mark.parametrize(
     ("function", "rule", "when"),
     [
@@ -49,6 +48,7 @@ def source_of(twin):
     ids=["shared memory", "reduction across threads", "int64", "bfloat16"],
 )
 def test_nvcc_compiles_the_logging_kernels(project, function, rule, when):
+    need("nvcc")
     source = source_of(twin_of(function, rule, routine_log_when=when))
     assert "atomicAdd" in source
     done = project.call("nvcc", "-arch=sm_80", "--cubin", project.write("twin.cu", source))
@@ -71,6 +71,7 @@ ONE_THREAD_AT_A_TIME = """
 
 @pytest.mark.parametrize(("fifo_size", "kept"), [(4096, 16), (10 * 7 * 4, 10)])
 def test_the_device_code_fills_its_tray_and_counts_the_overflow(project, fifo_size, kept):
+    need("g++")
     twin = twin_of(scale_function(), dlight.gpu.Fallback(), cuda_printf_fifo_size=fifo_size)
     source = source_of(twin)
     project.write("twin.cc", ONE_THREAD_AT_A_TIME.replace("KERNEL", source[source.rindex('extern "C" __global__') :]))

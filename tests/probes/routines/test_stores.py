@@ -143,7 +143,8 @@ def test_uniform_logs_are_the_same_on_every_target():
 
 def test_expressions_read_as_they_were_written():
     kernel = prim_func("""
-        def main(A: T.Buffer((2,), "float32"), at: T.Buffer((2,), "int32"), C: T.Buffer((), "float32"), scale: T.float32):
+        def main(A: T.Buffer((2,), "float32"), at: T.Buffer((2,), "int32"), C: T.Buffer((), "float32"),
+                 scale: T.float32):
             for i in range(2):
                 C[()] = T.if_then_else(0 < i, A[i - 1], T.exp(A[at[i]])) * (scale - T.Cast("float32", i))
     """)

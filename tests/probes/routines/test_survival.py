@@ -3,7 +3,7 @@ import signal
 import subprocess
 
 import pytest
-from harness import TRACER, paths, texts, wait_until
+from harness import TRACER, need, paths, texts, wait_until
 
 ON = ["--log-level=2", "--debug-log-from-routines"]
 
@@ -63,6 +63,8 @@ def test_the_stores_of_a_hung_kernel_survive_a_kill_of_everything(project):
 
 @pytest.mark.parametrize("target", ["llvm", "c"])
 def test_a_kernels_own_printf_is_recorded_once_and_in_order_under_its_call(project, target):
+    if target == "c":
+        need("g++")
     text = '"line %d\\n"' if target == "llvm" else 'T.reinterpret("handle", "line %d\\\\n")'
     source = program(f"A[i] = i\n                T.call_extern('int32', 'printf', {text}, i)", target)
     project.write("program.py", source)
@@ -83,6 +85,7 @@ def test_a_full_disk_ends_the_logging_and_not_the_program(project):
 
 
 def test_a_library_that_another_process_exported(project):
+    need("g++")
     project.write(
         "export.py",
         """

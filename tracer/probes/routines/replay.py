@@ -108,8 +108,9 @@ class Replay:
             actual, logged = np.asarray(as_array(real)), np.asarray(as_array(copy))
             if actual.tobytes() != logged.tobytes() and (count := int(arrays.differing(actual, logged).sum())):
                 share = f"{count:,} of {actual.size:,} elements"
+                logged_values = f"the logged values of {name} in {self._kernel.name}"
                 self._note(
-                    f"the logged values of {name} in {self._kernel.name} differ from the real ones in {share}",
+                    f"{logged_values} differ from the real ones in {share}",
                     disagrees=name,
                 )
 

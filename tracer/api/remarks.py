@@ -1,0 +1,27 @@
+"""What a run says about its settings."""
+
+from collections.abc import Iterator
+
+from tracer.settings.resolve import Configuration
+from tracer.settings.schema import DECLARATIONS
+from tracer.settings.values import shown
+
+
+def warnings_for(configuration: Configuration) -> Iterator[str]:
+    settings = configuration.settings
+    if settings.debug_log_from_routines and settings.log_level < 2:
+        yield (
+            f"debug_log_from_routines is on, but log_level is {settings.log_level}, so no stores are logged. "
+            "Set log_level to 2, or use TRACER=T."
+        )
+
+
+def settings_line(configuration: Configuration) -> str:
+    settings = configuration.settings
+    changed = [
+        f"{name}={shown(name, getattr(settings, name))}"
+        for name, declaration in DECLARATIONS.items()
+        if name != "log_level" and getattr(settings, name) != declaration.default
+    ]
+    others = f"; not default: {', '.join(changed)}" if changed else ""
+    return f"log_level={settings.log_level} (from {configuration.source('log_level')}){others}"
