@@ -44,7 +44,7 @@ class Keeper:
         from tracer.store import arrays  # A program that has arrays has imported NumPy; others need not.
 
         data = arrays.raw_bytes(array)
-        tensor_hash, dtype = records.content_hash(data), array.dtype.name
+        tensor_hash, dtype = records.content_hash(data), arrays.name_of(array.dtype)
         if (kept := self._tensors.get((tensor_hash, dtype))) is None:
             sample = None
             if tensor_hash in self._blobs or self._fits(len(data)):

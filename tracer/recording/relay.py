@@ -9,6 +9,7 @@ import os
 import select
 import signal
 import sys
+import time
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -22,6 +23,9 @@ from tracer.recording.transcript import Scribe, Transcript
 from tracer.store.spool import Spool
 
 _READ_BYTES = 1 << 16
+# A write that has to wake this process costs the program many times one that does not. So let them gather.
+_FEW_BYTES = 2048
+_PAUSE_SECONDS = 0.001
 _MOST_FINAL_READS = 64  # More than a channel holds; a process that was left running may never stop writing.
 
 
@@ -74,6 +78,8 @@ class Relay:
         self._deliver(stream, stream.frames.feed(data) if data else stream.frames.release())
         if not data:
             self._drop(stream)
+        elif len(data) < _FEW_BYTES:
+            time.sleep(_PAUSE_SECONDS)
 
     def _deliver(self, stream: _Stream, arrived: Iterable[Frame]) -> None:
         frames = list(arrived)

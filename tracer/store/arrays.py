@@ -1,5 +1,6 @@
 """Tensors as bytes, summaries and samples."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,6 +13,7 @@ _SAMPLE_SIZE = 1024
 _BLOCK = 1 << 18  # Summaries work on blocks, so that their memory does not grow with the tensor.
 
 
+@functools.cache
 def dtype_named(name: str) -> np.dtype[Any]:
     """The NumPy type for one of TVM's type names, bfloat16 and the 8-bit floats included."""
     if name not in np.sctypeDict:
@@ -19,12 +21,18 @@ def dtype_named(name: str) -> np.dtype[Any]:
     return np.dtype(name)
 
 
+@functools.cache
+def name_of(dtype: np.dtype[Any]) -> str:
+    """NumPy works the name out anew each time, which shows when tensors are small and many."""
+    return dtype.name
+
+
 def is_number_type(dtype: np.dtype[Any]) -> bool:
     return dtype.kind in "biufc" or dtype.type.__module__ == "ml_dtypes"
 
 
 def is_float(dtype: np.dtype[Any]) -> bool:
-    return "float" in dtype.name
+    return "float" in name_of(dtype)
 
 
 def raw_bytes(array: Array) -> memoryview:
