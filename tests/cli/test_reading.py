@@ -87,7 +87,7 @@ def test_stores_read_as_the_contract_shows(project):
         "operands": operands,
     }
     assert "Choose from: C" in project.refusal("stores", "--buffer=D")
-    assert "C has 2 axes" in project.refusal("stores", "--buffer=C", "--index=1")
+    assert "C has rank 2" in project.refusal("stores", "--buffer=C", "--index=1")
     assert "whole numbers" in project.refusal("stores", "--index=a")
 
 

@@ -117,7 +117,7 @@ def test_why_refuses_what_it_cannot_answer(project, record):
     assert "has no routine logs" in project.refusal("why", "--buffer=C", "--index=0")
     record(call_graph, layer(), **ON)
     assert "Choose from: matmul, compute" in project.refusal("why", "--buffer=C", "--index=0")
-    assert "compute has 2 axes" in project.refusal("why", "--buffer=compute", "--index=0")
+    assert "compute has rank 2" in project.refusal("why", "--buffer=compute", "--index=0")
     assert "has the shape [2, 8]" in project.refusal("why", "--buffer=output", "--index=9,9")
     assert "Did you mean relu?" in project.refusal("why", "--buffer=compute", "--index=0,0", "--kernel=relo")
 

@@ -6,7 +6,7 @@ from tracer.api.runs import reader_of, shown_with
 from tracer.cli.options import index_option, json_option, run_argument, run_named, subcommand
 from tracer.cli.output import print_json_lines, print_lines, say
 from tracer.render.store_text import Naming, labels_in, store_lines
-from tracer.store.gaps import gaps_in
+from tracer.store.gaps import gaps_in, why_no_stores
 from tracer.store.reader import RunReader
 from tracer.store.stores import Store
 
@@ -34,7 +34,7 @@ def command(which: str, as_json: bool, **selection: Any) -> None:
     else:
         print_lines(store_lines(stores, naming_for(reader)))
     if next(iter(stores), None) is None:
-        say(why_empty(reader))
+        say(why_no_stores(reader))
     say_gaps(reader)
 
 
@@ -52,13 +52,6 @@ def store_json(store: Store) -> dict[str, Any]:
         | {"operands": operands}
         | fault
     )
-
-
-def why_empty(reader: RunReader) -> str:
-    run = reader.info
-    if run.setting("debug_log_from_routines") and run.setting("log_level") >= 2:
-        return f"run {run.id} logged no such store"
-    return f"run {run.id} has no routine logs. Record with --log-level=2 --debug-log-from-routines, or TRACER=T."
 
 
 def say_gaps(reader: RunReader) -> None:

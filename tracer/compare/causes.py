@@ -10,6 +10,7 @@ import msgspec
 import numpy as np
 
 from tracer.errors import TracerError, unknown
+from tracer.store.gaps import gaps_in, why_no_stores
 from tracer.store.provenance import Provenance
 from tracer.store.reader import Row, RunReader
 from tracer.store.stores import Operand, Selection, Store, StoreLog
@@ -82,6 +83,8 @@ class _Walk:
     def _stores_behind(self, cause: Cause, before: float) -> list[Store]:
         """The stores to an element, up to the one that gave it its value. Where there are none, it says why."""
         stores = [each for each in self.history(cause.call, cause.buffer, cause.index) if each.number < before]
+        if stores and cause.value is not None and repr(stores[-1].new) != repr(cause.value) == repr(stores[-1].old):
+            stores.pop()  # The value was bound to a variable before that store.
         tensor = None if stores else self.provenance.tensor(cause.call, cause.buffer)
         source = tensor and _has_element(tensor, cause.index) and self.provenance.source(tensor)
         if tensor and source:
@@ -92,7 +95,7 @@ class _Walk:
                 return []
         if stores and (cause.value is None or repr(stores[-1].new) == repr(cause.value)):
             return stores
-        is_whole = not (self._is_filtered or cause.call in self._calls_with_gaps)
+        is_whole = not (self._is_filtered or cause.call in self._calls_with_gaps or self.log.has_views(cause.call))
         if stores or self._has_fault or not (is_whole or (tensor and tensor.role == "input")):
             cause.origin = "not logged"
         elif tensor:
@@ -108,7 +111,7 @@ def why(
     walk, where = _Walk(reader), f"the routine logs of run {reader.info.id}"
     calls = walk.provenance.calls
     if not reader.store_count():
-        raise TracerError(f"run {reader.info.id} has no routine logs. Record it with TRACER=T.")
+        raise TracerError("; ".join([why_no_stores(reader), *gaps_in(reader, ("stores", "record"))[:1]]))
     if kernel is not None and kernel not in (names := [row.text for row in calls.values()]):
         raise unknown("kernel", kernel, names, where)
     if call is not None and call not in calls:
@@ -126,7 +129,7 @@ def _root(walk: _Walk, calls: list[Row], buffer: str, index: tuple[int, ...], wh
         if row := next((row for row, _ in writers if walk.history(row.id, buffer, index)), None):
             return Cause(row.text, row.id, buffer, index, None)
         rank = len(writers[0][1].index or ())
-        hint = f"{buffer} has {rank} axes" if rank != len(index) else "`tracer stores` lists those that are"
+        hint = f"{buffer} has rank {rank}" if rank != len(index) else "`tracer stores` lists those that are"
         raise TracerError(f"no store to {buffer}{list(index)} is in {where}; {hint}.")
     ids = {row.id for row in calls}
     tensors = [each for each in walk.provenance.tensors if each.call in ids]

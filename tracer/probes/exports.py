@@ -18,7 +18,7 @@ from tracer.log.intercept import intercept
 from tracer.log.recorder import Recorder
 from tracer.probes.kernels import Build, Kernel, build_of, remember
 from tracer.probes.labels import GraphLabels
-from tracer.probes.watching import active_recorder
+from tracer.probes.watching import Muted, active_recorder
 
 
 class _Source(msgspec.Struct):
@@ -53,7 +53,8 @@ def install() -> None:
 
 
 def _export(export: Callable[..., Any], module: Any, /, file_name: Any, **kwargs: Any) -> Any:
-    result = export(module, file_name, **kwargs)
+    with Muted():  # TVM calls functions of the module to learn how to link it.
+        result = export(module, file_name, **kwargs)
     if (recorder := active_recorder()) and (build := build_of(module)).kernels and os.path.isfile(file_name):
         with recorder.guard:
             sources = {

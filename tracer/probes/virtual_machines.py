@@ -79,7 +79,9 @@ class _Instrument:
         if not (recorder := active_recorder()):
             return None
         # Anything but a Function is another Relax function, whose kernels are seen in their turn.
-        if recorder.settings.log_level < 2 or not isinstance(function, tvm_ffi.Function):
+        # A shape function works on the machine's own scratch memory, which starts uninitialised.
+        is_kernel = isinstance(function, tvm_ffi.Function) and not name.startswith("shape_func")
+        if recorder.settings.log_level < 2 or not is_kernel:
             return self.begin_function(recorder, name)
         labels = invocation.next_labels(name) if (invocation := self._invocation()) else []
         return KernelCall(recorder, name, self.build.kernels.get(name), args, labels)

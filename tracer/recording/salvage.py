@@ -31,5 +31,8 @@ def salvage_trays(connection: Connection, spool: Spool, paths: list[Path]) -> No
         elif len(kept):
             data, bounds = chunks.encode(kept, log.layout(tray.sites))
             writer.add_chunk(connection, key, records.Chunk(tray.call, tray.first, len(kept), tray.sites, bounds, data))
+        writer.add_note(
+            connection, key, "the process ended in this call's logging twin, before the real kernel", tray.call
+        )
         if dropped := tray.dropped + len(rows) - len(kept):
             writer.add_note(connection, key, dropped_text(dropped), tray.call, gap="stores", dropped=dropped)

@@ -28,8 +28,8 @@ class Naming:
         self._labels = {
             (call, buffer): label
             for (call, buffer), label in labels.items()
-            if label
-            and (style == "name_and_label" or (style == "heuristic" and len(held[buffer]) > 1 and label != buffer))
+            if label not in ("", buffer)
+            and (style == "name_and_label" or (style == "heuristic" and len(held[buffer]) > 1))
         }
 
     @classmethod

@@ -49,7 +49,10 @@ class Site(msgspec.Struct, array_like=True, frozen=True):
 
 
 class Layout(msgspec.Struct, array_like=True, frozen=True):
+    """With `has_views`, the kernel reaches some memory under more than one name."""
+
     sites: tuple[Site, ...]
+    has_views: bool = False
 
     @property
     def width(self) -> int:

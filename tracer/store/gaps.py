@@ -6,7 +6,14 @@ from tracer.store.reader import RunReader
 
 
 def dropped_text(count: int) -> str:
-    return f"{count:,} stores past routine_max_stores were counted and not kept"
+    return f"{count:,} {'store' if count == 1 else 'stores'} past routine_max_stores, counted and not kept"
+
+
+def why_no_stores(reader: RunReader) -> str:
+    run = reader.info
+    if run.setting("debug_log_from_routines") and run.setting("log_level") >= 2:
+        return f"run {run.id} holds no such store"
+    return f"run {run.id} has no routine logs. Record with --log-level=2 --debug-log-from-routines, or TRACER=T"
 
 
 def gaps_in(reader: RunReader, kinds: Collection[str] | None = None) -> list[str]:

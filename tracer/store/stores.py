@@ -84,6 +84,9 @@ class StoreLog:
             found |= {bound.site: self.layout(sites).sites[bound.site] for bound in _bounds(bounds)}
         return list(found.values())
 
+    def has_views(self, call: int) -> bool:
+        return any(self.layout(sites).has_views for _, _, sites, _ in self.reader.chunk_heads(call)[:1])
+
     def chunks(self, call: int, selection: Selection) -> Iterator[list[Columns]]:
         """For each chunk that may hold selected stores, those stores by site."""
         for first, _, sites, bounds_text in self.reader.chunk_heads(call):
@@ -181,8 +184,8 @@ def select_stores(
         if index is not None and len(index) not in ranks:
             have = " or ".join(map(str, ranks))
             raise TracerError(
-                f"the index has {len(index)} numbers, but {buffer or 'each buffer'} has {have} axes. "
-                "Give one for each axis."
+                f"the index has length {len(index)}, but {buffer or 'each buffer'} has rank {have}. "
+                "Give one number for each axis."
             )
     return Stores(log, calls, Selection(buffer, index, nonfinite))
 

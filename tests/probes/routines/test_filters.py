@@ -38,7 +38,7 @@ def test_stores_past_the_limit_are_counted_exactly(limit):
     (call,) = (entry for entry in run.entries() if entry.kind == "call")
     total = 48 * 48 * 49
     assert (len(run.stores()), call.fields) == (limit, {"stores": total, "stores_dropped": total - limit})
-    assert texts(run, "note") == [f"{total - limit:,} stores past routine_max_stores were counted and not kept"]
+    assert texts(run, "note") == [f"{total - limit:,} stores past routine_max_stores, counted and not kept"]
     assert tracer.diff(run, run).same is None
 
 
@@ -81,4 +81,4 @@ def test_stream_files_take_the_place_of_the_database(project):
 
 def test_the_stores_that_several_calls_dropped_are_told_as_one_sum(project, record):
     record(call_graph, layer(), **ON, routine_max_stores=6)
-    assert project.tracer("stores").stderr == "tracer: 90 stores past routine_max_stores were counted and not kept\n"
+    assert project.tracer("stores").stderr == "tracer: 90 stores past routine_max_stores, counted and not kept\n"

@@ -227,3 +227,12 @@ def test_a_wide_sum_of_narrow_floats():
     total = te.compute((1,), lambda _: te.sum(te.abs((a[k] * a[k]).astype("float32")), k), name="C")
     run, _ = logged(te.create_prim_func([a, total]), np.array([1, 2, -3], ml_dtypes.bfloat16), np.zeros(1, "float32"))
     assert run.stores().new.tolist() == [0, 1, 5, 14]
+
+
+def test_the_arm_that_a_nan_takes_is_read():
+    kernel = prim_func("""
+        def main(A: T.Buffer((3,), "float32"), C: T.Buffer((1,), "float32")):
+            C[0] = T.Select(A[0] < T.float32(1) or A[1] < T.float32(0), A[1], A[2])
+    """)
+    run, _ = logged(kernel, np.array([np.nan, 1, 2], "float32"), np.zeros(1, "float32"))
+    assert lines(run) == ["C[0]{=0.0} = 2.0 = select(A[0]{=nan} < 1.0 or A[1]{=1.0} < 0.0, A[not read], A[2]{=2.0})"]

@@ -58,7 +58,7 @@ def test_the_stores_of_a_hung_kernel_survive_a_kill_of_everything(project):
     launcher.wait()
     wait_until(lambda: project.last().status == "killed")
     assert project.last().stores().new.tolist() == [*range(601), *range(1, 100)]
-    assert "past routine_max_stores" in texts(project.last(), "note")[0]
+    assert "past routine_max_stores" in " ".join(texts(project.last(), "note"))
 
 
 @pytest.mark.parametrize("target", ["llvm", "c"])

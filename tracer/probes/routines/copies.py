@@ -4,10 +4,13 @@ import ctypes
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import tvm
 import tvm_ffi
 
-from tracer.probes.tensors import as_array, is_on_host
+from tracer.probes.tensors import is_on_host
+
+_ALIGNMENT = 64
 
 
 def as_tvm(argument: Any) -> Any:
@@ -32,11 +35,22 @@ def _identity(tensor: Any) -> tuple[Any, ...]:
 
 
 def _copy(tensor: Any, device: Any) -> Any:
+    if is_on_host(tensor) and not tensor.is_contiguous():
+        return _strided_copy(tensor)
     copy = tvm.runtime.empty(tensor.shape, tensor.dtype, device)
     if not is_on_host(tensor):
         return tvm.runtime.Tensor.copyto(tensor, copy)
-    if not tensor.is_contiguous():
-        return copy.copyfrom(as_array(tensor))
     size = (tensor.numel() * tensor.dtype.bits * tensor.dtype.lanes + 7) // 8
     ctypes.memmove(copy.data_ptr(), tensor.data_ptr(), size)
     return copy
+
+
+def _strided_copy(tensor: Any) -> Any:
+    """With the same strides, since the kernel may have declared them."""
+    source = np.from_dlpack(tensor)
+    reaches = [(size - 1) * stride for size, stride in zip(source.shape, source.strides, strict=True)]
+    start, size = -sum(reach for reach in reaches if reach < 0), sum(map(abs, reaches)) + source.itemsize
+    padded = np.empty(size + _ALIGNMENT, np.uint8)
+    memory = padded[-(padded.ctypes.data + start) % _ALIGNMENT :][:size]
+    ctypes.memmove(memory.ctypes.data, source.ctypes.data - start, memory.size)
+    return tvm_ffi.from_dlpack(np.ndarray(source.shape, source.dtype, memory, start, source.strides))

@@ -1,50 +1,47 @@
-"""Rewriting a kernel so that it logs its stores, and does nothing else that the world could see."""
+"""Rewriting a kernel so that it logs its stores."""
 
-import functools
 from typing import Any
 
 import tvm
 import tvm_ffi
 from tvm import tirx
 
-from tracer.probes.kernels import distinct_names, is_pure
-from tracer.probes.routines.expressions import Reading, Use, both, is_number, lanes
+from tracer.probes.kernels import distinct_names
+from tracer.probes.routines.expressions import Definition, Reading, Use, lanes
 from tracer.probes.routines.platforms import Platform, sequence
-from tracer.probes.routines.rows import Row, any_of, lane
+from tracer.probes.routines.rows import Row, lane
+from tracer.probes.routines.safety import Safety, lazily_evaluated, without_printing
 from tracer.settings.patterns import Pattern
 from tracer.store.chunks import Access, Cell, Layout, Site
 
-_PRINTING = frozenset({"printf", "fprintf", "puts", "putchar", "fflush"})
-_HINTS = frozenset({"tirx.assume", "tirx.prefetch", "tirx.undef"})
-OUTSIDE = "it reaches outside a buffer; routine_log_when=out_of_bounds shows where"
+_FLATTEN = (tirx.SeqStmt, lambda block: sequence(list(block.seq)))
 
 
 class Injection:
-    """`function` takes the tray as an extra, last argument.
-
-    Where it cannot go on safely, it leaves in the tray that reason's number among `stops`, counted from 1.
-    """
+    """`function` is the twin, which takes the tray as an extra, last argument."""
 
     def __init__(self, function: Any, platform: Platform, when: str, buffers: Pattern | None) -> None:
         self._platform, self._when, self._buffers = platform, when, buffers
+        self._safety = Safety(platform, self._fault_row if when == "out_of_bounds" else None)
         self._sites: list[Site] = []
-        self._names: dict[Any, str] = {}
-        self.stops: list[str] = []
-        for parameter in function.params:
-            self._name(parameter)
+        self._names = dict(zip(function.params, distinct_names(function.params), strict=True))
+        self._definitions: dict[Any, Definition] = {}
+        self._has_views = False
         rewrites = [
             (tirx.BufferStore, self._store),
-            (tirx.Evaluate, self._evaluate),
-            (tirx.For, lambda loop: self._reading(loop, loop.extent)),
-            (tirx.Bind, lambda bind: self._reading(bind, bind.value)),
-            (tirx.IfThenElse, lambda branch: self._reading(branch, branch.condition)),
-            (tirx.While, lambda loop: self._reading(loop, loop.condition)),
-            (tirx.SeqStmt, lambda block: sequence(list(block.seq))),
+            (tirx.Bind, self._bind),
+            (tirx.While, self._while),
+            (tirx.DeclBuffer, self._view),
+            (tirx.Evaluate, lambda statement: self._safety.stop_at_effect(statement.value) or statement),
+            (tirx.For, lambda loop: self._after_checks(loop, loop.extent)),
+            (tirx.IfThenElse, lambda branch: self._after_checks(branch, branch.condition)),
+            _FLATTEN,
         ]
-        body = tvm_ffi.structural_map(function.body, rewrites)
-        body = tvm_ffi.structural_map(body, [*platform.rewrites(), rewrites[-1]])
-        self.layout = Layout(tuple(self._sites))
+        body = lazily_evaluated(tvm_ffi.structural_map(without_printing(function.body), rewrites))
+        self.layout = Layout(tuple(self._sites), self._has_views)
+        self.stops = self._safety.stops
         width = tirx.const(self.layout.width, "int32")
+        body = tvm_ffi.structural_map(body, [*platform.rewrites(), _FLATTEN])
         body = tvm_ffi.structural_map(body, [(tvm.ir.Var, lambda var: width if var.same_as(platform.width) else var)])
         attrs = tvm.ir.make_node("ir.DictAttrs", global_symbol="twin", s_tir=True)
         self.function = tirx.PrimFunc([*function.params, platform.tray], body, function.ret_type, attrs)
@@ -54,86 +51,60 @@ class Injection:
             self._names[buffer] = distinct_names([*self._names, buffer])[-1]
         return self._names[buffer]
 
-    def _stop(self, reason: str) -> Any:
-        if reason not in self.stops:
-            self.stops.append(reason)
-        return self._platform.stop(self.stops.index(reason) + 1)
+    def _declared(self, buffer: Any) -> Any:
+        return self._platform.declared(buffer, [tirx.const(0, "int32")])[0]
 
-    def _stop_at_effect(self, *expressions: Any) -> Any:
-        """A stop, if evaluating these has an effect that must happen only once; else None."""
-        calls: list[Any] = []
-        tvm_ffi.structural_walk(list(expressions), [(tvm.ir.Call, calls.append)], order="pre")
-        call = next((call for call in calls if not is_pure(call) and not self._platform.may_call(_callee(call))), None)
-        return None if call is None else self._stop(f"it calls {_callee(call)}, which must not run twice")
+    def _is_chosen(self, buffer: Any) -> bool:
+        return self._buffers is None or self._buffers.search(self._name(self._declared(buffer))) is not None
 
-    def _evaluate(self, statement: Any) -> Any:
-        if isinstance(statement.value, tvm.ir.Call) and _callee(statement.value) in _PRINTING | _HINTS:
-            return tirx.Evaluate(0)
-        return self._stop_at_effect(statement.value) or statement
+    def _view(self, view: Any) -> Any:
+        self._has_views |= self._declared(view.buffer).same_as(view.buffer)
+        return view
 
-    def _reading(self, statement: Any, expression: Any) -> Any:
-        """A statement that stores nothing itself, but may load."""
-        if stop := self._stop_at_effect(expression):
-            # What follows is never reached, but it still needs the variable.
-            return sequence([stop, statement]) if isinstance(statement, tirx.Bind) else stop
-        checks = [self._checked(use, tirx.Evaluate(0), self._stop(OUTSIDE)) for use in Reading(expression).loads]
-        return sequence([*checks, statement])
+    def _after_checks(self, statement: Any, expression: Any) -> Any:
+        return self._safety.stop_at_effect(expression) or sequence([*self._safety.checks(expression), statement])
+
+    def _while(self, loop: Any) -> Any:
+        body = sequence([loop.body, *self._safety.checks(loop.condition)])
+        return self._after_checks(tirx.While(loop.condition, body), loop.condition)
+
+    def _bind(self, bind: Any) -> Any:
+        if stop := self._safety.stop_at_effect(bind.value):
+            return sequence([stop, bind])  # What follows is never reached, but it still needs the variable.
+        captures: list[Any] = []
+        if self._platform.can_bind(bind.value) and (
+            definition := Reading(bind.value, (), self._definitions).captured()
+        ):
+            self._definitions[bind.var], captures = definition, definition.captures
+        return sequence([*self._safety.checks(bind.value), *captures, bind])
 
     def _store(self, store: Any) -> Any:
-        if stop := self._stop_at_effect(store.value, *store.indices):
+        if stop := self._safety.stop_at_effect(store.value, *store.indices):
             return stop
-        reading = Reading(store.value, store.indices)
+        reading = Reading(store.value, store.indices, self._definitions)
         element = tirx.BufferLoad(store.buffer, store.indices)
         statement = store
         if self._when != "out_of_bounds" and self._is_chosen(store.buffer):
             preparation, new, final = self._platform.evaluated(store)
             rows = [self._store_row(element, new, reading, number) for number in range(lanes(element))]
             statement = sequence([*preparation, *rows, final])
-        outside = tirx.Evaluate(0) if self._when == "out_of_bounds" else self._stop(OUTSIDE)
-        statement = self._checked(Use(element, None), statement, outside, "write")
-        return functools.reduce(
-            lambda inner, use: self._checked(use, inner, outside), reversed(reading.loads), statement
-        )
-
-    def _is_chosen(self, buffer: Any) -> bool:
-        return (
-            self._buffers is None
-            or self._buffers.search(self._name(self._platform.declared(buffer, [tirx.const(0, "int32")])[0]))
-            is not None
-        )
-
-    def _checked(self, use: Use, statement: Any, outside: Any, fault: str = "read") -> Any:
-        """`statement`, unless the access would leave its buffer's memory, which the twin never does."""
-        reports, leaves = [], []
-        for number in range(max(map(lanes, use.node.indices), default=1)):
-            buffer, indices = self._platform.declared(
-                use.node.source, [lane(axis, number) for axis in use.node.indices]
-            )
-            index = [axis.astype("int64") for axis in indices]
-            shape = [extent.astype("int64") for extent in buffer.shape]
-            off_axis = any_of([_outside(at, extent) for at, extent in zip(index, shape, strict=True)])
-            offset, size = tirx.const(0, "int64"), tirx.const(1, "int64")
-            for at, extent in zip(index, shape, strict=True):
-                offset, size = offset * extent + at, size * extent
-            leaves.append(off_axis if len(buffer.strides) else tirx.all(off_axis, _outside(offset, size)))
-            if self._when == "out_of_bounds" and self._is_chosen(buffer):
-                reports.append(
-                    tirx.IfThenElse(both(use.guard, off_axis), self._fault_row(buffer, index, shape, fault), None)
-                )
-        return sequence([*reports, tirx.IfThenElse(both(use.guard, any_of(leaves)), outside, statement)])
+        return self._safety.guarded(statement, reading, element)
 
     def _fault_row(self, buffer: Any, index: list[Any], shape: list[Any], fault: str) -> Any:
+        if not self._is_chosen(buffer):
+            return None
         row = Row(self._platform, len(self._sites))
-        target, extents = (Access(self._name(buffer), tuple(map(row.cell, index)), None), tuple(map(row.cell, shape)))
+        target = Access(self._name(buffer), tuple(map(row.cell, index)), None)
+        extents = tuple(map(row.cell, shape))
         self._sites.append(Site(target, None, (), (), row.words, fault, extents))
         return row.statement()
 
     def _store_row(self, element: Any, new: Any, reading: Reading, number: int) -> Any:
         row = Row(self._platform, len(self._sites))
         old, new = lane(self._platform.loggable(element), number), lane(new, number)
-        target = self._element(row, element, number, None, row.cell(new), None)
+        target = self._element(row, Use(element, None), number, row.cell(new), None)
         old_cell = row.cell(old)
-        operands = tuple(self._operand(row, use, number) for use in reading.operands)
+        operands = tuple(self._operand(row, use, number % lanes(use.node)) for use in reading.operands)
         self._sites.append(Site(target, old_cell, operands, tuple(reading.text), row.words))
         if self._when == "always":
             return row.statement()
@@ -141,34 +112,20 @@ class Injection:
         return tirx.IfThenElse(wanted, row.statement(), None)
 
     def _operand(self, row: Row, use: Use, number: int) -> Access:
-        guard = None if use.guard is None else row.cell(use.guard)
-        value = row.cell(lane(self._platform.loggable(use.node), number), use.guard) if is_number(use.node) else None
+        was_read = None if use.guard is None else row.cell(use.guard)
+        value = row.cell(lane(self._platform.loggable(use.value), number), use.guard)
         if isinstance(use.node, tvm.ir.Var):
-            return Access(str(use.node.name), None, value, guard)
-        return self._element(row, use.node, number, use.guard, value, guard)
+            return Access(str(use.node.name), None, value, was_read)
+        return self._element(row, use, number, value, was_read)
 
-    def _element(
-        self, row: Row, load: Any, number: int, guard: Any, value: Cell | None, was_read: Cell | None
-    ) -> Access:
-        per_element = tvm_ffi.dtype(str(load.source.dtype)).lanes
-        buffer, indices = self._platform.declared(
-            load.source, [lane(axis, number // per_element) for axis in load.indices]
-        )
+    def _element(self, row: Row, use: Use, number: int, value: Cell, was_read: Cell | None) -> Access:
+        per_element = tvm_ffi.dtype(str(use.node.source.dtype)).lanes
+        axes = [lane(axis, number // per_element) for axis in use.indices]
+        buffer, axes = self._platform.declared(use.node.source, axes)
         cells = []
-        for axis, extent in zip(indices, buffer.shape, strict=True):
+        for axis, extent in zip(axes, buffer.shape, strict=True):
             narrow = isinstance(extent, tirx.IntImm) and extent.value < 2**30
-            cells.append(row.cell(axis.astype("int32" if narrow else "int64"), guard))
+            cells.append(row.cell(axis.astype("int32" if narrow else "int64"), use.guard))
         if per_element > 1:  # As in NumPy, a vector element's lanes are one more axis.
             cells.append(row.cell(tirx.const(number % per_element, "int32")))
         return Access(self._name(buffer), tuple(cells), value, was_read)
-
-
-def _outside(at: Any, extent: Any) -> Any:
-    return tirx.any(at < 0, at >= extent)
-
-
-def _callee(call: Any) -> str:
-    if isinstance(call.op, tvm.ir.GlobalVar):
-        return str(call.op.name_hint)
-    named = "call_" in call.op.name and len(call.args) and isinstance(call.args[0], tvm.ir.StringImm)
-    return str(call.args[0].value if named else call.op.name)

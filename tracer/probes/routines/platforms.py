@@ -56,6 +56,9 @@ class Platform(ABC):
         value = tirx.Var("stored", store.value.ty)
         return [tirx.Bind(value, store.value)], value, tirx.BufferStore(store.buffer, value, store.indices)
 
+    def can_bind(self, expression: Any) -> bool:
+        return True
+
     def loggable(self, node: Any) -> Any:
         """A load or a variable, in the type that it will really have."""
         return node
@@ -72,20 +75,23 @@ class Host(Platform):
         self._parameters = set(function.params)
 
     def evaluated(self, store: Any) -> tuple[list[Any], Any, Any]:
-        parts: list[Any] = []
-        tvm_ffi.structural_walk(store.value, [(tvm.ir.Expr, parts.append)])
-        if not any(map(_is_emulated, parts)):
+        if self.can_bind(store.value):
             return super().evaluated(store)
-        # TVM does not widen what is bound to a variable, so here the expression is simply repeated.
         if not (_is_emulated(store.value) and store.buffer in self._parameters):
             return [], store.value.astype("float32") if _is_emulated(store.value) else store.value, store
-        # It rounds only as it stores. So store, look, and undo.
+        # TVM rounds only as it stores. So store, look, and undo.
         dtype, element = str(store.value.ty), tirx.BufferLoad(store.buffer, store.indices)
         unsigned = f"uint{tvm_ffi.dtype(dtype).bits}"
         old, new = tirx.Var("before", unsigned), tirx.Var("stored", unsigned)
         look = tirx.reinterpret(unsigned, element)
         undo = tirx.BufferStore(store.buffer, tirx.reinterpret(dtype, old), store.indices)
         return [tirx.Bind(old, look), store, tirx.Bind(new, look), undo], tirx.reinterpret(dtype, new), store
+
+    def can_bind(self, expression: Any) -> bool:
+        """TVM does not widen what is bound to a variable, so such an expression has to be repeated."""
+        parts: list[Any] = []
+        tvm_ffi.structural_walk(expression, [(tvm.ir.Expr, parts.append)])
+        return not any(map(_is_emulated, parts))
 
     def loggable(self, node: Any) -> Any:
         is_kept_narrow = isinstance(node, tvm.ir.TensorLoad) and node.source in self._parameters

@@ -83,7 +83,7 @@ class Replay:
                 self._run_on_host() if self._twin.device_words is None else self._run_on_device(self._twin.device_words)
             self._complete = not self._tray.words[tray.STOP]
         except (RuntimeError, ValueError, TypeError) as error:  # Most likely, the real call fails the same way.
-            self._refusal = str(error).strip().partition("\n")[0]
+            self._refusal = " ".join(str(error).split())[:300]
         finally:
             _current.replay = None
             self.flush()
