@@ -150,7 +150,8 @@ def _has_element(tensor: Tensor, index: tuple[int, ...]) -> bool:
 
 def _operands(store: Store, *, is_first: bool) -> list[Cause]:
     """What a store read. Past the first store of an accumulation, its own element is the store before."""
-    operands = (each for each in dict.fromkeys(store.operands) if is_first or not _is_target(each, store))
+    distinct = {(each.buffer, each.index): each for each in store.operands}
+    operands = (each for each in distinct.values() if is_first or not _is_target(each, store))
     return [Cause(store.kernel, store.call, each.buffer, each.index or (), each.value) for each in operands]
 
 
