@@ -19,34 +19,30 @@ class PackWriter:
         # Versions of a function differ little, so text gains much from a long reach; tensors gain nothing.
         self._pack_bytes = 4 << 20 if is_text else 1 << 20
         self._parameters = (
-            zstandard.ZstdCompressionParameters.from_level(9, window_log=22, hash_log=19, write_checksum=1)
+            zstandard.ZstdCompressionParameters.from_level(9, window_log=22, hash_log=18, write_checksum=1)
             if is_text
             else zstandard.ZstdCompressionParameters.from_level(1, write_checksum=1)
         )
-        self._pending: dict[bytes, bytes] = {}
-        self._size = 0
+        self._content = bytearray()
+        self._places: dict[bytes, tuple[int, int]] = {}
 
     def add(self, blob: Blob) -> None:
         known = self._sql.execute("SELECT 1 FROM blobs WHERE hash = ?", [blob.hash]).fetchone()
-        if known or blob.hash in self._pending:
+        if known or blob.hash in self._places:
             return
-        self._pending[blob.hash] = blob.data
-        self._size += len(blob.data)
-        if self._size >= self._pack_bytes:
+        self._places[blob.hash] = len(self._content), len(blob.data)
+        self._content += blob.data
+        if len(self._content) >= self._pack_bytes:
             self.flush()
 
     def flush(self) -> None:
-        if not self._pending:
+        if not self._places:
             return
-        compressor = zstandard.ZstdCompressor(compression_params=self._parameters)
-        data = compressor.compress(b"".join(self._pending.values()))
+        data = zstandard.ZstdCompressor(compression_params=self._parameters).compress(self._content)
         pack = self._sql.execute("INSERT INTO packs (data) VALUES (?)", [data]).lastrowid
-        rows, start = [], 0
-        for blob_hash, content in self._pending.items():
-            rows.append((blob_hash, pack, start, len(content)))
-            start += len(content)
-        self._sql.executemany("INSERT OR IGNORE INTO blobs VALUES (?, ?, ?, ?)", sorted(rows))
-        self._pending, self._size = {}, 0
+        rows = sorted((blob_hash, pack, *place) for blob_hash, place in self._places.items())
+        self._sql.executemany("INSERT OR IGNORE INTO blobs VALUES (?, ?, ?, ?)", rows)
+        self._content, self._places = bytearray(), {}
 
 
 class BlobReader:

@@ -1,3 +1,4 @@
+import math
 import random
 
 import ml_dtypes
@@ -93,7 +94,7 @@ def test_every_type_is_logged_bit_for_bit(dtype):
         values[256:].tobytes(),
     )
     assert [repr(store.operands[0].value) for store in stores] == list(map(repr, values[:256].tolist()))
-    expected = np.flatnonzero(~np.isfinite(result.astype("float64")))
+    expected = np.flatnonzero([not math.isfinite(value) for value in result.tolist()])
     assert (
         logged(copy, values[:256], values[256:], routine_log_when="nonfinite")[0].stores().index.ravel().tolist()
         == expected.tolist()
