@@ -9,7 +9,7 @@ from tracer.settings.values import shown
 
 def warnings_for(configuration: Configuration) -> Iterator[str]:
     settings = configuration.settings
-    if settings.debug_log_from_routines and settings.log_level < 2:
+    if settings.debug_log_from_routines and not settings.logs_stores:
         yield (
             f"debug_log_from_routines is on, but log_level is {settings.log_level}, so no stores are logged. "
             "Set log_level to 2, or use TRACER=T."

@@ -10,7 +10,7 @@ from tracer.compare.causes import Cause, why
 from tracer.compare.search import Match, search
 from tracer.errors import TracerError, unknown
 from tracer.recording.closing import settle
-from tracer.render.lines import line_text
+from tracer.render.lines import Line, plain_text
 from tracer.render.text_diff import listing_diff_lines
 from tracer.settings import process
 from tracer.settings.patterns import compile_pattern
@@ -134,17 +134,12 @@ class Run:
         """
         reader = reader_of(self)
         _, listings = ir_at(reader, after, before, function, diff)
-        if diff:
-            lines = listing_diff_lines(
-                reader, listings[0], listings[1], function, shown_with(reader, "limit_constant_fill_size")
-            )
-            return "".join(line_text(line) + "\n" for line in lines)
-        return _text(reader, listings[0], function)
+        return plain_text(ir_diff(reader, listings, function)) if diff else listing_text(reader, listings[0], function)
 
     def code(self, *, function: str | None = None) -> str:
         """The generated code of every build, or of one function in each build that has it."""
         reader = reader_of(self)
-        return "\n".join(_text(reader, listing, function) for listing in code_listings(reader, function))
+        return "\n".join(listing_text(reader, listing, function) for listing in code_listings(reader, function))
 
     def stores(
         self,
@@ -232,6 +227,11 @@ def _check_function(function: str | None, listings: list[Listing], where: str) -
         raise unknown("function", function, (name for name in names if name != MODULE), where)
 
 
-def _text(reader: RunReader, listing: Listing, function: str | None) -> str:
+def ir_diff(reader: RunReader, listings: list[Listing], function: str | None) -> Iterator[Line]:
+    before, after = listings
+    return listing_diff_lines(reader, before, after, function, shown_with(reader, "limit_constant_fill_size"))
+
+
+def listing_text(reader: RunReader, listing: Listing, function: str | None) -> str:
     limit = shown_with(reader, "limit_constant_fill_size")
     return module_text(reader, listing, limit) if function is None else function_text(reader, listing, function, limit)

@@ -1,10 +1,9 @@
 import click
 
-from tracer.api.runs import ir_at, reader_of, shown_with
+from tracer.api.runs import ir_at, ir_diff, listing_text, reader_of
 from tracer.cli.options import json_option, run_argument, run_named, subcommand
 from tracer.cli.output import print_json, print_lines, say
-from tracer.render.lines import verbatim
-from tracer.render.text_diff import listing_diff_lines
+from tracer.render.lines import plain_text, verbatim
 
 
 @subcommand("ir")
@@ -22,19 +21,13 @@ def command(which: str, after: str | None, before: str | None, function: str | N
     \b
       tracer ir --after FuseOps --function main --diff
     """
-    run = run_named(which)
-    reader = reader_of(run)
+    reader = reader_of(run_named(which))
     node, listings = ir_at(reader, after, before, function, diff)
-    text = run.ir(after=after, before=before, function=function, diff=diff)
+    changes = list(ir_diff(reader, listings, function)) if diff else []
+    text = plain_text(changes) if diff else listing_text(reader, listings[0], function)
     if as_json:
         print_json({"pass": node.name, "id": node.row.id, "function": function, "text": text})
     elif not text:
         say(f"{node.reference} did not change {function or 'the IR'}" if diff else "the module is empty")
-    elif diff:
-        print_lines(
-            listing_diff_lines(
-                reader, listings[0], listings[1], function, shown_with(reader, "limit_constant_fill_size")
-            )
-        )
     else:
-        print_lines(verbatim(text))
+        print_lines(changes if diff else verbatim(text))

@@ -1,3 +1,4 @@
+import itertools
 from typing import Any
 
 import click
@@ -28,13 +29,13 @@ def command(which: str, as_json: bool, **selection: Any) -> None:
       tracer stores --buffer C --index 2,3
     """
     run = run_named(which)
-    reader, stores = reader_of(run), run.stores(**selection)
-    if as_json:
-        print_json_lines(map(store_json, stores))
-    else:
-        print_lines(store_lines(stores, naming_for(reader)))
-    if next(iter(stores), None) is None:
+    reader, stores = reader_of(run), iter(run.stores(**selection))
+    if (first := next(stores, None)) is None:
         say(why_no_stores(reader))
+    elif as_json:
+        print_json_lines(map(store_json, itertools.chain([first], stores)))
+    else:
+        print_lines(store_lines(itertools.chain([first], stores), naming_for(reader)))
     say_gaps(reader)
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from tracer.log import state
 from tracer.log.intercept import intercept
-from tracer.probes.worker import Worker
+from tracer.probes.worker import running_worker
 from tracer.recording.endings import FAULT_SIGNALS, ending_of
 
 _PATIENCE_SECONDS = 20
@@ -29,7 +29,7 @@ def _on_fault(number: int) -> None:
         with contextlib.suppress(Exception):
             if recorder.first_process and not recorder.manifest.launched:
                 recorder.spool.set_ending(ending_of(-number, recorder.now() / 1e9))
-            worker = recorder.extras.get(Worker)
+            worker = running_worker()
             if worker is not None and worker.identity != threading.get_ident():
                 worker.catch_up(_PATIENCE_SECONDS)
         _libc.alarm(0)

@@ -109,18 +109,18 @@ def install() -> None:
     intercept(tvm.runtime.Tensor, "_copyto", _overwrite)
 
 
-def _running_worker() -> Worker | None:
+def running_worker() -> Worker | None:
     return state.recorder.extras.get(Worker) if state.recorder else None
 
 
 def _before_fork() -> None:
     # A child must not inherit a lock of TVM's that the worker holds, and Python warns of any other thread.
-    if worker := _running_worker():
+    if worker := running_worker():
         worker.stop()
 
 
 def _overwrite(write: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """The tensor may be a constant that the worker has yet to hash, unless TVM is filling a new one."""
-    if (worker := _running_worker()) and not state.thread.muted and sys._getframe(2).f_code.co_name != "tensor":
+    if (worker := running_worker()) and not state.thread.muted and sys._getframe(2).f_code.co_name != "tensor":
         worker.catch_up()
     return write(*args, **kwargs)

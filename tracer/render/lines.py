@@ -34,6 +34,10 @@ def line_text(line: Line, *, colour: bool = False) -> str:
     return "".join(pieces)
 
 
+def plain_text(lines: Iterable[Line]) -> str:
+    return "".join(line_text(line) + "\n" for line in lines)
+
+
 def dim(text: str) -> Styled:
     return Styled(text, "dim")
 

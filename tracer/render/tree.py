@@ -8,7 +8,7 @@ from tracer.render.lines import Line, Styled, dim, status_word
 from tracer.render.words import counted, duration, listed, outcome_text, place_text
 from tracer.store.catalog import RunInfo
 from tracer.store.field_text import fields_text
-from tracer.store.listings import changed_functions
+from tracer.store.passes import PassNode
 from tracer.store.reader import Row, RunReader
 from tracer.store.records import TOP
 from tracer.store.sources import tensor_type
@@ -69,8 +69,8 @@ def _group(reader: RunReader, row: Row) -> str | None:
     if row.status != "ok" or row.kind not in ("pass", "call"):
         return None
     if row.kind == "pass":
-        before, after = (reader.attachments.get((row.id, role)) for role in ("before", "after"))
-        if before is None or before != after or row.fields != "{}":
+        node = PassNode.of(reader, row)
+        if node.before is None or node.before != node.after or row.fields != "{}":
             return None
     if any(child.kind != row.kind or _group(reader, child) is None for child in reader.children(row.id)):
         return None
@@ -112,10 +112,9 @@ def _entry_lines(reader: RunReader, row: Row, at_top: bool) -> Iterator[Line]:
 
 def _detail(reader: RunReader, row: Row, fields: dict[str, object]) -> str:
     if row.kind == "pass":
-        before, after = (reader.attachments.get((row.id, role)) for role in ("before", "after"))
-        changed = changed_functions(reader.listing(before), reader.listing(after)) if before and after else []
-        missing = before is None or (after is None and row.status == "ok")
-        words = ["IR not recorded" if missing else changed and f"changed {listed(changed)}"]
+        node = PassNode.of(reader, row)
+        changed = node.changed(reader)
+        words = ["IR not recorded" if node.ir_is_missing else changed and f"changed {listed(changed)}"]
         if "nested_builds" in fields:
             builds, seconds = int(str(fields["nested_builds"])), float(str(fields["nested_seconds"]))
             words.append(f"{counted(builds, 'nested build')} took {duration(seconds)}")

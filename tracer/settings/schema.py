@@ -160,6 +160,10 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         ),
     ] = 16
 
+    @property
+    def logs_stores(self) -> bool:
+        return self.debug_log_from_routines and self.log_level >= 2
+
     def covering(self, logger: str) -> list[LoggerSettings]:
         """The entries of `loggers` for a name and for its dotted ancestors, nearest first."""
         found = [each for each in self.loggers if f"{logger}.".startswith(f"{each.name}.")]

@@ -11,7 +11,7 @@ def dropped_text(count: int) -> str:
 
 def why_no_stores(reader: RunReader) -> str:
     run = reader.info
-    if run.setting("debug_log_from_routines") and run.setting("log_level") >= 2:
+    if run.recorded_with().logs_stores:
         return f"run {run.id} holds no such store"
     return f"run {run.id} has no routine logs. Record with --log-level=2 --debug-log-from-routines, or TRACER=T"
 

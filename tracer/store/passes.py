@@ -37,6 +37,16 @@ class PassNode(msgspec.Struct, eq=False):
     after: bytes | None
     children: list["PassNode"] = []
 
+    @classmethod
+    def of(cls, reader: RunReader, row: Row, use: int = 1, depth: int = 1) -> "PassNode":
+        before, after = (reader.attachments.get((row.id, role)) for role in ("before", "after"))
+        return cls(row, use, depth, before, after)
+
+    def changed(self, reader: RunReader) -> list[str]:
+        if not (self.before and self.after) or self.before == self.after:
+            return []
+        return changed_functions(reader.listing(self.before), reader.listing(self.after))
+
     @property
     def name(self) -> str:
         return self.row.text
@@ -60,15 +70,12 @@ class PassTree:
         for row in reader.of_kind("pass"):
             uses[row.text] += 1
             above = self._enclosing(row)
-            before, after = (reader.attachments.get((row.id, role)) for role in ("before", "after"))
-            node = self.by_id[row.id] = PassNode(row, uses[row.text], above.depth + 1 if above else 1, before, after)
+            node = self.by_id[row.id] = PassNode.of(reader, row, uses[row.text], above.depth + 1 if above else 1)
             (above.children if above else self.roots).append(node)
 
     def describe(self, node: PassNode) -> Pass:
         reader, row = self._reader, node.row
-        changed = []
-        if node.before and node.after and node.before != node.after:
-            changed = changed_functions(reader.listing(node.before), reader.listing(node.after))
+        changed = node.changed(reader)
         place = reader.places.get(row.place)
         where = (place.file, place.line) if place else (None, None)
         return Pass(

@@ -156,7 +156,7 @@ def replay(
     recorder: Recorder, span: Span, name: str, kernel: Kernel | None, arguments: Sequence[Any], labels: list[str]
 ) -> Replay | None:
     """Log the stores that this call is about to make, if the settings ask for them."""
-    if not (recorder.settings.debug_log_from_routines and recorder.settings.log_level >= 2):
+    if not recorder.settings.logs_stores:
         return None
     twins: _Twins = recorder.extra(_Twins)
     if twins.failed or (twin := twins.twin(name, kernel)) is None or kernel is None:

@@ -64,7 +64,6 @@ def _as_loops(function: Any) -> Any:
     """The start of TVM's own lowering, less the passes that shrink or flatten buffers, and so change indices."""
     lowering = tvm.transform.Sequential(
         [
-            tvm.tirx.transform.prim_func_pass(lambda each, *_: _on_one_thread(each), opt_level=0, name="OneThread"),
             transform.CanonicalizeLoop(),
             transform.LowerInitBlock(),
             transform.ConvertBlocksToOpaque(),
@@ -73,7 +72,7 @@ def _as_loops(function: Any) -> Any:
             transform.LowerOpaqueBlock(),
         ]
     )
-    return _in_global_memory(lowering(tvm.IRModule({"kernel": function}))["kernel"])
+    return _in_global_memory(lowering(tvm.IRModule({"kernel": _on_one_thread(function)}))["kernel"])
 
 
 def _on_one_thread(function: Any) -> Any:
