@@ -9,9 +9,8 @@ import tvm
 
 from tracer.log.intercept import intercept
 from tracer.log.recorder import Recorder
-from tracer.probes import kernels, passes
+from tracer.probes import kernels, labels, passes
 from tracer.probes.generated_code import attach_code
-from tracer.probes.labels import graph_labels
 from tracer.probes.watching import Muted, active_recorder
 from tracer.probes.worker import worker_of
 
@@ -47,8 +46,7 @@ def _build_relax(build: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any
     finally:
         _thread.relax_build = outer
     with recorder.guard:
-        if (functions := passes.take_named_graph()) is not None:
-            built.labels = graph_labels(functions)
+        built.labels = labels.of_this_build()
         kernels.remember(executable.mod, built)
     return executable
 

@@ -1,5 +1,6 @@
 """Which graph variable each argument of a kernel call holds."""
 
+import threading
 from collections import Counter, defaultdict
 from typing import Any
 
@@ -11,8 +12,21 @@ from tvm import relax
 GraphLabels = dict[str, dict[str, list[list[str]]]]
 
 
-def graph_labels(functions: Any) -> GraphLabels:
-    """From a module's functions as they are before CallTIRRewrite, which replaces the names by `alloc`."""
+class _Thread(threading.local):
+    functions: Any = None
+
+
+_thread = _Thread()
+
+
+def before_pass(name: str, module: Any) -> None:
+    if name == "CallTIRRewrite":  # It replaces the names by `alloc`.
+        _thread.functions = module.functions
+
+
+def of_this_build() -> GraphLabels:
+    """The labels of the Relax module that this thread has just lowered."""
+    functions, _thread.functions = _thread.functions or {}, None
     graphs = {str(name.name_hint): each for name, each in functions.items() if isinstance(each, relax.Function)}
     return {name: _call_sites(function) for name, function in graphs.items()}
 

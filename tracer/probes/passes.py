@@ -11,6 +11,7 @@ import tvm
 
 from tracer.log.intercept import hide_own_frames, intercept
 from tracer.log.recorder import Recorder, Span
+from tracer.probes import labels
 from tracer.probes.printing import Snapshot
 from tracer.probes.watching import active_recorder
 from tracer.probes.worker import worker_of
@@ -34,7 +35,6 @@ class _Thread(threading.local):
     def __init__(self) -> None:
         self.passes: list[_OpenPass] = []
         self.folding_into: _OpenPass | None = None
-        self.named_graph: Any = None
 
 
 _thread = _Thread()
@@ -99,12 +99,6 @@ def folded_build(build: Callable[[], Any]) -> Any:
         enclosing.nested_seconds += time.perf_counter() - started
 
 
-def take_named_graph() -> Any:
-    """The functions that last went into CallTIRRewrite on this thread, in which kernel calls still have names."""
-    functions, _thread.named_graph = _thread.named_graph, None
-    return functions
-
-
 def is_folding() -> bool:
     return _thread.folding_into is not None
 
@@ -150,8 +144,7 @@ def _begin(recorder: Recorder, module: Any, name: str) -> None:
         if len(_thread.passes) == 1 and not (span.outer and span.outer.activity):
             worker_of(recorder).forget_constants()  # The program has had its turn, and may have overwritten one.
         worker_of(recorder).attach_ir(span.id, "before", Snapshot.of(module))
-        if name == "CallTIRRewrite":
-            _thread.named_graph = module.functions
+        labels.before_pass(name, module)
 
 
 def _end(recorder: Recorder, module: Any) -> None:

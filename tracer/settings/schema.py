@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import Annotated, Any, Literal, get_args, get_type_hints
+from typing import Annotated, Any, Literal, get_args, get_origin, get_type_hints
 
 import msgspec
 from msgspec import Meta
@@ -15,7 +15,10 @@ _LARGEST = 2**62
 
 
 def _about(description: str, unit: str = "", **limits: Any) -> Meta:
-    """`unit` says how text is read: as `bytes`, a `path` or a regular expression `pattern`."""
+    """`unit` says how text is read: as `bytes`, a `path`, a `pattern`, a `command` or a `target`.
+
+    Any other unit only describes the value to people.
+    """
     return Meta(description=description, extra={"unit": unit}, **limits)
 
 
@@ -52,6 +55,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         _about(
             "The database is `<log_dir>/<stem>.db`. With `-`, the run is printed to standard output when it "
             "ends, and no file is kept.",
+            "a name without /",
             pattern=r"^[^/\x00]+$",
         ),
     ] = "debug"
@@ -86,12 +90,12 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     debug_log_from_routines: Annotated[
         bool, _about("Log every store that kernels make. It needs a `log_level` of 2 or more.")
     ] = False
-    routine_kernels: Annotated[
-        str | None, _about("Log only the kernels with a match of this in their name.", "pattern")
-    ] = None
-    routine_buffers: Annotated[
-        str | None, _about("Log only the stores to buffers with a match of this in their name.", "pattern")
-    ] = None
+    routine_kernels: (
+        Annotated[str, _about("Log only the kernels with a match of this in their name.", "pattern")] | None
+    ) = None
+    routine_buffers: (
+        Annotated[str, _about("Log only the stores to buffers with a match of this in their name.", "pattern")] | None
+    ) = None
     routine_log_when: Annotated[
         Literal["always", "nonfinite", "changed", "out_of_bounds"],
         _about(
@@ -180,7 +184,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Declaration(msgspec.Struct, frozen=True):
-    """What the schema says about one setting."""
+    """What the schema says about one setting. `annotation` leaves out the None that stands for "not set"."""
 
     name: str
     annotation: Any
@@ -202,6 +206,6 @@ class Declaration(msgspec.Struct, frozen=True):
 
 DEFAULTS = Settings()
 DECLARATIONS = {
-    name: Declaration(name, annotation, getattr(DEFAULTS, name))
-    for name, annotation in get_type_hints(Settings, include_extras=True).items()
+    name: Declaration(name, hint if get_origin(hint) is Annotated else get_args(hint)[0], getattr(DEFAULTS, name))
+    for name, hint in get_type_hints(Settings, include_extras=True).items()
 }

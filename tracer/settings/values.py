@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shlex
 from decimal import Decimal
 from typing import Any, Literal, get_args, get_origin
 
@@ -17,6 +18,12 @@ _BYTE_UNITS = {"": 1, "b": 1} | {
     prefix + suffix: base**power
     for power, prefix in enumerate("kmgt", 1)
     for suffix, base in [("", 1024), ("ib", 1024), ("b", 1000)]
+}
+_UNITS_IN_WORDS = {
+    "path": "a path",
+    "pattern": "a regular expression",
+    "command": "words as a shell would split them",
+    "target": 'a kind such as llvm, or JSON such as {"kind": "llvm", "mcpu": "haswell"}',
 }
 # Commas only between groups of three, since "1,5" may be meant as one and a half.
 _QUANTITY = re.compile(r"([+-]?(?:\d{1,3}(?:,\d{3})+|\d[\d_]{0,30})(?:\.\d{1,30})?(?:e\+?\d\d?)?)\s*([a-z]*)")
@@ -76,13 +83,15 @@ def allowed(declaration: Declaration) -> str:
             f"levels are {levels}, and formats are text, json, logfmt"
         )
     if declaration.type is int:
-        most = int(meta.le or 0)
+        least, most = int(meta.ge or 0), int(meta.le or 0)
         if declaration.unit == "bytes":
             return "a size such as 4096, 64KiB or 1.5MB" + (f", up to {_size(most)}" if most < 2**60 else "")
         if most < 10:
-            return "one of " + ", ".join(map(str, range(most + 1)))
-        return f"a whole number from {meta.ge}" + (f" to {most:,}" if most < 2**60 else " up")
-    return {"path": "a path", "pattern": "a regular expression"}.get(declaration.unit, "a name without /")
+            return "one of " + ", ".join(map(str, range(least, most + 1)))
+        return f"a whole number from {least}" + (f" to {most:,}" if most < 2**60 else " up")
+    if declaration.type is float:
+        return f"a number from {meta.ge}" + (f" to {meta.le:,}" if meta.le else " up")
+    return _UNITS_IN_WORDS.get(declaration.unit, declaration.unit)
 
 
 def shown(name: str, value: Any) -> str:
@@ -91,12 +100,14 @@ def shown(name: str, value: Any) -> str:
         return ""
     if name in DECLARATIONS and DECLARATIONS[name].unit == "bytes":
         return _size(value)
+    if name != "loggers" and isinstance(value, tuple | list):
+        return ",".join(map(str, value))
     return value if isinstance(value, str) else msgspec.json.encode(value).decode()
 
 
 def _size(count: int) -> str:
     for unit, factor in [("GiB", GiB), ("MiB", MiB), ("KiB", KiB)]:
-        if count and count % factor == 0:
+        if count > 0 and count % factor == 0:
             return f"{count // factor}{unit}"
     return str(count)
 
@@ -109,6 +120,14 @@ def _read(declaration: Declaration, given: Given, exedir: str) -> Any:
         return _TRUTH.get(str(value).strip().lower(), value)
     if declaration.type is int:
         return _quantity(str(value), _BYTE_UNITS if declaration.unit == "bytes" else {"": 1})
+    if declaration.type is float:
+        return float(str(value))
+    if get_origin(declaration.type) is tuple:
+        return _items(value, get_args(declaration.type)[0])
+    if declaration.unit == "target" and not isinstance(value, str):
+        return json.dumps(value, default=str) if isinstance(value, dict) else str(value)
+    if declaration.unit == "command":
+        return shlex.join(map(str, value) if isinstance(value, list | tuple) else shlex.split(str(value)))
     if not isinstance(value, str):
         return value
     if get_origin(declaration.type) is Literal:
@@ -116,6 +135,12 @@ def _read(declaration: Declaration, given: Given, exedir: str) -> Any:
     if declaration.unit == "path":
         return _path(value, given.folder, exedir)
     return value
+
+
+def _items(value: Any, kind: Any) -> list[Any]:
+    """A list, or text with commas, semicolons or spaces between its items."""
+    items = value if isinstance(value, list | tuple) else re.findall(r"[^\s,;\[\]()\"']+", str(value))
+    return list(items) if kind is str else [_quantity(str(item), {"": 1}) for item in items]
 
 
 def _word(text: str) -> str:
