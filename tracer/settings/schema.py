@@ -87,6 +87,44 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         ),
     ] = False
 
+    prev_run_prefix: (
+        Annotated[
+            str,
+            _about(
+                "The baseline is the newest finished run whose label, or whose database's stem, starts with this. "
+                "A run then ends with a verdict against it, and `tracer diff` starts from it.",
+                "the start of a name",
+            ),
+        ]
+        | None
+    ) = None
+    diff_ignore_pattern_pcre: (
+        Annotated[str, _about("Matches of this are removed from both sides before comparing.", "pattern")] | None
+    ) = None
+    diff_atol: Annotated[
+        float, _about("The absolute tolerance for tensors, stores and numbers in log lines.", ge=0)
+    ] = 0.0
+    diff_rtol: Annotated[float, _about("The relative tolerance for the same.", ge=0)] = 0.0
+    diff_max_distance_factor: Annotated[
+        int,
+        _about(
+            "The least width of the band in which entries are aligned. A diff says where the band was too narrow.",
+            ge=1,
+            le=10_000_000,
+        ),
+    ] = 200
+    debug_scope_id_pairs: (
+        Annotated[
+            str,
+            _about(
+                "Entries of the earlier and of the later run to treat as the same.",
+                "pairs of entry ids such as 12,14;30,41",
+                pattern=r"^(\s*\d{1,18}\s*,\s*\d{1,18}\s*(;\s*|$))+$",
+            ),
+        ]
+        | None
+    ) = None
+
     debug_log_from_routines: Annotated[
         bool, _about("Log every store that kernels make. It needs a `log_level` of 2 or more.")
     ] = False
