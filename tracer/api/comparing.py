@@ -1,10 +1,43 @@
 """`tracer.diff()`."""
 
+from typing import Any
+
+import msgspec
+
 from tracer.api.runs import Run, reader_of
 from tracer.compare.results import Comparison
+from tracer.compare.rules import SETTINGS_OF_DIFF, Focus
 from tracer.compare.runs import compare_runs
+from tracer.errors import TracerError, unknown
+from tracer.settings import process
 
 
-def diff(a: Run, b: Run) -> Comparison:
-    """Find where run `b` parts from run `a`. They may come from different databases."""
-    return compare_runs(reader_of(a, fresh=True), reader_of(b, fresh=True))
+def diff(
+    a: Run,
+    b: Run,
+    *,
+    only: str | None = None,
+    pass_name: str | None = None,
+    function: str | None = None,
+    kernel: str | None = None,
+    everything: bool = False,
+    **settings: Any,
+) -> Comparison:
+    """Find where run `b` parts from run `a`. They may come from different databases.
+
+    `only` (`ir`, `values` or `logs`), `pass_name`, `function` and `kernel` narrow the comparison, and `same` with
+    it. With `everything`, the result holds every difference. `settings` are those of the diff, such as
+    `diff_rtol`; one that is given nowhere is taken from the newer run.
+    """
+    if not (isinstance(a, Run) and isinstance(b, Run)):
+        raise TracerError("tracer.diff() takes two runs, such as tracer.open().run('prev') and tracer.open().run().")
+    if stranger := next((name for name in settings if name not in SETTINGS_OF_DIFF), None):
+        raise unknown("setting of tracer.diff()", stranger, SETTINGS_OF_DIFF)
+    focus = Focus(only, pass_name, function, kernel, everything)
+    given = process.current().with_arguments(settings)
+    old, new = reader_of(a, fresh=True), reader_of(b, fresh=True)
+    newer = max(old.info, new.info, key=lambda info: (info.started, info.id))
+    # Ids mean something for one pair of runs only.
+    inherited = [name for name in SETTINGS_OF_DIFF if name not in (*given.sources, "debug_scope_id_pairs")]
+    chosen = msgspec.structs.replace(given.settings, **{name: newer.setting(name) for name in inherited})
+    return compare_runs(old, new, chosen, focus)

@@ -3,6 +3,7 @@
 import contextlib
 import shutil
 from pathlib import Path
+from typing import NamedTuple
 
 from tracer.errors import TracerError
 from tracer.recording.closing import close_run
@@ -14,8 +15,16 @@ from tracer.store.reader import RunReader
 from tracer.store.spool import Ending
 
 
-def finish(run: OpenRun, ending: Ending) -> list[str]:
-    """Close the run and write what its settings ask for. Trouble is returned, since it is not the program's."""
+class Closing(NamedTuple):
+    """What is left to say. Trouble is not raised, since it is not the program's."""
+
+    trouble: list[str]
+    verdict: list[str]
+
+
+def finish(run: OpenRun, ending: Ending) -> Closing:
+    """Close the run, write what its settings ask for, and compare it with its baseline."""
+    verdict = []
     try:
         with contextlib.suppress(FileNotFoundError):  # A reader may have closed the run first.
             run.spool.set_ending(ending)
@@ -23,13 +32,22 @@ def finish(run: OpenRun, ending: Ending) -> list[str]:
             close_run(connection, run.spool)
             if info := catalog.run_numbered(connection, run.id):
                 _write_outputs(run, RunReader(connection, info))
+                verdict = _verdict(run)
     except (TracerError, OSError) as error:
-        return [f"run {run.id} could not be finished: {error}"]
+        return Closing([f"run {run.id} could not be finished: {error}"], [])
     finally:
         run.release()
         if run.is_temporary:
             shutil.rmtree(run.database.parent, ignore_errors=True)
-    return []
+    return Closing([], verdict)
+
+
+def _verdict(run: OpenRun) -> list[str]:
+    if run.settings.prev_run_prefix is None:
+        return []
+    from tracer.api.baselines import verdict_lines  # It loads NumPy.
+
+    return verdict_lines(run.database, run.id, run.configuration)
 
 
 def _write_outputs(run: OpenRun, reader: RunReader) -> None:

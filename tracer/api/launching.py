@@ -37,11 +37,11 @@ def run_program(program: Program, configuration: Configuration, database: Path |
                 writer.add_note(
                     connection, run.key, "processes that the program left running are not recorded from here on"
                 )
-    trouble = finish(run, ending)
+    trouble, verdict = finish(run, ending)
     if ending.refusal is not None:
         raise TracerError(ending.refusal)
     with contextlib.suppress(TracerError):
-        for message in trouble or _summary(run):
+        for message in trouble or _summary(run, verdict):
             _say(message)
     return ending.exit_code or 0
 
@@ -51,9 +51,10 @@ def _say(message: str) -> None:
         os.write(2, line_text([f"tracer: {message}"]).encode() + b"\n")
 
 
-def _summary(run: OpenRun) -> Iterator[str]:
+def _summary(run: OpenRun, verdict: list[str]) -> Iterator[str]:
     yield settings_line(run.configuration)
     if run.is_temporary:
+        yield from verdict
         return
     with contextlib.closing(Connection(run.database)) as connection:
         if (info := catalog.run_numbered(connection, run.id)) is None:
@@ -75,6 +76,9 @@ def _summary(run: OpenRun) -> Iterator[str]:
             )
         if gaps := gaps_in(reader):
             yield gaps[0] + (f" (and {counted(len(gaps) - 1, 'more note')})" if len(gaps) > 1 else "")
+        if verdict:
+            yield from verdict
+            return
         before = catalog.run_before(connection, info)
         is_default = run.database == Configuration().database_path().absolute()
         flag = "" if is_default else f" --db {shlex.quote(path_text(run.database))}"

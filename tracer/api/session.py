@@ -1,6 +1,7 @@
 """`tracer.record()`: a run inside the running program."""
 
 import contextlib
+import itertools
 import os
 import shlex
 import sys
@@ -83,8 +84,8 @@ class _Recording:
             self._recorder.error(error, TOP)
         self._undo.close()
         self._run.capture.finish()
-        for message in finish(self._run, ending):
-            print(f"tracer: {message}", file=sys.stderr)
+        for message in itertools.chain(*finish(self._run, ending)):
+            print(printable(f"tracer: {message}"), file=sys.stderr)
         return None
 
 

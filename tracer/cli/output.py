@@ -1,18 +1,47 @@
 """Printing: data to standard output, and tracer's own words to standard error."""
 
 import io
+import itertools
 import os
+import shutil
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
+import click
+
+from tracer.errors import TracerError
 from tracer.render.as_json import dumps
 from tracer.render.lines import Line, line_text
 
 
 def print_lines(lines: Iterable[Line]) -> None:
-    colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
-    _write(line_text(line, colour=colour) for line in lines)
+    _write(_texts(lines))
+
+
+def page_lines(lines: Iterable[Line], *, may_page: bool = True) -> None:
+    """Through the user's pager, if they are more than a terminal's screen holds."""
+    texts, height = _texts(lines), shutil.get_terminal_size().lines
+    first = list(itertools.islice(texts, height))
+    if may_page and len(first) == height and sys.stdout.isatty():
+        click.echo_via_pager(f"{text}\n" for text in itertools.chain(first, texts))
+    else:
+        _write(itertools.chain(first, texts))
+
+
+def write_text(lines: Iterable[str], path: str | None) -> None:
+    """To a file, or else to standard output."""
+    if path is None:
+        return _write(lines)
+    try:
+        if os.path.isfile(path):
+            with open(path, "rb") as existing:
+                if existing.read(15) == b"SQLite format 3":
+                    raise TracerError(f"{path} is a database. Name another file for the output.")
+        with open(path, "w", encoding="utf-8") as file:
+            return file.writelines(f"{line}\n" for line in lines)
+    except OSError as error:
+        raise TracerError(f"cannot write {path}: {error.strerror}. Name another file for the output.") from None
 
 
 def print_json(value: Any) -> None:
@@ -26,6 +55,11 @@ def print_json_lines(values: Iterable[Any]) -> None:
 def say(message: str) -> None:
     sys.stdout.flush()
     print(line_text([f"tracer: {message}"]), file=sys.stderr)
+
+
+def _texts(lines: Iterable[Line]) -> Iterator[str]:
+    colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+    return (line_text(line, colour=colour) for line in lines)
 
 
 def _write(lines: Iterable[str]) -> None:

@@ -1,47 +1,48 @@
 """The first function whose generated code differs."""
 
 import re
+from collections.abc import Iterator
 
-from tracer.compare.pair import Pair, split_by_thread
-from tracer.compare.results import CodeDifference
-from tracer.compare.sequences import excerpt, paired_in_any_order, paired_in_order
+from tracer.compare.pair import Pair
+from tracer.compare.results import CodeDifference, Excerpt, FunctionChange, Stretch
+from tracer.compare.sequences import paired_in_any_order
 from tracer.store.listings import MODULE, Listing, changed_functions
 from tracer.store.reader import Row, RunReader
 from tracer.store.sources import function_text
 
 # LLVM numbers these across the module, so a change in one function renumbers them in all that follow.
-_MODULE_WIDE_NUMBER = re.compile(r"(?<=[!#])\d+|(?<=@\.str)\.\d+|(?<=_lambda)\.\d+")
-
-_Build = tuple[Row, bytes]
+_MODULE_WIDE_NUMBER = re.compile(r"(!|#|@\.str\.|_lambda\.)\d+")
 
 
 def compare_code(pair: Pair) -> CodeDifference | None:
-    (main_a, others_a), (main_b, others_b) = (
-        split_by_thread(run, _builds(pair, run), lambda build: build[0]) for run in (pair.a, pair.b)
+    # Equal builds are set aside first, so that an extra or a moved one does not shift the rest.
+    pairs = paired_in_any_order(_builds(pair, pair.a), _builds(pair, pair.b), bytes, bool)
+    pair.findings.count("build", sum(None not in both for both in pairs))
+    for side, run in enumerate(pair.runs):
+        if extra := sum(both[1 - side] is None for both in pairs):
+            builds = "build" if extra == 1 else "builds"
+            pair.not_compared(f"{pair.name(run)} has the generated code of {extra} more {builds}")
+    changes = (
+        change
+        for a, b in pairs
+        if a and b and a != b
+        for change in _changes(pair, pair.a.listing(a), pair.b.listing(b))
     )
-    # Equal builds are set aside first, so that an extra one does not shift the rest.
-    aligned = [
-        *paired_in_order(main_a, main_b, lambda build: build[1]),
-        *paired_in_any_order(others_a, others_b, lambda build: build[1]),
-    ]
-    only_a, only_b = [a for a, b in aligned if a and not b], [b for a, b in aligned if b and not a]
-    pair.findings.count("build", len(aligned) - max(len(only_a), len(only_b)))
-    if len(only_a) != len(only_b):
-        run = pair.a if len(only_a) > len(only_b) else pair.b
-        pair.not_compared(f"{pair.name(run)} has the generated code of {abs(len(only_a) - len(only_b))} more builds")
-    for (_, a), (_, b) in zip(only_a, only_b, strict=False):
-        if a != b:
-            return _difference(pair, pair.a.listing(a), pair.b.listing(b))
-    return None
+    if (first := next(changes, None)) is None:
+        return None
+    others = list(changes) if pair.focus.everything else []
+    if pair.focus.everything or pair.focus.function is not None:
+        pair.findings.code += [first, *others]
+    return CodeDifference(first.b or first.a or MODULE, Excerpt.of(first.stretches))
 
 
-def _builds(pair: Pair, run: RunReader) -> list[_Build]:
+def _builds(pair: Pair, run: RunReader) -> list[bytes]:
     builds = []
     for row in run.of_kind("codegen"):
         if pair.level < 3 <= run.info.setting("log_level") and _is_inside_a_pass(run, row):
             continue
         if listing := run.attachments.get((row.id, "code")):
-            builds.append((row, listing))
+            builds.append(listing)
         elif row.status == "ok":
             pair.not_compared(f"generated code is missing from {pair.name(run)}")
     return builds
@@ -51,15 +52,39 @@ def _is_inside_a_pass(run: RunReader, row: Row) -> bool:
     return any(above.kind == "pass" for above in run.ancestors(row))
 
 
-def _difference(pair: Pair, a: Listing, b: Listing) -> CodeDifference:
+def _changes(pair: Pair, a: Listing, b: Listing) -> Iterator[FunctionChange]:
+    """The functions that differ in more than their numbering; if there is none, the first that differs in that."""
     changed = sorted(changed_functions(a, b), key=lambda name: name == MODULE)
-    for key in (_unnumbered, str):
-        for name in changed:
-            text_a, text_b = function_text(pair.a, a, name, 0), function_text(pair.b, b, name, 0)
-            if key(text_a) != key(text_b):
-                return CodeDifference(name, excerpt(text_a, text_b, key))
-    return CodeDifference(MODULE, excerpt("\n".join(a.names()), "\n".join(b.names())))
+    renumbered, has_real_change = None, False
+    for name in (name for name in changed if pair.focus.function in (None, name)):
+        old, new = _lines(pair, pair.a, a, name), _lines(pair, pair.b, b, name)
+        names = name if a.named(name) else None, name if b.named(name) else None
+        if old == new:
+            pair.note("some generated code differs only in what diff_ignore_pattern_pcre matches")
+        elif (keys := _unnumbered(old)) == (other_keys := _unnumbered(new)):
+            renumbered = renumbered or (names, old, new)
+        else:
+            has_real_change = True
+            yield FunctionChange(*names, _stretches(pair, old, new, keys, other_keys))
+    if has_real_change or pair.focus.function is not None:
+        return
+    if renumbered:
+        names, old, new = renumbered
+        yield FunctionChange(*names, _stretches(pair, old, new, old, new))
+    elif not changed:
+        pair.note("the generated code has the same functions in another order")
 
 
-def _unnumbered(text: str) -> str:
-    return _MODULE_WIDE_NUMBER.sub("", text)
+def _lines(pair: Pair, run: RunReader, listing: Listing, name: str) -> list[str]:
+    lines = function_text(run, listing, name, 0).split("\n") if listing.named(name) else []
+    return pair.ignoring.lines(lines) if pair.ignoring else lines
+
+
+def _unnumbered(lines: list[str]) -> list[str]:
+    return _MODULE_WIDE_NUMBER.sub("#", "\n".join(lines)).split("\n") if lines else []
+
+
+def _stretches(pair: Pair, a: list[str], b: list[str], keys_a: list[str], keys_b: list[str]) -> list[Stretch]:
+    return [
+        Stretch(same, a[x.start : x.stop], b[y.start : y.stop]) for same, x, y in pair.aligner.blocks(keys_a, keys_b)
+    ]

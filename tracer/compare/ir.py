@@ -1,113 +1,165 @@
-"""The first pass after which two runs' IR differs."""
+"""The first pass after which two runs' IR differs, and what the later ones make of that."""
 
-import itertools
+import contextlib
 from collections import Counter
-from typing import NamedTuple
+from collections.abc import Hashable, Iterator
 
-from tracer.compare.history import FAILED, History, Step, histories
-from tracer.compare.pair import Pair, is_cut_short
-from tracer.compare.results import Excerpt, IRDifference, Side
-from tracer.compare.sequences import excerpt, paired_in_any_order
-from tracer.store.listings import Listing, changed_functions
-from tracer.store.passes import PassTree
+from tracer.compare.history import History, histories
+from tracer.compare.ledger import Turn, effect_of, turns
+from tracer.compare.modules import Likeness, ModuleComparer
+from tracer.compare.pair import Pair
+from tracer.compare.results import Excerpt, IRDifference, PassEffect, Side
+from tracer.compare.sequences import paired_in_any_order
+from tracer.errors import TracerError, unknown
+from tracer.store.listings import MODULE
+from tracer.store.passes import PassNode
 from tracer.store.reader import RunReader
-from tracer.store.sources import function_text
 
 _WRAPPERS = ("sequential", "_pipeline")
 
 
-class _Branch(NamedTuple):
-    """One run at the point where the two part. `step` is None if it has no more."""
-
-    side: Side
-    run: RunReader
-    history: History
-    step: Step | None
-
-    def ran_idly(self, name: str) -> bool:
-        return name in (self.step.idle if self.step else self.history.idle)
-
-    def uses_left(self, name: str) -> int:
-        return self.history.names[self.step.passes_before :].count(name) if self.step else 0
-
-
 def compare_ir(pair: Pair) -> IRDifference | None:
-    trees = {run: PassTree(run) for run in (pair.a, pair.b)}
-    for run, tree in trees.items():
+    for run, tree in pair.passes.items():
         if missing := sum(node.ir_is_missing for node in tree.by_id.values()):
             pair.not_compared(f"the IR of {missing} passes is missing from {pair.name(run)}")
-    pair.findings.count("pass", min(len(tree.by_id) for tree in trees.values()))
-    in_a, in_b = (histories(run, trees[run], with_nested_builds=pair.level >= 3) for run in (pair.a, pair.b))
-    # By all their modules, then by their input, and then simply in order.
-    others = paired_in_any_order(in_a[1:], in_b[1:], History.modules, lambda each: each.modules()[:1], lambda _: 0)
-    for a, b in [(in_a[0], in_b[0]), *others]:
-        if difference := _first_difference(pair, a or History([]), b or History([])):
-            return difference
-    _note_idle_passes(pair, in_a, in_b)
+    _check_function(pair)
+    comparer, focus = ModuleComparer(pair), pair.focus
+    found = list(_all_turns(comparer) if focus.pass_name is None else _chosen_turn(comparer, focus.pass_name))
+    real = next((turn for turn in found if turn.effect in ("introduced", "carried")), None)
+    first = real or next((turn for turn in found if turn.effect == "renamed"), None)
+    for turn in found:
+        is_wanted = focus.everything and turn.effect in ("introduced", "renamed")
+        is_chosen = turn is first and (focus.pass_name is not None or focus.function is not None)
+        _keep(comparer, turn, with_functions=is_wanted or is_chosen)
+        if turn.effect == "renamed" and real:
+            pair.note(f"{'before' if turn.is_input else 'after'} {turn.node.reference}, the IR differs only in names")
+    return first and _describe(comparer, first)
+
+
+def _all_turns(comparer: ModuleComparer) -> Iterator[Turn]:
+    pair = comparer.pair
+    pair.findings.count("pass", min(len(tree.by_id) for tree in pair.passes.values()))
+    in_a, in_b = (histories(pair, run) for run in pair.runs)
+    pairs = _paired(pair, in_a, in_b)
+    shared = {a.modules() for a, b in pairs if a and b} & {b.modules() for a, b in pairs if a and b}
+    is_quiet = True
+    for a, b in pairs:
+        if (alone := a or b) and not (a and b):
+            if all(step.is_input for step in alone.steps):
+                continue
+            if alone.modules() in shared:
+                pair.note(f"{pair.name(pair.a if a else pair.b)} repeats a compile, with the same IR")
+                is_quiet = False
+                continue
+        for turn in turns(comparer, a or History([]), b or History([])):
+            is_quiet = False
+            yield turn
+            if not (a and b):  # All that follows in a compile that one run lacks says the same.
+                break
+    if is_quiet and not pair.findings.not_compared and pair.focus.function is None:
+        _note_idle_passes(pair, in_a, in_b)
+
+
+def _paired(pair: Pair, in_a: list[History], in_b: list[History]) -> list[tuple[History | None, History | None]]:
+    """Compiles beside their partners, in the earlier run's order, and last those without one."""
+    forced = pair.forced("compile")
+    ties: dict[History, Hashable] = {each: forced.get(each.compile or 0, each) for each in in_a}
+    ties |= {each: each.compile if each.compile in forced.values() else each for each in in_b}
+    runs = dict.fromkeys(in_a, pair.a) | dict.fromkeys(in_b, pair.b)
+
+    def functions(history: History) -> Hashable:
+        return (module := history.steps[0].module) and tuple(runs[history].listing(module).names())
+
+    keys = History.modules, lambda each: each.modules()[:1], functions, lambda each: each.compile is None, bool
+    pairs = paired_in_any_order(in_a, in_b, ties.get, *keys)
+    order = {each: position for position, each in enumerate([*in_b, *in_a] if pair.is_backward else [*in_a, *in_b])}
+    return sorted(pairs, key=lambda both: (None in both, min(order[each] for each in both if each)))
+
+
+def _chosen_turn(comparer: ModuleComparer, reference: str) -> Iterator[Turn]:
+    """The effect of one pass. If only one run has it, that is whatever it changed there."""
+    pair = comparer.pair
+    a, b = _chosen_passes(pair, reference)
+    node = b or a
+    assert node is not None
+    side: Side = "b" if b else "a"
+    if any(each.ir_is_missing or each.row.status == "unfinished" for each in (a, b) if each):
+        return pair.not_compared(f"the IR after {node.reference}, which is not in the record of both runs")
+    pair.findings.count("pass", 1)
+    failed_a, failed_b = (each is not None and each.after is None for each in (a, b))
+    failed_in: Side | None = None if failed_a == failed_b else "a" if failed_a else "b"
+    if a and b:
+        before, modules = comparer.likeness(a.before, b.before), (a.after or a.before, b.after or b.before)
+    else:
+        before, after = Likeness.SAME, node.after or node.before
+        modules = (node.before, after) if b else (after, node.before)
+        comparer.read_both_from(pair.b if b else pair.a)
+    likeness = Likeness.DIFFERENT if failed_in else comparer.likeness(*modules)
+    if effect := effect_of(before, likeness) or ("renamed" if likeness is Likeness.RENAMED else None):
+        yield Turn(effect, side, node, b, False, 0, modules, None if a and b else side, failed_in)
     return None
 
 
-def _first_difference(pair: Pair, a: History, b: History) -> IRDifference | None:
-    reached: bytes | None = None
-    for in_a, in_b in itertools.zip_longest(a.steps, b.steps):
-        branches = _Branch("a", pair.a, a, in_a), _Branch("b", pair.b, b, in_b)
-        if any(each.step.module is None if each.step else is_cut_short(each.run) for each in branches):
-            return None  # The record ends here, which has been said.
-        if in_a is None or in_b is None or in_a.module != in_b.module:
-            culprit, other = max([branches[::-1], branches], key=lambda order: _guilt(*order))
-            return _describe(culprit, other, reached)
-        reached = in_a.module
-    return None
+def _chosen_passes(pair: Pair, reference: str) -> tuple[PassNode | None, PassNode | None]:
+    """An id counts in the later run, if that has such a pass."""
+    found: dict[RunReader, PassNode] = {}
+    for run in (pair.b, pair.a):
+        with contextlib.suppress(TracerError):
+            found[run] = pair.passes[run].find(found[pair.b].reference if found else reference)
+    a, b = found.get(pair.a), found.get(pair.b) if found else pair.passes[pair.b].find(reference)
+    tied = next((x for x, y in pair.forced("pass").items() if b and y == b.row.id), None)
+    return pair.passes[pair.a].by_id[tied] if tied else a, b
 
 
-def _guilt(branch: _Branch, other: _Branch) -> tuple[object, ...]:
-    """A pass ranks above an input. Then one that the other run ran to no effect; then one that it lacks."""
-    if branch.step is None:
-        return ()
-    name = branch.step.node.name
-    return not branch.step.is_input, other.ran_idly(name), branch.uses_left(name) - other.uses_left(name), name
+def _check_function(pair: Pair) -> None:
+    if (function := pair.focus.function) is None:
+        return
+    names: dict[str, None] = {}
+    for run in pair.runs:
+        for listing in dict.fromkeys(run.attachments.values()):
+            names |= dict.fromkeys(run.listing(listing).names())
+            if function in names:
+                return
+    raise unknown("function", function, (name for name in names if name != MODULE), "either run")
 
 
-def _describe(culprit: _Branch, other: _Branch, reached: bytes | None) -> IRDifference:
-    step, rival = culprit.step, other.step
-    assert step is not None
-    node = step.node
-    if rival and (rival.is_input != step.is_input or not (step.is_input or rival.node.name == node.name)):
-        rival = None
-    # Where the other run took no such step, it still has the module that both had reached.
-    modules = {culprit.side: step.module, other.side: rival.module if rival else None if step.is_input else reached}
-    failed_in = next((side for side, module in modules.items() if module == FAILED), None)
-    a, b = sorted((culprit, other), key=lambda branch: branch.side)
-    old, new = (_listing(each.run, reached if modules[each.side] == FAILED else modules[each.side]) for each in (a, b))
-    function, *other_functions = changed_functions(old, new) or [""]
-    lines = Excerpt()
-    if function and not failed_in:
-        limit = min(each.run.info.setting("limit_constant_fill_size") for each in (a, b))
-        lines = excerpt(function_text(a.run, old, function, limit), function_text(b.run, new, function, limit))
-    enclosing = (row.text for row in culprit.run.ancestors(node.row) if row.kind == "pass")
+def _keep(comparer: ModuleComparer, turn: Turn, *, with_functions: bool) -> None:
+    findings, functions = comparer.pair.findings, []
+    if with_functions:
+        difference = comparer.compared(*turn.modules)
+        functions = list(map(difference.change, difference.partners))
+    findings.passes.append(PassEffect(turn.node.reference, turn.effect, turn.is_input, turn.only_in, functions))
+    findings.differing[f"passes {turn.effect}"] += 1
+    if turn.in_b and turn.effect != "removed":
+        findings.entries.add(turn.in_b.row.id)
+
+
+def _describe(comparer: ModuleComparer, turn: Turn) -> IRDifference:
+    pair, difference = comparer.pair, comparer.compared(*turn.modules)
+    partners = [each for each in difference.partners if each.is_renaming == (turn.effect == "renamed")]
+    first = partners[0] if partners else None
+    shown = first if not turn.failed_in else None
+    run = pair.a if turn.side == "a" else pair.b
+    enclosing = (row.text for row in run.ancestors(turn.node.row) if row.kind == "pass")
     return IRDifference(
-        pass_name=None if step.is_input else node.name,
-        function=function or None,
-        reference=node.reference,
-        shown_in=culprit.side,
-        agreeing=step.passes_before,
-        excerpt=lines,
-        other_functions=other_functions,
+        pass_name=None if turn.is_input else turn.node.name,
+        function=first.name if first else None,
+        reference=turn.node.reference,
+        shown_in=turn.side,
+        agreeing=turn.agreeing,
+        excerpt=Excerpt.of(difference.change(shown).stretches) if shown else Excerpt(),
+        other_functions=[each.name for each in partners[1:]],
         inside=[name for name in enclosing if name not in _WRAPPERS],
-        only_in=None if rival or step.is_input or other.ran_idly(node.name) else culprit.side,
-        failed_in=failed_in,
+        only_in=turn.only_in,
+        failed_in=turn.failed_in,
+        effect=turn.effect,
+        constants=difference.changed_constants(shown) if shown else [],
+        renames=[(each.a, each.b) for each in difference.partners if each.a and each.b and each.a != each.b],
     )
 
 
-def _listing(run: RunReader, module: bytes | None) -> Listing:
-    return Listing("tvmscript", ()) if module in (None, FAILED) else run.listing(module)
-
-
 def _note_idle_passes(pair: Pair, a: list[History], b: list[History]) -> None:
-    if pair.findings.not_compared:
-        return
     in_a, in_b = (Counter(name for history in each for name in history.names) for each in (a, b))
     for run, extra in [(pair.a, in_a - in_b), (pair.b, in_b - in_a)]:
         if extra:
-            names = ", ".join(extra)
-            pair.findings.notes.append(f"only {pair.name(run)} ran {names}, which made no difference to the IR")
+            pair.note(f"only {pair.name(run)} ran {', '.join(extra)}, which made no difference to the IR")

@@ -1,87 +1,139 @@
-"""The first line of logs or output that differs."""
+"""The lines of logs and output that differ."""
 
 import itertools
-from collections.abc import Callable, Hashable
-from typing import NamedTuple
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 
-from tracer.compare.lanes import UNORDERED, Line, lanes_of
-from tracer.compare.noise import without_noise
-from tracer.compare.pair import Pair, is_cut_short
-from tracer.compare.results import LogDifference, ValueDifference
-from tracer.compare.sequences import blocks, paired_in_any_order
-from tracer.compare.tensors import tensor_difference
-from tracer.store.tensors import tensors_of
+import numpy as np
 
+from tracer.compare.excuses import Excuses
+from tracer.compare.log_alignment import Edit, TreeAligner
+from tracer.compare.log_tree import ROOTS, LogTree, by_form
+from tracer.compare.pair import Pair
+from tracer.compare.results import LineChange, LogDifference, ValueDifference
+from tracer.store.arrays import Array
+from tracer.store.fields import LONGEST_TEXT
+from tracer.store.outline import Form, Outline
+from tracer.store.reader import RunReader
 
-class _Stretch(NamedTuple):
-    """Lines that stand in each other's place. With `is_last`, nothing that agrees comes after them."""
+_KINDS = ("scope", "log", "output", "error")
 
-    a: list[Line]
-    b: list[Line]
-    is_last: bool
-
-
-_Alignment = tuple[list[tuple[Line, Line]], list[_Stretch]]
+Trees = tuple[LogTree, LogTree]
 
 
 def compare_logs(pair: Pair) -> tuple[LogDifference | None, ValueDifference | None]:
-    """The first line that differs; and the first element, if it is a logged tensor that does."""
-    in_a, in_b = lanes_of(pair)
-    stretches = [each for lane in sorted({*in_a, *in_b}) for each in _differing(pair, lane, in_a[lane], in_b[lane])]
-    if not stretches:
-        return None, None
-    first = min(stretches, key=lambda stretch: _when(pair, stretch))
-    a, b = (lines[0] if lines else None for lines in (first.a, first.b))
-    with_level = bool(a and b and a.row.level != b.row.level)
-    old, new = (line.text(with_level=with_level) if line else None for line in (a, b))
-    tensors = zip(tensors_of(pair.a, a.row), tensors_of(pair.b, b.row), strict=False) if a and b else ()
-    value = next(filter(None, itertools.starmap(tensor_difference, tensors)), None)
-    return LogDifference(old, new, sum(max(len(each.a), len(each.b)) for each in stretches)), value
+    """The first line that differs; and the first element in which a logged tensor does."""
+    trees, forced = _trees(pair)
+    pair.findings.count("log line", min(int(tree.kept.sum()) for tree in trees))
+    roots = [*((root, root) for root in ROOTS), *forced]
+    excuses = Excuses(pair, *trees)
+    aligner = TreeAligner(pair, trees, (trees[0].exact, trees[1].exact))
+    lanes = [list(aligner.edits(*root)) for root in roots]
+    if any(lanes) and excuses.may_apply_to(*_touched(trees, lanes)):
+        # From the start again, since lines that were equal by chance may have pulled the others out of line.
+        keys, trees = excuses.prepare(), excuses.trees
+        aligner = TreeAligner(pair, trees, keys, excuses.excuse, excuses.numbers if pair.tolerance else None)
+        lanes = [list(aligner.edits(*root)) for root in roots]
+        excuses.report()
+    edits = list(itertools.chain(*sorted(filter(None, lanes), key=lambda lane: _when(trees, lane[0]))))
+    value = _first_logged_tensor(trees, edits, excuses) if pair.focus.only != "logs" else None
+    return _summary(pair, trees, edits) if edits and pair.focus.covers("logs") else None, value
 
 
-def _differing(pair: Pair, lane: str, a: list[Line], b: list[Line]) -> list[_Stretch]:
-    def masked(line: Line) -> Hashable:
-        return without_noise(line.key, pair.temporary_names, line.line_before), line.depth
-
-    def is_unreached(stretch: _Stretch) -> bool:
-        return stretch.is_last and (
-            (not stretch.a and is_cut_short(pair.a)) or (not stretch.b and is_cut_short(pair.b))
-        )
-
-    pair.findings.count("log line", min(len(a), len(b)))
-    if list(map(_exact, a)) == list(map(_exact, b)):
-        return []
-    alike, stretches = (_in_any_order if lane == UNORDERED else _in_order)(a, b, masked)
-    if noisy := sum(old.key != new.key for old, new in alike):
-        lines = "1 line differs" if noisy == 1 else f"{noisy:,} lines differ"
-        pair.findings.notes.append(f"{lines} only in times, addresses or temporary paths")
-    return [stretch for stretch in stretches if not is_unreached(stretch)]
+def _trees(pair: Pair) -> tuple[Trees, list[tuple[int, int]]]:
+    """With the lines that `debug_scope_id_pairs` ties together."""
+    with ThreadPoolExecutor(2) as pool:  # SQLite and NumPy, which do most of the work, let go of the GIL.
+        outlines = list(pool.map(lambda run: Outline(run.path, run.info.id), pair.runs))
+        kept = [_comparable(pair, run, outline) for run, outline in zip(pair.runs, outlines, strict=True)]
+        forced = pair.forced(*_KINDS)
+        tied = [
+            np.searchsorted(each.ids, list(ids)).tolist()
+            for each, ids in zip(outlines, (forced, forced.values()), strict=True)
+        ]
+        # Which stream native output took is known only where the two lead to different places.
+        by_stream = not any(map(_has_mixed_streams, outlines))
+        a, b = pool.map(lambda *parts: LogTree(*parts, by_stream=by_stream), pair.runs, outlines, kept, tied)
+    return (a, b), list(zip(*tied, strict=True))
 
 
-def _exact(line: Line) -> Hashable:
-    return line.key, line.depth
+def _has_mixed_streams(outline: Outline) -> bool:
+    is_native = by_form(outline, lambda form: form.kind == "output" and not form.thread)
+    return bool(is_native.any() and is_native[outline.fields.containing('"stream":"either"')].any())
 
 
-def _in_order(a: list[Line], b: list[Line], key: Callable[[Line], Hashable]) -> _Alignment:
-    alike: list[tuple[Line, Line]] = []
-    stretches = []
-    for same, in_a, in_b in blocks(list(map(key, a)), list(map(key, b))):
-        old, new = a[in_a.start : in_a.stop], b[in_b.start : in_b.stop]
-        if same:
-            alike += zip(old, new, strict=True)
+def _comparable(pair: Pair, run: RunReader, outline: Outline) -> Array:
+    """The lines that the settings of both runs would have kept."""
+    other, settings = pair.name(pair.other(run)), pair.other(run).info.recorded_with()
+    gaps = []
+
+    def is_comparable(form: Form) -> bool:
+        if form.kind not in (_KINDS if pair.level else ["error"]):
+            return False
+        if settings.never_capture_stdout and (form.kind == "output" or not form.thread):
+            gaps.append(f"the program's output, which {other} did not capture")
+        elif form.kind == "log" and not settings.keeps(form.logger, form.level):
+            gaps.append(f"log events of level {form.level}, which {other} dropped")
         else:
-            stretches.append(_Stretch(old, new, (in_a.stop, in_b.stop) == (len(a), len(b))))
-    return alike, stretches
+            return True
+        return False
+
+    kept = by_form(outline, is_comparable)
+    cut_texts = [line for line in outline.texts.longer_than(LONGEST_TEXT) if len(outline.texts[line]) > LONGEST_TEXT]
+    if kept[cut_texts].any() or kept[outline.fields.containing('{"$cut":')].any():
+        gaps.append(f"the ends of logged values that {pair.name(run)} cut at the size limit")
+    for gap in gaps if pair.focus.covers("logs") else ():
+        pair.not_compared(gap)
+    return kept
 
 
-def _in_any_order(a: list[Line], b: list[Line], key: Callable[[Line], Hashable]) -> _Alignment:
-    pairs = paired_in_any_order(a, b, _exact, key)
-    only_a, only_b = [old for old, new in pairs if old and not new], [new for old, new in pairs if new and not old]
-    alike = [(old, new) for old, new in pairs if old and new]
-    return alike, [_Stretch(only_a, only_b, True)] if only_a or only_b else []
+def _touched(trees: Trees, lanes: list[list[Edit]]) -> Iterator[Array]:
+    """For each run, the lines of the edits, with all that is under those that were added or removed."""
+    sides = [(edit.a, edit.b) for lane in lanes for edit in lane]
+    for side, tree in enumerate(trees):
+        lines = [line for each in sides for line in each[side]]
+        alone = np.array([line for each in sides if not each[1 - side] for line in each[side]], int)
+        yield np.array(lines + [line for scope in alone[tree.is_scope[alone]] for line in tree.under(scope)], int)
 
 
-def _when(pair: Pair, stretch: _Stretch) -> float:
-    """How far into its run a stretch began, as a share, so that either side's clock serves."""
-    sides = [(run, lines) for run, lines in [(pair.a, stretch.a), (pair.b, stretch.b)] if lines]
-    return sum(lines[0].row.started / (run.info.seconds or 1) for run, lines in sides) / len(sides)
+def _when(trees: Trees, edit: Edit) -> float:
+    """How far into its run an edit began, as a share, so that either side's clock serves."""
+    sides = [(tree, lines[0]) for tree, lines in zip(trees, (edit.a, edit.b), strict=True) if lines]
+    rows = [(tree.run, tree.run.entry(int(tree.outline.ids[line]))) for tree, line in sides]
+    return sum(row.started / (run.info.seconds or 1) for run, row in rows if row) / len(rows)
+
+
+def _first_logged_tensor(trees: Trees, edits: list[Edit], excuses: Excuses) -> ValueDifference | None:
+    if not edits or not (holders := set(trees[0].outline.fields.containing('{"$tensor":').tolist())):
+        return None
+    pairs = ((a, b) for edit in edits for a, b in zip(edit.a, edit.b, strict=False) if a in holders)
+    return next(filter(None, itertools.starmap(excuses.logged_tensor_difference, pairs)), None)
+
+
+def _summary(pair: Pair, trees: Trees, edits: list[Edit]) -> LogDifference:
+    counts = {
+        "lines changed": sum(len(each.a) for each in edits if each.b and not each.moved),
+        "lines removed": int(trees[0].sizes[[line for each in edits if not each.b for line in each.a]].sum()),
+        "lines added": int(trees[1].sizes[[line for each in edits if not each.a for line in each.b]].sum()),
+        "lines moved": sum(each.moved for each in edits),
+    }
+    pair.findings.differing.update(counts)
+    pair.findings.entries.update(trees[1].outline.ids[[line for each in edits for line in each.b]].tolist())
+    changes = (change for edit in edits for change in _changes(trees, edit))
+    first = next(changes)
+    if pair.focus.everything:
+        pair.findings.lines += [first, *changes]
+    return LogDifference(first.a, first.b, sum(counts.values()), first.scopes, first.moved)
+
+
+def _changes(trees: Trees, edit: Edit) -> Iterator[LineChange]:
+    old, new = trees
+    if not edit.b:
+        yield from (LineChange(old.text(x), None, old.scopes_around(x)) for line in edit.a for x in old.under(line))
+    elif not edit.a:
+        yield from (LineChange(None, new.text(y), new.scopes_around(y)) for line in edit.b for y in new.under(line))
+    for x, y in zip(edit.a, edit.b, strict=False):
+        a, b = old.text(x), new.text(y)
+        before, after = (f"{form.level or form.kind} {form.logger}".strip() for form in (old.form(x), new.form(y)))
+        if before != after:
+            a, b = f"[{before}] {a}", f"[{after}] {b}"
+        yield LineChange(a, b, new.scopes_around(y), edit.moved)

@@ -1,5 +1,6 @@
 """What differs between two runs of one program by chance: times, addresses and temporary paths."""
 
+import functools
 import re
 from collections.abc import Container
 
@@ -24,16 +25,47 @@ _NOISE = re.compile(
 )
 _NAME_LENGTH = 8
 _POSSIBLE_NAMES = re.compile(rf"[a-z0-9_]{{{_NAME_LENGTH},}}")
-_TIMING_HEADER = re.compile(r"mean \(ms\)\s+median \(ms\)")
+_DIGITS_TO_ZERO = bytes.maketrans(b"123456789", b"0" * 9)
+_MASK = b"\xff"
+
+TIMING_HEADER = "median (ms)"  # Of the table that time_evaluator's result prints as.
 
 
-def without_noise(text: str, temporary_names: Container[str] = (), line_before: str = "") -> str:
+def without_noise(text: str, temporary_names: Container[str] = ()) -> str:
     def without_names(word: re.Match[str]) -> str:
         pieces = (word[0][at : at + _NAME_LENGTH] for at in range(len(word[0]) - _NAME_LENGTH + 1))
         name = next((piece for piece in pieces if piece in temporary_names), None)
         return word[0].replace(name, "…") if name else word[0]
 
-    if _TIMING_HEADER.search(line_before):  # The table that time_evaluator's result prints as.
-        return re.sub(rf"\s*{_FRACTION}\s*", "…", text)
     text = _NOISE.sub("…", text)
     return _POSSIBLE_NAMES.sub(without_names, text) if temporary_names else text
+
+
+def without_timings(text: str) -> str:
+    return re.sub(rf"\s*{_FRACTION}\s*", "…", text)
+
+
+class Noise:
+    """Masks many lines. Lines that differ only in digits have their noise in the same places, so it is found once."""
+
+    def __init__(self, temporary_names: frozenset[str]) -> None:
+        self.names = temporary_names
+        self._zeroed_names = {name.encode().translate(_DIGITS_TO_ZERO).decode() for name in temporary_names}
+        self._quiet_spans = functools.lru_cache(maxsize=1 << 16)(self._find_quiet_spans)
+
+    def may_be_in(self, lines: list[bytes]) -> bool:
+        shapes = set(_MASK.join(lines).translate(_DIGITS_TO_ZERO).split(_MASK))
+        return any(self._quiet_spans(shape) != [(0, len(shape))] for shape in shapes)
+
+    def masked(self, line: bytes) -> bytes:
+        if (spans := self._quiet_spans(line.translate(_DIGITS_TO_ZERO))) is None:
+            return without_noise(line.decode(errors="replace"), self.names).encode().replace("…".encode(), _MASK)
+        return line if len(spans) == 1 else _MASK.join([line[start:end] for start, end in spans])
+
+    def _find_quiet_spans(self, shape: bytes) -> list[tuple[int, int]] | None:
+        """The stretches between the noise; None where it takes the very digits to tell."""
+        text = shape.decode(errors="replace")
+        if "0x" in text.lower() or (self.names and without_noise(text, self._zeroed_names) != without_noise(text)):
+            return None
+        edges = [len(text[:edge].encode()) for found in _NOISE.finditer(text) for edge in found.span()]
+        return list(zip([0, *edges[1::2]], [*edges[::2], len(shape)], strict=True))

@@ -1,20 +1,39 @@
 """The two runs of a comparison, and what they can be compared on."""
 
+import functools
 from collections.abc import Callable, Iterable
 from typing import TypeVar
 
 from tracer.compare.results import Findings
+from tracer.compare.rules import Focus, Ignoring, Tolerance, forced_pairs
+from tracer.compare.sequences import Aligner
+from tracer.errors import TracerError
+from tracer.settings.schema import Settings
+from tracer.store.passes import PassTree
 from tracer.store.reader import Row, RunReader
 
 Item = TypeVar("Item")
 
+_FORCEABLE = ("scope", "log", "output", "error", "compile", "pass", "call")
+
 
 class Pair:
-    def __init__(self, a: RunReader, b: RunReader) -> None:
-        self.a, self.b = a, b
+    """`is_backward` says that `b` is the earlier run. Ties are broken by age, so that a swap swaps the answer."""
+
+    def __init__(self, a: RunReader, b: RunReader, settings: Settings, focus: Focus) -> None:
+        self.a, self.b = self.runs = a, b
+        self.focus = focus
         self.findings = Findings()
-        self.temporary_names = a.info.temporary_names | b.info.temporary_names
-        self.level: int = min(run.info.setting("log_level") for run in (a, b))
+        self.level: int = min(run.info.setting("log_level") for run in self.runs)
+        self.is_backward = (a.info.started, a.info.id) > (b.info.started, b.info.id)
+        self.aligner = Aligner(settings.diff_max_distance_factor, backward=self.is_backward)
+        self.tolerance = Tolerance(settings.diff_atol, settings.diff_rtol)
+        self.ignoring = Ignoring(text) if (text := settings.diff_ignore_pattern_pcre) else None
+        self._forced = self._checked(forced_pairs(settings))
+
+    @functools.cached_property
+    def passes(self) -> dict[RunReader, PassTree]:
+        return {run: PassTree(run) for run in self.runs}
 
     def name(self, run: RunReader) -> str:
         return f"run {run.info.id}" + (f" of {run.path.name}" if self.a.path != self.b.path else "")
@@ -23,11 +42,37 @@ class Pair:
         return self.b if run is self.a else self.a
 
     def not_compared(self, reason: str) -> None:
-        if reason not in self.findings.not_compared:
-            self.findings.not_compared.append(reason)
+        self.findings.not_compared[reason] = None
+
+    def note(self, text: str) -> None:
+        self.findings.notes[text] = None
 
     def agree_on(self, *settings: str) -> bool:
         return all(self.a.info.setting(name) == self.b.info.setting(name) for name in settings)
+
+    def forced(self, *kinds: str) -> dict[int, int]:
+        """For entries of these kinds in `a`, the entries of `b` that `debug_scope_id_pairs` ties them to."""
+        return {a.id: b.id for a, b in self._forced if a.kind in kinds}
+
+    def _checked(self, pairs: list[tuple[int, int]]) -> list[tuple[Row, Row]]:
+        rows = [(self._forceable(self.a, a), self._forceable(self.b, b)) for a, b in pairs]
+        for a, b in rows:
+            if a.kind != b.kind:
+                raise TracerError(
+                    f"debug_scope_id_pairs: {a.id} is of the kind {a.kind}, and {b.id} of the kind {b.kind}. "
+                    "Pair entries of one kind."
+                )
+        if any(len(set(ids)) < len(pairs) for ids in zip(*pairs, strict=True)):
+            raise TracerError("debug_scope_id_pairs: an entry is in two pairs. Give each one partner.")
+        return rows
+
+    def _forceable(self, run: RunReader, entry: int) -> Row:
+        if (row := run.entry(entry)) is None or row.kind not in _FORCEABLE:
+            raise TracerError(
+                f"debug_scope_id_pairs: {self.name(run)} has no scope, line, compile, pass or call with the id "
+                f"{entry}. `tracer show --json` lists the ids."
+            )
+        return row
 
 
 def is_cut_short(run: RunReader) -> bool:

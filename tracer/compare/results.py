@@ -1,20 +1,33 @@
 """What a comparison finds. Side `a` is the earlier run, and `b` the later."""
 
+import itertools
+from collections import Counter
 from typing import Any, Literal
 
 import msgspec
 
+from tracer.compare.rules import Focus
 from tracer.store.catalog import RunInfo
+from tracer.store.stores import Store
 
 Side = Literal["a", "b"]
+Effect = Literal["introduced", "carried", "removed", "renamed"]
 
 
 class Change(msgspec.Struct, frozen=True):
-    """A setting or a version that differs."""
+    """A setting, a version or a part of the target that differs."""
 
     name: str
     a: Any
     b: Any
+
+
+class Stretch(msgspec.Struct, frozen=True):
+    """Lines of two texts that stand in each other's place."""
+
+    same: bool
+    a: list[str]
+    b: list[str]
 
 
 class Excerpt(msgspec.Struct, frozen=True):
@@ -24,12 +37,43 @@ class Excerpt(msgspec.Struct, frozen=True):
     added: list[str] = []
     changed_lines: int = 0
 
+    @classmethod
+    def of(cls, stretches: list[Stretch]) -> "Excerpt":
+        if not (changed := [each for each in stretches if not each.same]):
+            return cls()
+        removed, added = changed[0].a, changed[0].b
+        indent = min((len(line) - len(line.lstrip()) for line in removed + added if line.strip()), default=0)
+        total = sum(len(each.a) + len(each.b) for each in changed)
+        return cls([line[indent:] for line in removed], [line[indent:] for line in added], total)
+
+
+class FunctionChange(msgspec.Struct, frozen=True):
+    """One function in both runs. `a` and `b` are its names, or None where it is lacking."""
+
+    a: str | None
+    b: str | None
+    stretches: list[Stretch]
+    is_renaming: bool = False
+
+
+class PassEffect(msgspec.Struct, frozen=True):
+    """What a pass did to the difference between the runs. `functions` is filled only if it was asked for.
+
+    With `is_input`, it was not the pass `reference` but whatever made the module that went into it.
+    """
+
+    reference: str
+    effect: Effect
+    is_input: bool = False
+    only_in: Side | None = None
+    functions: list[FunctionChange] = []
+
 
 class IRDifference(msgspec.Struct, frozen=True):
     """`pass_name` is None if the modules differed on their way into a top-level pass.
 
     `reference` names the pass in the run `shown_in`, `inside` the passes around it, and `agreeing`
-    counts those before it.
+    counts those before it. `renames` pairs the names of functions that were only renamed.
     """
 
     pass_name: str | None
@@ -42,6 +86,9 @@ class IRDifference(msgspec.Struct, frozen=True):
     inside: list[str]
     only_in: Side | None = None
     failed_in: Side | None = None
+    effect: Effect = "introduced"
+    constants: list[str] = []
+    renames: list[tuple[str, str]] = []
 
 
 class CodeDifference(msgspec.Struct, frozen=True):
@@ -52,7 +99,9 @@ class CodeDifference(msgspec.Struct, frozen=True):
 class ValueDifference(msgspec.Struct, frozen=True):
     """With no `index`, the tensors could not be compared by element, and `a` and `b` describe them.
 
-    `role` is `input`, `output`, `store` or `field`.
+    `role` is `input`, `constant`, `output`, `store` or `field`. The errors are the greatest among the finite
+    elements; `nonfinite` counts those where a NaN or an inf meets something else. With `is_sample`, all
+    figures are of the sample.
     """
 
     kernel: str
@@ -65,22 +114,52 @@ class ValueDifference(msgspec.Struct, frozen=True):
     size: int | None = None
     greatest_error: float | None = None
     logged_call: int | None = None  # The call in run `b`, if that run has routine logs.
+    relative_error: float | None = None
+    ulp_error: int | None = None
+    nonfinite: int = 0
+    is_sample: bool = False
+    dtypes: tuple[str, str] | None = None
+    kernel_in_a: str | None = None  # If it has another name there.
+    graph_value: str | None = None
+    step: tuple[int, int] | None = None  # Which kernel call of its graph function this is in `b`, and of how many.
+    stores: tuple[Store, Store] | None = None
+
+    @property
+    def is_tolerated(self) -> bool:
+        return self.differing == 0
+
+
+class LineChange(msgspec.Struct, frozen=True):
+    """A side that lacks the line is None. `scopes` are those around it, outermost first."""
+
+    a: str | None
+    b: str | None
+    scopes: tuple[str, ...] = ()
+    moved: bool = False
 
 
 class LogDifference(msgspec.Struct, frozen=True):
-    """A side that lacks the line is None. `differing` counts all the lines that differ."""
+    """The first `LineChange`. `differing` counts all the lines that differ."""
 
     a: str | None
     b: str | None
     differing: int
+    scopes: tuple[str, ...] = ()
+    moved: bool = False
 
 
 class Findings(msgspec.Struct):
-    """What the parts of a comparison gather on the way."""
+    """What the parts of a comparison gather on the way. The dictionaries of None are ordered sets."""
 
-    not_compared: list[str] = []
-    notes: list[str] = []
+    not_compared: dict[str, None] = {}
+    notes: dict[str, None] = {}
     compared: dict[str, int] = {}
+    differing: Counter[str] = msgspec.field(default_factory=Counter)
+    passes: list[PassEffect] = []
+    code: list[FunctionChange] = []
+    tensors: list[ValueDifference] = []
+    lines: list[LineChange] = []
+    entries: set[int] = set()
 
     def count(self, noun: str, count: int) -> None:
         self.compared[noun] = self.compared.get(noun, 0) + count
@@ -89,7 +168,9 @@ class Findings(msgspec.Struct):
 class Comparison(msgspec.Struct, frozen=True):
     """`same` is None when no difference was found but something was not compared, or nothing was.
 
-    `ir`, `code`, `value` and `log` are each the first difference of their kind, or None.
+    `ir`, `code`, `value` and `log` are each the first difference of their kind, or None. `passes` follows the
+    difference through the passes, and `tensors` the error through the calls. `lines` holds the log lines
+    that differ, if everything was asked for. `differing` counts the differences of each sort.
     """
 
     a: RunInfo
@@ -105,23 +186,57 @@ class Comparison(msgspec.Struct, frozen=True):
     not_compared: list[str]
     notes: list[str]
     compared: dict[str, int]
+    target: list[Change]
+    differing: dict[str, int]
+    passes: list[PassEffect]
+    tensors: list[ValueDifference]
+    lines: list[LineChange]
+    code_changes: list[FunctionChange]
+    entries: set[int]  # The ids in `b` of the passes, calls and lines that were kept as differences.
+    focus: Focus
 
     def as_dict(self) -> dict[str, Any]:
         """What `tracer diff --json` prints."""
-
-        def keys(found: Any, *names: str) -> dict[str, Any] | None:
-            return found and {name: getattr(found, name) for name in names}
-
+        ir = self.ir
         return {
             "same": self.same,
-            "settings": [keys(each, "name", "a", "b") for each in self.settings],
-            "ir": self.ir and {"pass": self.ir.pass_name, "function": self.ir.function},
-            "code": keys(self.code, "function"),
-            "value": keys(self.value, "kernel", "buffer", "index", "a", "b"),
-            "log": keys(self.log, "a", "b"),
+            "settings": [_keys(each, "name", "a", "b") for each in self.settings],
+            "ir": ir and {"pass": ir.pass_name, "function": ir.function},
+            "code": _keys(self.code, "function"),
+            "value": _keys(self.value, "kernel", "buffer", "index", "a", "b"),
+            "log": _keys(self.log, "a", "b"),
             "not_compared": self.not_compared,
             "runs": {"a": self.a.id, "b": self.b.id},
-            "versions": [keys(each, "name", "a", "b") for each in self.versions],
-            "outcome": keys(self.outcome, "a", "b"),
+            "versions": [_keys(each, "name", "a", "b") for each in self.versions],
+            "target": [_keys(each, "name", "a", "b") for each in self.target],
+            "outcome": _keys(self.outcome, "a", "b"),
             "notes": self.notes,
+            "compared": self.compared,
+            "differing": self.differing,
+            "constants": ir.constants if ir else [],
+            "passes": list(map(_pass_dict, self.passes)),
+            "tensors": list(map(_tensor_dict, self.tensors)),
+            "lines": [_keys(each, "a", "b", "scopes", "moved") for each in self.lines],
         }
+
+
+def _keys(found: Any, *names: str) -> dict[str, Any] | None:
+    return found and {name: getattr(found, name) for name in names}
+
+
+def _pass_dict(found: PassEffect) -> dict[str, Any]:
+    def lines(function: FunctionChange, side: Side) -> list[str]:
+        return list(itertools.chain(*(getattr(each, side) for each in function.stretches if not each.same)))
+
+    functions = [
+        {"a": each.a, "b": each.b, "renaming": each.is_renaming, "removed": lines(each, "a"), "added": lines(each, "b")}
+        for each in found.functions
+    ]
+    keys = {"pass": found.reference, "effect": found.effect, "input": found.is_input, "only_in": found.only_in}
+    return keys | {"functions": functions}
+
+
+def _tensor_dict(found: ValueDifference) -> dict[str, Any]:
+    names = ("kernel", "buffer", "role", "graph_value", "index", "a", "b", "differing", "size", "nonfinite")
+    errors = {"absolute": found.greatest_error, "relative": found.relative_error, "ulp": found.ulp_error}
+    return {name: getattr(found, name) for name in names} | errors | {"sample": found.is_sample}

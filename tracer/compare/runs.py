@@ -1,62 +1,113 @@
 """Comparing two whole runs."""
 
+import contextlib
+from typing import Any
+
+import msgspec
+
 from tracer.compare.code import compare_code
 from tracer.compare.ir import compare_ir
 from tracer.compare.logs import compare_logs
 from tracer.compare.pair import Pair, is_cut_short
 from tracer.compare.results import Change, Comparison
+from tracer.compare.rules import Focus, Part
 from tracer.compare.values import compare_values
-from tracer.settings.schema import DECLARATIONS
+from tracer.settings.schema import DECLARATIONS, Settings
 from tracer.store.gaps import gaps_in
 from tracer.store.reader import RunReader
 
-_ADDED_AT_LEVEL = {1: "passes, code, calls and logs", 2: "the tensors of kernels", 3: "builds nested in passes"}
+_ADDED_AT_LEVEL: dict[int, tuple[str, tuple[Part, ...]]] = {
+    1: ("passes, code, calls and logs", ("ir", "values", "logs")),
+    2: ("the tensors of kernels", ("values",)),
+    3: ("builds nested in passes", ("ir",)),
+}
+_GAPS: dict[Part, tuple[str, ...]] = {"ir": ("ir", "code"), "values": ("values", "stores"), "logs": ("logs",)}
 
 
-def compare_runs(a: RunReader, b: RunReader) -> Comparison:
-    pair = Pair(a, b)
+def compare_runs(a: RunReader, b: RunReader, settings: Settings, focus: Focus) -> Comparison:
+    pair = Pair(a, b, settings, focus)
+    findings = pair.findings
     _note_gaps(pair)
-    ir, code, value = (compare_ir(pair), compare_code(pair), compare_values(pair)) if pair.level else (None, None, None)
-    log, field_value = compare_logs(pair)
-    endings = [{"status": run.info.status, "exit_code": run.info.exit_code} for run in (a, b)]
+    ir = code = value = log = None
+    if pair.level and focus.covers("ir"):
+        ir, code = compare_ir(pair), compare_code(pair) if focus.pass_name is None else None
+    if pair.level and focus.covers("values"):
+        value = compare_values(pair)
+    if focus.covers("logs") or focus.only == "values":
+        log, logged_tensor = compare_logs(pair)
+        value = value or logged_tensor
+    endings = [{"status": run.info.status, "exit_code": run.info.exit_code} for run in pair.runs]
     is_live = "running" in (a.info.status, b.info.status)
     outcome = Change("outcome", *endings) if endings[0] != endings[1] and not is_live else None
-    findings = pair.findings
-    same: bool | None = not (ir or code or value or log or outcome)
+    same = not (ir or code or value or log or outcome)
     if same and not findings.not_compared and not any(findings.compared.values()):
-        pair.not_compared("the runs hold nothing to compare: no passes, calls, logs or output")
+        lacking = f"no {focus.only}" if focus.only else "no passes, calls, logs or output"
+        pair.not_compared(f"the runs hold nothing to compare: {lacking}")
+    if pair.tolerance:
+        pair.note(f"the tolerance is diff_atol={settings.diff_atol:g}, diff_rtol={settings.diff_rtol:g}")
+    if pair.aligner.was_narrow:
+        pair.note(
+            "the alignment's band was too narrow in places, so fewer entries may differ than are counted. "
+            f"Raise diff_max_distance_factor from {settings.diff_max_distance_factor}"
+        )
     return Comparison(
-        a.info,
-        b.info,
-        None if same and findings.not_compared else same,
-        _changes(
-            {name: a.info.setting(name) for name in DECLARATIONS}, {name: b.info.setting(name) for name in DECLARATIONS}
-        ),
-        _changes(*({name: run.info.facts.get(name) for name in ("tvm", "python", "platform")} for run in (a, b))),
-        outcome,
-        ir,
-        code,
-        value or field_value,
-        log,
-        findings.not_compared,
-        findings.notes,
-        findings.compared,
+        a=a.info,
+        b=b.info,
+        same=None if same and findings.not_compared else same,
+        settings=_changes(*({name: run.info.setting(name) for name in DECLARATIONS} for run in pair.runs)),
+        versions=_changes(*(_versions(run) for run in pair.runs)),
+        target=_target_changes(a, b),
+        outcome=outcome,
+        ir=ir,
+        code=code,
+        value=value,
+        log=log,
+        not_compared=list(findings.not_compared),
+        notes=list(findings.notes),
+        compared=findings.compared,
+        differing=dict(+findings.differing),
+        passes=findings.passes,
+        tensors=findings.tensors,
+        lines=findings.lines,
+        code_changes=findings.code,
+        entries=findings.entries,
+        focus=focus,
     )
 
 
-def _changes(a: dict[str, object], b: dict[str, object]) -> list[Change]:
-    return [Change(name, a[name], b[name]) for name in a if a[name] != b[name]]
+def _changes(a: dict[str, Any], b: dict[str, Any]) -> list[Change]:
+    return [Change(name, a.get(name), b.get(name)) for name in a | b if a.get(name) != b.get(name)]
+
+
+def _versions(run: RunReader) -> dict[str, Any]:
+    return {name: run.info.facts.get(name) for name in ("tvm", "python", "platform", "tracer")}
+
+
+def _target_changes(a: RunReader, b: RunReader) -> list[Change]:
+    """Between the first targets that only one run generated code for."""
+    in_a, in_b = ([str(row.values().get("target")) for row in run.of_kind("codegen")] for run in (a, b))
+    if not (in_a and in_b):
+        return []
+    old, new = (next((each for each in own if each not in other), None) for own, other in [(in_a, in_b), (in_b, in_a)])
+    return _changes(_target_parts(old or in_a[0]), _target_parts(new or in_b[0])) if old or new else []
+
+
+def _target_parts(target: str) -> dict[str, Any]:
+    with contextlib.suppress(msgspec.DecodeError):
+        return msgspec.json.decode(target, type=dict[str, Any])
+    return {"target": target}
 
 
 def _note_gaps(pair: Pair) -> None:
-    for run in (pair.a, pair.b):
+    covers = pair.focus.covers
+    kinds = ["record", *(kind for part, kinds in _GAPS.items() if covers(part) for kind in kinds)]
+    for run in pair.runs:
         name, level = pair.name(run), run.info.setting("log_level")
-        if level > pair.level:
-            lacking = "; ".join(_ADDED_AT_LEVEL[each] for each in range(pair.level + 1, level + 1))
+        added = (_ADDED_AT_LEVEL[each] for each in range(pair.level + 1, level + 1))
+        if lacking := "; ".join(what for what, parts in added if any(map(covers, parts))):
             pair.not_compared(f"what only {name} recorded, at log_level {level}: {lacking}")
         if is_cut_short(run):
-            pair.not_compared(
-                f"the rest of {name}, which {'is still running' if run.info.status == 'running' else 'was killed'}"
-            )
-        for gap in gaps_in(run):
+            state = "is still running" if run.info.status == "running" else "was killed"
+            pair.not_compared(f"the rest of {name}, which {state}")
+        for gap in gaps_in(run, None if all(map(covers, _GAPS)) else kinds):
             pair.not_compared(f"in {name}, {gap}")

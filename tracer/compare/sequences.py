@@ -1,18 +1,22 @@
 """Lining up two sequences."""
 
 import bisect
+import itertools
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
 from rapidfuzz.distance import Indel
 
-from tracer.compare.results import Excerpt
+from tracer.settings.schema import DEFAULTS
 
 Item = TypeVar("Item")
+Keys = Sequence[Hashable]
 
-_MOST_CELLS = 10**8  # An exact alignment takes a bit of memory for each pair of items.
-_STRETCH = 10**4
+_EXACT_BANDS = 10  # Sequences of up to this many bands are aligned in one piece.
+_WIDEST_BANDS = 50
+_WIDEST = 30_000  # An alignment takes a bit of memory for each pair of items.
+_MOST_ANCHORS = 20_000
 
 
 class Block(NamedTuple):
@@ -21,51 +25,99 @@ class Block(NamedTuple):
     b: range
 
 
-def blocks(a: Sequence[Hashable], b: Sequence[Hashable]) -> list[Block]:
-    """Both sequences, whole and in order, as stretches that agree and stretches that do not."""
-    numbers: dict[Hashable, int] = {}
-    left, right = ([numbers.setdefault(item, len(numbers)) for item in items] for items in (a, b))
-    found: list[Block] = []
-    at_a = at_b = 0
-    for start_a, start_b, size in [*_matches(left, right), (len(a), len(b), 0)]:
-        if start_a > at_a or start_b > at_b:
-            found.append(Block(False, range(at_a, start_a), range(at_b, start_b)))
-        at_a, at_b = start_a + size, start_b + size
-        if size and found and found[-1].same:
-            found[-1] = Block(True, range(found[-1].a.start, at_a), range(found[-1].b.start, at_b))
-        elif size:
-            found.append(Block(True, range(start_a, at_a), range(start_b, at_b)))
-    return found
+class _Match(NamedTuple):
+    a: int
+    b: int
+    size: int
 
 
-def excerpt(a: str, b: str, key: Callable[[str], Hashable] = str) -> Excerpt:
-    """The first lines in which two texts differ, comparing `key(line)`."""
-    left, right = a.splitlines(), b.splitlines()
-    changed = [block for block in blocks(list(map(key, left)), list(map(key, right))) if not block.same]
-    if not changed:
-        return Excerpt()
-    removed, added = [left[at] for at in changed[0].a], [right[at] for at in changed[0].b]
-    indent = min((len(line) - len(line.lstrip()) for line in removed + added if line.strip()), default=0)
-    total = sum(len(block.a) + len(block.b) for block in changed)
-    return Excerpt([line[indent:] for line in removed], [line[indent:] for line in added], total)
+class Aligner:
+    """Finds what two sequences have in common: all of it for short ones, and in linear time for long ones.
+
+    `was_narrow` turns true once a stretch was given up on. Ties between equally good alignments are
+    broken from the first sequence, or with `backward` from the second, so that a swap can be mirrored.
+    """
+
+    def __init__(self, band: int = DEFAULTS.diff_max_distance_factor, *, backward: bool = False) -> None:
+        self._band, self._widest = min(band, _WIDEST), min(band * _WIDEST_BANDS, _WIDEST)
+        self._backward = backward
+        self.was_narrow = False
+
+    def blocks(self, a: Keys, b: Keys) -> list[Block]:
+        """Both sequences, whole and in order, as stretches that agree and stretches that do not."""
+        matches = [_Match(y, x, size) for x, y, size in self._matches(b, a)] if self._backward else self._matches(a, b)
+        found: list[Block] = []
+        at_a = at_b = 0
+        for start_a, start_b, size in [*matches, (len(a), len(b), 0)]:
+            if start_a > at_a or start_b > at_b:
+                found.append(Block(False, range(at_a, start_a), range(at_b, start_b)))
+            at_a, at_b = start_a + size, start_b + size
+            if size and found and found[-1].same:
+                found[-1] = Block(True, range(found[-1].a.start, at_a), range(found[-1].b.start, at_b))
+            elif size:
+                found.append(Block(True, range(start_a, at_a), range(start_b, at_b)))
+        return found
+
+    def _matches(self, a: Keys, b: Keys) -> list[_Match]:
+        if len(a) * len(b) <= min(self._band * _EXACT_BANDS, _WIDEST) ** 2:
+            return _exact_matches(a, b)
+        found: list[_Match] = []
+        at_a, at_b = self._follow(a, b, found, may_stop=True)
+        if at_a < len(a) and at_b < len(b):
+            found += (_Match(at_a + x, at_b + y, 1) for x, y in self._far_apart(a[at_a:], b[at_b:]))
+        return found
+
+    def _follow(self, a: Keys, b: Keys, found: list[_Match], *, may_stop: bool) -> tuple[int, int]:
+        """Slide a window along both, and widen it where less than half of it matches. Returns how far it got."""
+        at_a = at_b = 0
+        width, is_lost = self._band, False
+        while at_a < len(a) and at_b < len(b):
+            if size := _common_length(a, b, at_a, at_b):
+                found.append(_Match(at_a, at_b, size))
+                at_a, at_b = at_a + size, at_b + size
+                continue
+            matches = _exact_matches(a[at_a : at_a + width], b[at_b : at_b + width])
+            step_a = step_b = width
+            if max(len(a) - at_a, len(b) - at_b) <= width:
+                pass
+            elif 2 * sum(match.size for match in matches) >= width:
+                # Those near the window's end may have better partners beyond it.
+                matches = [match for match in matches if 2 * max(match.a, match.b) <= width] or matches[:1]
+                step_a, step_b, is_lost = matches[-1].a + matches[-1].size, matches[-1].b + matches[-1].size, False
+            elif width < self._widest and not is_lost:
+                width = min(4 * width, self._widest)
+                continue
+            elif may_stop:
+                break
+            else:
+                self.was_narrow = is_lost = True
+            found += (_Match(at_a + x, at_b + y, size) for x, y, size in matches)
+            at_a, at_b, width = at_a + step_a, at_b + step_b, self._band
+        return at_a, at_b
+
+    def _far_apart(self, a: Keys, b: Keys) -> Iterator[tuple[int, int]]:
+        """Pairs of positions. What one side lacks is set aside, and the rest is cut at items that occur once."""
+        shared = set(a).intersection(b)
+        kept_a, kept_b = ([at for at, item in enumerate(items) if item in shared] for items in (a, b))
+        left, right = [a[at] for at in kept_a], [b[at] for at in kept_b]
+        cuts = [(0, 0), *(_anchors(left, right) if left != right else ()), (len(left), len(right))]
+        for (start_a, start_b), (end_a, end_b) in itertools.pairwise(cuts):
+            found: list[_Match] = []
+            self._follow(left[start_a:end_a], right[start_b:end_b], found, may_stop=False)
+            for x, y, size in found:
+                yield from zip(
+                    kept_a[start_a + x : start_a + x + size], kept_b[start_b + y : start_b + y + size], strict=True
+                )
 
 
-def paired_in_order(
-    a: Sequence[Item], b: Sequence[Item], key: Callable[[Item], Hashable]
-) -> Iterator[tuple[Item | None, Item | None]]:
-    """Items with equal keys side by side, and the others beside None."""
-    for same, in_a, in_b in blocks(list(map(key, a)), list(map(key, b))):
-        if same:
-            yield from ((a[left], b[right]) for left, right in zip(in_a, in_b, strict=True))
-        else:
-            yield from ((a[left], None) for left in in_a)
-            yield from ((None, b[right]) for right in in_b)
+def blocks(a: Keys, b: Keys) -> list[Block]:
+    return Aligner().blocks(a, b)
 
 
 def paired_in_any_order(
     a: Sequence[Item], b: Sequence[Item], *keys: Callable[[Item], Hashable]
 ) -> list[tuple[Item | None, Item | None]]:
-    """For work whose order is chance, as among threads: paired by the first key, what is left by the next."""
+    """Paired by the first key, what is left by the next, and so on. The rest stand beside None."""
     pairs: list[tuple[Item | None, Item | None]] = []
     for key in keys:
         waiting: defaultdict[Hashable, deque[int]] = defaultdict(deque)
@@ -73,7 +125,7 @@ def paired_in_any_order(
             waiting[key(item)].append(position)
         unpaired, taken = [], set()
         for item in a:
-            if candidates := waiting[key(item)]:
+            if candidates := waiting.get(key(item)):
                 taken.add(candidates[0])
                 pairs.append((item, b[candidates.popleft()]))
             else:
@@ -82,34 +134,30 @@ def paired_in_any_order(
     return [*pairs, *((item, None) for item in a), *((None, item) for item in b)]
 
 
-def _matches(a: list[int], b: list[int]) -> Iterator[tuple[int, int, int]]:
-    """Stretches that agree. Long sequences are first cut at items that occur once in each."""
-    at_a = at_b = 0
-    for end_a, end_b in [*(_anchors(a, b) if len(a) * len(b) > _MOST_CELLS else []), (len(a), len(b))]:
-        while at_a < end_a and at_b < end_b:
-            stop_a, stop_b = end_a, end_b
-            if (end_a - at_a) * (end_b - at_b) > _MOST_CELLS:
-                stop_a, stop_b = min(end_a, at_a + _STRETCH), min(end_b, at_b + _STRETCH)
-            found = _exact_matches(a[at_a:stop_a], b[at_b:stop_b])
-            yield from ((at_a + left, at_b + right, size) for left, right, size in found)
-            if found and (stop_a, stop_b) != (end_a, end_b):  # What follows the last match may yet find its partner.
-                stop_a, stop_b = at_a + found[-1][0] + found[-1][2], at_b + found[-1][1] + found[-1][2]
-            at_a, at_b = stop_a, stop_b
-        if end_a < len(a):
-            yield end_a, end_b, 1
-        at_a, at_b = end_a + 1, end_b + 1
+def _common_length(a: Keys, b: Keys, at_a: int, at_b: int) -> int:
+    """Slices compare far faster than a loop does."""
+    length, step, most = 0, 8, min(len(a) - at_a, len(b) - at_b)
+    is_growing = True
+    while step and length < most:
+        end = min(length + step, most)
+        if a[at_a + length : at_a + end] == b[at_b + length : at_b + end]:
+            length = end
+        else:
+            is_growing = False
+        step = 2 * step if is_growing else step // 2
+    return length
 
 
-def _exact_matches(a: list[int], b: list[int]) -> list[tuple[int, int, int]]:
-    found = Indel.opcodes(a, b)
-    return [(op.src_start, op.dest_start, op.src_end - op.src_start) for op in found if op.tag == "equal"]
+def _exact_matches(a: Keys, b: Keys) -> list[_Match]:
+    return [_Match(x, y, end - x) for tag, x, end, y, _ in Indel.opcodes(a, b).as_list() if tag == "equal"]
 
 
-def _anchors(a: list[int], b: list[int]) -> list[tuple[int, int]]:
-    """The longest chain of items that are unique on both sides, and in the same order."""
+def _anchors(a: Keys, b: Keys) -> list[tuple[int, int]]:
+    """The longest chain of items that are unique on both sides and in the same order, among an even sample."""
     in_a, in_b = Counter(a), Counter(b)
     where = {item: position for position, item in enumerate(b) if in_b[item] == 1}
     pairs = [(position, where[item]) for position, item in enumerate(a) if in_a[item] == 1 and item in where]
+    pairs = pairs[:: len(pairs) // _MOST_ANCHORS + 1]
     ends: list[int] = []
     last_pairs: list[int] = []
     earlier: list[int] = []

@@ -1,108 +1,180 @@
-"""The first value that differs: in each call, its inputs, then its kernels, then its outputs."""
+"""The values that differ, in order: in each call its inputs, then its kernels, then its outputs, then its stores."""
 
-from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Iterator
+import functools
+from collections import Counter
+from collections.abc import Hashable
 from typing import NamedTuple
 
 import msgspec
 
-from tracer.compare.pair import Pair, split_by_thread
+from tracer.compare.call_alignment import paired_calls, unforced
+from tracer.compare.calls import Call, Graphs, Traced, top_calls, with_inner
+from tracer.compare.graph_matching import matching_values
+from tracer.compare.pair import Pair
 from tracer.compare.results import ValueDifference
-from tracer.compare.sequences import paired_in_any_order, paired_in_order
+from tracer.compare.sequences import paired_in_any_order
 from tracer.compare.stores import StoreComparer
 from tracer.compare.tensors import tensor_difference
+from tracer.errors import unknown
 from tracer.store import records
-from tracer.store.reader import Row, RunReader
+from tracer.store.reader import RunReader
 from tracer.store.tensors import Tensor
 
-
-class _Call(NamedTuple):
-    row: Row
-    tensors: list[records.Tensor]
-    inner: list["_Call"]
-
-    def name(self) -> str:
-        return self.row.text
-
-    def content(self, *roles: str) -> Hashable:
-        return self.row.text, *((each.hash, each.shape, each.dtype) for each in self.tensors if each.role in roles)
+_MOST_MEASURED = 2000  # Past this many differing tensors, the rest are only counted, unless all are asked for.
 
 
-class _ValueComparer:
-    def __init__(self, pair: Pair) -> None:
-        self._pair = pair
-        self._stores = StoreComparer(pair)
-        self._unpaired: Counter[tuple[RunReader, str]] = Counter()
+class _Calls(NamedTuple):
+    """Two calls that stand in each other's place. `step` says which kernel call of how many that is, in `b`."""
 
-    def first_difference(self) -> ValueDifference | None:
-        pair = self._pair
-        (main_a, others_a), (main_b, others_b) = (
-            split_by_thread(run, _top_calls(run), lambda call: call.row) for run in (pair.a, pair.b)
-        )
-        keys = ((lambda call: call.content("input", "output")), (lambda call: call.content("input")), _Call.name)
-        pairs = [*paired_in_order(main_a, main_b, _Call.name), *paired_in_any_order(others_a, others_b, *keys)]
-        both = self._both_sides(pairs)
-        difference = next((found for a, b in both for found in self._differences(a, b)), None)
-        for (run, name), count in self._unpaired.items():
-            pair.not_compared(f"{count} more {'call' if count == 1 else 'calls'} of {name} in {pair.name(run)}")
-        return difference
-
-    def _both_sides(self, aligned: Iterable[tuple[_Call | None, _Call | None]]) -> list[tuple[_Call, _Call]]:
-        pairs = list(aligned)
-        for a, b in pairs:
-            if (alone := a or b) and not (a and b):
-                self._unpaired[self._pair.a if a else self._pair.b, alone.name()] += 1
-        return [(a, b) for a, b in pairs if a and b]
-
-    def _differences(self, a: _Call, b: _Call) -> Iterator[ValueDifference]:
-        pair = self._pair
-        pair.findings.count("call", 1)
-        # By position, not role: where the roles were inferred, an output that stayed as it was reads as an input.
-        is_kernel = not (a.inner or b.inner) and len({each.position for each in a.tensors}) == len(a.tensors)
-        tensors = paired_in_any_order(
-            a.tensors,
-            b.tensors,
-            lambda each: (each.role, each.position),
-            lambda each: each.position if is_kernel else id(each),
-        )
-        yield from self._tensors(a, b, [each for each in tensors if _is_input(*each)])
-        if pair.level >= 2:
-            inner = paired_in_order(a.inner, b.inner, _Call.name)
-            for inner_a, inner_b in self._both_sides(inner):
-                yield from self._differences(inner_a, inner_b)
-        yield from self._tensors(a, b, [each for each in tensors if not _is_input(*each)])
-        if store := self._stores.difference(a.row, b.row):
-            yield store
-
-    def _tensors(
-        self, a: _Call, b: _Call, pairs: list[tuple[records.Tensor | None, records.Tensor | None]]
-    ) -> Iterator[ValueDifference]:
-        pair = self._pair
-        for old, new in pairs:
-            if old and new:
-                pair.findings.count("tensor", 1)
-                if (old.hash, old.dtype, old.shape) != (new.hash, new.dtype, new.shape) and (
-                    found := tensor_difference(Tensor(pair.a, a.row, old), Tensor(pair.b, b.row, new))
-                ):
-                    yield msgspec.structs.replace(found, logged_call=b.row.id if self._stores.has_stores() else None)
-            elif alone := old or new:
-                pair.not_compared(f"{alone.name} of {b.name()}, which only {pair.name(pair.a if old else pair.b)} has")
+    a: Call
+    b: Call
+    step: tuple[int, int] | None = None
 
 
 def compare_values(pair: Pair) -> ValueDifference | None:
     return _ValueComparer(pair).first_difference()
 
 
+class _ValueComparer:
+    def __init__(self, pair: Pair) -> None:
+        self._pair, self._findings = pair, pair.findings
+        self._stores = StoreComparer(pair)
+        self._graphs = Graphs(pair, pair.a), Graphs(pair, pair.b)
+        self._matching = functools.cache(matching_values)
+        self._unmatched: Counter[RunReader] = Counter()
+        self._met: set[Hashable] = set()
+        self._first: ValueDifference | None = None
+
+    def first_difference(self) -> ValueDifference | None:
+        pair, calls = self._pair, [top_calls(run) for run in self._pair.runs]
+        _check_kernel(pair.focus.kernel, calls[0] + calls[1])
+        for a, b in paired_calls(pair, *calls):
+            self._compare(_Calls(a, b))
+        for run, count in (+self._unmatched).items():
+            pair.not_compared(
+                f"{count:,} kernel {'output' if count == 1 else 'outputs'} of {pair.name(run)} with no counterpart in "
+                f"{pair.name(pair.other(run))}, which fused or computed that part differently"
+            )
+        if tolerated := self._findings.differing.pop("tolerated", 0):
+            pair.note(
+                f"{tolerated:,} {'tensor differs' if tolerated == 1 else 'tensors differ'} only within the tolerance"
+            )
+        return self._first
+
+    def _compare(self, calls: _Calls) -> None:
+        a, b, _ = calls
+        # By position, not role: where the roles were inferred, an output that stayed as it was reads as an input.
+        is_kernel = not (a.inner or b.inner) and len({each.position for each in a.tensors}) == len(a.tensors)
+        is_chosen = self._is_chosen(calls)
+        tensors = paired_in_any_order(
+            a.tensors * is_chosen,
+            b.tensors * is_chosen,
+            lambda each: (each.role, each.position),
+            lambda each: each.position if is_kernel else id(each),
+        )
+        self._findings.count("call", is_chosen)
+        before = self._findings.differing["tensors"]
+        for old, new in tensors:
+            if _is_input(old, new):
+                self._compare_tensors(calls, old, new)
+        if self._pair.level >= 2 and (a.inner or b.inner):
+            self._compare_kernels(a, b)
+        for old, new in tensors:
+            if not _is_input(old, new):
+                self._compare_tensors(calls, old, new)
+        # Stores are many, so they are searched only where the tensors have shown nothing.
+        is_open = self._first is None or (self._pair.focus.everything and before == self._findings.differing["tensors"])
+        if is_chosen and is_open and (store := self._stores.difference(a.row, b.row)):
+            self._keep(calls, store, "kernels' stores")
+
+    def _is_chosen(self, calls: _Calls) -> bool:
+        return self._pair.focus.kernel in (None, calls.a.name(), calls.b.name())
+
+    def _compare_kernels(self, a: Call, b: Call) -> None:
+        in_a, in_b = unforced(self._pair, a.inner, b.inner)
+        steps = {call.row.id: (position, len(b.inner)) for position, call in enumerate(b.inner, 1)}
+        if list(map(Call.name, in_a)) == list(map(Call.name, in_b)):
+            pairs: list[tuple[Call | None, Call | None]] = list(zip(in_a, in_b, strict=True))
+        elif (old := self._graphs[0].behind(a)) and (new := self._graphs[1].behind(b)):
+            return self._compare_graph_values(a, b, old, new)
+        else:  # Kernels are numbered as they are met, so a name alone proves nothing.
+            pairs = paired_in_any_order(in_a, in_b, lambda call: call.content("input"))
+        for x, y in pairs:
+            if x and y:
+                self._compare(_Calls(x, y, steps[y.row.id]))
+        return self._count_unmatched([x for x, y in pairs if x and not y], [y for x, y in pairs if y and not x], set())
+
+    def _compare_graph_values(self, a: Call, b: Call, old: Traced, new: Traced) -> None:
+        held = [
+            (old.holders[x], new.holders[y], x.name if self._pair.is_backward else y.name)
+            for x, y in self._matching(old.graph, new.graph)
+            if x in old.holders and y in new.holders and old.holders[x].tensor.shape == new.holders[y].tensor.shape
+        ]
+        for x, y, name in sorted(held, key=lambda each: (each[0] if self._pair.is_backward else each[1]).position):
+            calls = _Calls(x.call, y.call, (y.position + 1, len(b.inner)))
+            if self._is_chosen(calls):
+                self._findings.count("call", 1)
+                self._compare_tensors(calls, x.tensor, y.tensor, name)
+        if self._stores.has_stores():
+            self._pair.not_compared(f"the stores inside the kernels of {b.name()}, which are other kernels in each run")
+        self._count_unmatched(a.inner, b.inner, {id(holder.tensor) for each in held for holder in each[:2]})
+
+    def _count_unmatched(self, in_a: list[Call], in_b: list[Call], matched: set[int]) -> None:
+        for run, calls in zip(self._pair.runs, (in_a, in_b), strict=True):
+            chosen = (call for call in with_inner(calls) if self._pair.focus.kernel in (None, call.name()))
+            outputs = (each for call in chosen for each in call.tensors if each.role == "output")
+            self._unmatched[run] += sum(id(each) not in matched for each in outputs)
+
+    def _compare_tensors(
+        self, calls: _Calls, old: records.Tensor | None, new: records.Tensor | None, graph_value: str | None = None
+    ) -> None:
+        pair, (a, b, step) = self._pair, calls
+        if not (old and new):
+            alone, run = (old, pair.a) if old else (new, pair.b)
+            return pair.not_compared(f"{alone and alone.name} of {b.name()}, which only {pair.name(run)} has")
+        self._findings.count("tensor", 1)
+        if (old.hash, old.dtype, old.shape) == (new.hash, new.dtype, new.shape):
+            return None
+        is_repeat = (old.hash, new.hash) in self._met
+        self._met.add((old.hash, new.hash))
+        if is_repeat and step and new.role == "input":  # What an earlier kernel wrote, or the program gave.
+            return None
+        if self._first and len(self._findings.tensors) >= _MOST_MEASURED and not pair.focus.everything:
+            self._findings.differing["unmeasured tensors" if pair.tolerance else "tensors"] += 1
+            return None
+        tensors = Tensor(pair.a, a.row, old), Tensor(pair.b, b.row, new)
+        if (found := tensor_difference(pair, *tensors, types_count=graph_value is None)) is None:
+            return None
+        is_constant = step and new.role == "input" and not new.label and any(each.label for each in b.tensors)
+        stores = None
+        if self._first is None and found.index is not None and new.role == "output":
+            stores = self._stores.behind(a.row, old.name, b.row, new.name, found.index)
+        found = msgspec.structs.replace(
+            found,
+            role="constant" if is_constant else found.role,
+            graph_value=graph_value or new.label or None,
+            stores=stores,
+        )
+        return self._keep(calls, found, "tolerated" if found.is_tolerated else "tensors")
+
+    def _keep(self, calls: _Calls, found: ValueDifference, counted_as: str) -> None:
+        a, b, step = calls
+        logged_call, other_name = b.row.id if self._stores.has_stores() else None, a.name() != b.name()
+        found = msgspec.structs.replace(
+            found, logged_call=logged_call, step=step, kernel_in_a=a.name() if other_name else None
+        )
+        self._findings.differing[counted_as] += 1
+        if len(self._findings.tensors) < _MOST_MEASURED or self._pair.focus.everything or not found.is_tolerated:
+            self._findings.tensors.append(found)
+        if not found.is_tolerated:
+            self._first = self._first or found
+            self._findings.entries.add(b.row.id)
+
+
 def _is_input(a: records.Tensor | None, b: records.Tensor | None) -> bool:
     return all(each.role == "input" for each in (a, b) if each)
 
 
-def _top_calls(run: RunReader) -> list[_Call]:
-    tensors = defaultdict(list)
-    for tensor in run.tensors():
-        tensors[tensor.entry].append(tensor)
-    calls = {row.id: _Call(row, tensors[row.id], []) for row in run.of_kind("call")}
-    top: list[_Call] = []
-    for call in calls.values():
-        (calls[call.row.parent].inner if call.row.parent in calls else top).append(call)
-    return top
+def _check_kernel(kernel: str | None, calls: list[Call]) -> None:
+    if kernel is not None and kernel not in (names := [call.name() for call in with_inner(calls)]):
+        raise unknown("kernel", kernel, names, "either run")

@@ -21,7 +21,7 @@ class Naming:
     """How buffers and their values are written."""
 
     def __init__(self, style: str, with_types: bool, decimals: int, labels: Labels) -> None:
-        self._with_types, self._decimals = with_types, decimals
+        self._with_types, self.decimals = with_types, decimals
         held = defaultdict(set)
         for (_, buffer), label in labels.items():
             held[buffer].add(label)
@@ -41,7 +41,7 @@ class Naming:
         return buffer + (f"({label})" if label else "") + (f"<{dtype}>" if self._with_types and dtype else "")
 
     def number(self, value: object) -> str:
-        return number(value, self._decimals)
+        return number(value, self.decimals)
 
     def store(self, store: Store) -> str:
         """Such as `C[2, 3]{=0.00} = 6.00 = A[2, 3]{=2.00} * B[3]{=3.00}`."""

@@ -1,161 +1,197 @@
 """A comparison for people: the answer first, and last the next command worth typing."""
 
-import itertools
 import shlex
 from collections.abc import Iterator
+from typing import Any
 
-from tracer.compare.results import Comparison, Excerpt, IRDifference, ValueDifference
+from tracer.compare.results import Change, Comparison, Excerpt, IRDifference
+from tracer.compare.rules import SETTINGS_OF_DIFF
+from tracer.render.diff_details import detail_sections, stat_sections
+from tracer.render.diff_report import Hunks, Item, Report, Section
+from tracer.render.diff_values import growth_lines, value_items, value_text
 from tracer.render.lines import Line, Styled, dim
-from tracer.render.text_diff import changed_lines
-from tracer.render.words import counted, element, listed, outcome_text, told_apart
+from tracer.render.store_text import Naming
+from tracer.render.words import counted, listed, outcome_text, phrases, shortened
 from tracer.settings.values import shown
 
-_LABEL_WIDTH = 10
 _MOST_EXCERPT_LINES = 4
 _MOST_REMARKS = 8
 
+Names = tuple[str, str]
 
-def verdict_lines(
-    result: Comparison, names: tuple[str, str], flags: list[str], decimals: int, width: int
-) -> Iterator[Line]:
-    """`names` are what to type for the two runs, and `flags` what the next command needs to find them."""
-    a, b = (f"run {name}" for name in names)
-    if result.same is None:
-        yield [
-            Styled(f"inconclusive: no difference found between {a} and {b}, but not all was compared", "yellow bold")
-        ]
-    else:
-        yield [
-            Styled(f"{b} is the same as {a}", "green bold")
-            if result.same
-            else Styled(f"{b} differs from {a}", "red bold")
-        ]
-    yield []
-    width -= _LABEL_WIDTH + 3
-    sections: list[tuple[str, Iterator[Line]]] = [
-        (
-            "settings",
-            (
-                [f"{each.name}: {shown(each.name, each.a) or 'none'} -> {shown(each.name, each.b) or 'none'}"]
-                for each in result.settings
-            ),
-        ),
-        ("versions", ([f"{each.name}: {each.a} -> {each.b}"] for each in result.versions)),
-        ("outcome", _outcome(result)),
-        ("IR", _ir(result.ir, names, width)),
-        ("code", _code(result, width)),
-        ("values", _value(result.value, decimals)),
-        ("logs", _log(result, width)),
-        ("unknown", _remarks([Styled(text, "yellow") for text in result.not_compared])),
-        ("notes", _remarks([dim(text) for text in result.notes])),
-        (
-            "compared",
-            iter(
-                [
-                    [
-                        dim(
-                            ", ".join(counted(count, noun) for noun, count in result.compared.items() if count)
-                            or "nothing"
-                        )
-                    ]
-                ]
-            ),
-        ),
+
+def report_of(
+    result: Comparison, names: Names, flags: list[str], diff_flags: list[str], naming: Naming, *, stat: bool = False
+) -> Report:
+    """`names` are what to type for the two runs. Any next command gets `flags`, and a diff `diff_flags` too."""
+    everything = result.focus.everything
+    first = [
+        Section("IR", _ir(result, names)),
+        Section("code", _code(result)),
+        Section("values", value_items(result, names, naming)),
+        Section("growth", growth_lines(result.tensors)),
+        Section("logs", _log(result)),
+        Section("in all", _counts(result)),
     ]
-    for label, lines in sections:
-        yield from _labelled(label, lines)
-    if commands := list(_next_commands(result, names)):
-        yield []
-        yield from _labelled("next", ([shlex.join(["tracer", *command, *flags])] for command in commands))
+    summary = [
+        Section("settings", _changes([each for each in result.settings if each.name not in SETTINGS_OF_DIFF])),
+        Section("versions", _changes(result.versions)),
+        Section("target", _changes(result.target)),
+        Section("outcome", [[f"{outcome_text(result.a)} -> {outcome_text(result.b)}"]] if result.outcome else []),
+        *(stat_sections(result) if stat else first),
+        Section("unknown", _remarks([Styled(text, "yellow") for text in result.not_compared], everything)),
+        Section("notes", _remarks(list(map(dim, result.notes)), everything)),
+        Section("compared", [[dim(_compared(result))]]),
+    ]
+    commands = [
+        shlex.join(["tracer", *command, *diff_flags * (command[0] == "diff"), *flags])
+        for command in _next_commands(result, names)
+    ]
+    return Report(headline(result, names), summary, [] if stat else detail_sections(result, names, naming), commands)
 
 
-def _labelled(label: str, lines: Iterator[Line]) -> Iterator[Line]:
-    for title, line in zip(itertools.chain([label], itertools.repeat("")), lines, strict=False):
-        yield [Styled(title.ljust(_LABEL_WIDTH), "bold"), *line]
+def headline(result: Comparison, names: Names) -> Styled:
+    a, b = (f"run {name}" for name in names)
+    focus = result.focus
+    parts = [
+        focus.only and f"in the {'IR' if focus.only == 'ir' else focus.only}",
+        focus.pass_name and f"after {focus.pass_name}",
+        focus.function and f"in {focus.function}",
+        focus.kernel and f"in {focus.kernel}",
+    ]
+    where = "".join(f" {part}" for part in parts if part)
+    if result.same is None:
+        return Styled(
+            f"inconclusive: no difference found between {a} and {b}{where}, but not all was compared", "yellow bold"
+        )
+    if result.same:
+        return Styled(f"{b} is the same as {a}{where}", "green bold")
+    return Styled(f"{b} differs from {a}{'' if result.outcome else where}", "red bold")
 
 
-def _remarks(remarks: list[Styled]) -> Iterator[Line]:
-    yield from ([remark] for remark in remarks[:_MOST_REMARKS])
-    if len(remarks) > _MOST_REMARKS:
-        yield [dim(f"and {len(remarks) - _MOST_REMARKS} more; --json lists them all")]
+def one_line(result: Comparison, names: Names, decimals: int) -> str:
+    """The headline, with the first difference of each kind."""
+    parts = [
+        result.outcome and f"{outcome_text(result.a)} -> {outcome_text(result.b)}",
+        f"IR {_ir_place(result.ir)}" if result.ir else result.code and f"code first differs in {result.code.function}",
+        result.value and f"values {value_text(result.value, decimals)}",
+        result.log and f"{counted(result.log.differing, 'line')} of the logs",
+    ]
+    found = phrases(parts, "; ")
+    return headline(result, names).text + f": {found}" * bool(found)
 
 
-def _outcome(result: Comparison) -> Iterator[Line]:
-    if result.outcome:
-        yield [f"{outcome_text(result.a)} -> {outcome_text(result.b)}"]
+def _changes(changes: list[Change]) -> Iterator[Line]:
+    def text(name: str, value: Any) -> str:
+        return shown(name, value) or "none"
+
+    return ([f"{each.name}: {text(each.name, each.a)} -> {text(each.name, each.b)}"] for each in changes)
 
 
-def _excerpt(excerpt: Excerpt, width: int) -> Iterator[Line]:
+def _remarks(remarks: list[Styled], everything: bool) -> Iterator[Line]:
+    yield from ([remark] for remark in remarks[: None if everything else _MOST_REMARKS])
+    if len(remarks) > _MOST_REMARKS and not everything:
+        yield [dim(f"and {len(remarks) - _MOST_REMARKS} more; --all lists them")]
+
+
+def _compared(result: Comparison) -> str:
+    return ", ".join(counted(count, noun) for noun, count in result.compared.items() if count) or "nothing"
+
+
+def _excerpt(excerpt: Excerpt) -> Iterator[Item]:
     removed, added = excerpt.removed[:_MOST_EXCERPT_LINES], excerpt.added[:_MOST_EXCERPT_LINES]
-    yield from changed_lines(removed, added, width)
+    if removed or added:
+        yield Hunks.of(removed, added)
     if (rest := excerpt.changed_lines - len(removed) - len(added)) > 0:
         yield [dim(f"  and {counted(rest, 'more changed line')}")]
 
 
-def _ir(ir: IRDifference | None, names: tuple[str, str], width: int) -> Iterator[Line]:
-    if ir is None:
-        return
-    if ir.pass_name is not None:
-        where = f"first differs after {ir.pass_name}"
+def _ir_place(ir: IRDifference) -> str:
+    if ir.pass_name is None:
+        point = f"before {ir.reference}, changed outside any pass" if ir.agreeing else "before any pass"
     else:
-        where = f"differs before {ir.reference}, changed outside any pass" if ir.agreeing else "differs before any pass"
+        point = f"after {ir.pass_name}"
+    verb = {"renamed": "differs only in names", "carried": "still differs"}.get(ir.effect, "differs")
+    return (
+        f"{'first ' * (verb == 'differs' and ir.pass_name is not None)}{verb} {point}"
+        + f", in {ir.function}" * bool(ir.function)
+    )
+
+
+def _ir(result: Comparison, names: Names) -> Iterator[Item]:
+    if (ir := result.ir) is None:
+        yield from ([f"{each.reference} removes a difference that was there before it"] for each in result.passes)
+        return
+    alone = f"only run {names[ir.only_in == 'b']}"
     asides = [
-        f"inside {ir.inside[-1]}" if ir.inside else "",
-        f"only run {names[ir.only_in == 'b']} has this pass" if ir.only_in else "",
-        f"it did not finish in run {names[ir.failed_in == 'b']}" if ir.failed_in else "",
-        f"{counted(ir.agreeing, 'pass')} before it {'agrees' if ir.agreeing == 1 else 'agree'}" if ir.agreeing else "",
+        ir.inside and f"inside {ir.inside[-1]}",
+        ir.only_in and f"{alone} {'has this pass' if ir.pass_name else 'compiles this module'}",
+        ir.failed_in and f"it did not finish in run {names[ir.failed_in == 'b']}",
+        ir.effect == "carried" and "the pass only carries a difference that was there before it",
+        ir.agreeing and f"{counted(ir.agreeing, 'pass')} before it {'agrees' if ir.agreeing == 1 else 'agree'}",
     ]
-    aside = "; ".join(filter(None, asides))
-    yield [where + (f", in {ir.function}" if ir.function else ""), dim(f"   ({aside})" * bool(aside))]
-    yield from _excerpt(ir.excerpt, width)
+    aside = phrases(asides, "; ")
+    yield [_ir_place(ir), dim(f"   ({aside})" * bool(aside))]
+    if ir.constants:
+        start = "a constant has" if len(ir.constants) == 1 else f"{len(ir.constants)} constants have"
+        yield [Styled(f"{start} other values", "bold"), f": {listed(ir.constants, 90)}"]
+    yield from _excerpt(ir.excerpt)
     if ir.other_functions:
         yield [dim(f"  also in {listed(ir.other_functions)}")]
+    if ir.renames:
+        yield [dim(f"  renamed: {listed([f'{a} -> {b}' for a, b in ir.renames], 80)}")]
+    later = [each for each in result.passes if each.effect in ("introduced", "removed")][1:]
+    if later and later[0].effect == "removed":
+        again = f", and {later[1].reference} brings another" if len(later) > 1 else ""
+        yield [f"{later[0].reference} removes the difference{again}"]
 
 
-def _code(result: Comparison, width: int) -> Iterator[Line]:
+def _code(result: Comparison) -> Iterator[Item]:
     if code := result.code:
         yield [f"first differs in {code.function}"]
         if result.ir is None:  # Otherwise the IR has told the story, and far more clearly.
-            yield from _excerpt(code.excerpt, width)
+            yield from _excerpt(code.excerpt)
 
 
-def _value(value: ValueDifference | None, decimals: int) -> Iterator[Line]:
-    if value is None:
-        return
-    a, b = told_apart(value.a, value.b, decimals)
-    where = {"input": "the input of", "store": "a store of", "field": "the log event"}.get(value.role, "")
-    aside = ""
-    if value.differing is not None:
-        aside = f"   ({value.differing:,} of {counted(value.size or 0, 'element')}"
-        aside += f", by at most {value.greatest_error:.2g})" if value.greatest_error else ")"
-    yield [
-        f"first differ in {f'{where} {value.kernel}'.strip()}, {element(value.buffer, value.index)}: ",
-        Styled(a, "red"),
-        " -> ",
-        Styled(b, "green"),
-        dim(aside),
-    ]
-
-
-def _log(result: Comparison, width: int) -> Iterator[Line]:
+def _log(result: Comparison) -> Iterator[Item]:
     if log := result.log:
-        yield [f"first differ at this line{'' if log.differing == 1 else f', of {log.differing:,} that do'}"]
-        yield from changed_lines([log.a] * (log.a is not None), [log.b] * (log.b is not None), width)  # type: ignore[list-item]
+        where = f", in {shortened(' > '.join(log.scopes), 90)}" * bool(log.scopes)
+        yield [f"first differ at this line{', which has moved' * log.moved}{where}"]
+        yield Hunks.of([] if log.a is None else [log.a], [] if log.b is None else [log.b])
 
 
-def _next_commands(result: Comparison, names: tuple[str, str]) -> Iterator[list[str]]:
-    if ir := result.ir:
-        function = ["--function", ir.function] if ir.function and not ir.failed_in else []
-        point = (
-            ["--before", ir.reference] if ir.pass_name is None or ir.failed_in else ["--after", ir.reference, "--diff"]
-        )
+def _counts(result: Comparison) -> Iterator[Line]:
+    count = result.differing.get
+    parts = [
+        (count("passes carried"), "pass", "carrying the difference on"),
+        (count("passes introduced", 0) > 1 and count("passes introduced"), "pass", "introducing one"),
+        (count("tensors"), "tensor", "differing"),
+        (count("unmeasured tensors"), "more tensor", "unequal and not measured"),
+        *((count(f"lines {what}"), "line", what) for what in ("changed", "removed", "added", "moved")),
+    ]
+    text = ", ".join(f"{counted(number, noun)} {what}" for number, noun, what in parts if number)
+    if text and sum(result.differing.values()) > 1:
+        yield [text, dim("" if result.focus.everything else "   (--all lists them)")]
+
+
+def _next_commands(result: Comparison, names: Names) -> Iterator[list[str]]:
+    focus, ir, value = result.focus, result.ir, result.value
+    is_whole = focus.everything or focus.pass_name or focus.function  # The report has the whole of the IR's diff.
+    function = ["--function", ir.function] if ir and ir.function and not ir.failed_in else []
+    if ir and (ir.failed_in or ir.only_in or is_whole):
+        is_before = ir.pass_name is None or ir.failed_in
+        point = ["--before", ir.reference] if is_before else ["--after", ir.reference, "--diff"]
         yield ["ir", names[ir.shown_in == "b"], *point, *function]
+    elif ir:
+        yield ["diff", *names, *(["--pass", ir.reference] if ir.pass_name else []), *function]
     elif result.code:
-        yield ["code", names[1], "--function", result.code.function]
-    if (value := result.value) and value.index is not None and value.logged_call:
+        yield [*(["code", names[1]] if is_whole else ["diff", *names]), "--function", result.code.function]
+    if value and value.index is not None and value.logged_call and value.role != "constant":
         where = ["--call", str(value.logged_call), "--buffer", value.buffer, "--index", ",".join(map(str, value.index))]
         yield ["why", names[1], *where]
-    elif value and not result.ir:
+    elif value and not ir:
         yield ["tensors", names[1]]
-    elif not result.ir and not result.code and result.same is not True:
+    elif result.log and result.log.differing > 1 and not (ir or focus.everything):
+        yield ["diff", *names, "--only", "logs", "--all"]
+    elif not ir and not result.code and result.same is not True:
         yield ["show", names[1]]

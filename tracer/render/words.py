@@ -5,6 +5,7 @@ import math
 import os
 import re
 import signal
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -33,6 +34,11 @@ def listed(names: list[str], width: int = 50) -> str:
     fitting = max(sum(total <= width for total in itertools.accumulate(len(name) + 2 for name in names)), 1)
     rest = len(names) - fitting
     return ", ".join(names[:fitting]) + (f" and {rest} more" if rest > 0 else "")
+
+
+def phrases(parts: Iterable[object], separator: str) -> str:
+    """Joins those parts that are text, so that each can be written as `condition and "phrase"`."""
+    return separator.join(part for part in parts if part and isinstance(part, str))
 
 
 def duration(seconds: float | None) -> str:

@@ -47,11 +47,25 @@ class Connection:
             return self._sqlite.execute(sql, parameters).fetchone()
 
     @contextlib.contextmanager
+    def reading(self) -> Iterator[None]:
+        """A transaction in which several queries see one moment of a live run."""
+        with self._translated(), self._sqlite:
+            self._sqlite.execute("BEGIN")
+            yield
+
+    @contextlib.contextmanager
     def writing(self) -> Iterator[sqlite3.Connection]:
         """A transaction that holds the write lock from its start, so that it may read and then write."""
         with self._translated(), self._sqlite:
             self._sqlite.execute("BEGIN IMMEDIATE")
             yield self._sqlite
+
+    def copy_to(self, path: Path) -> None:
+        """Replace `path` with a compact copy, in one step. The copy can be read without files appearing beside it."""
+        draft = path.with_name(f"{path.name}.{os.getpid()}.new")
+        with self._translated():
+            self._sqlite.execute("VACUUM INTO ?", [str(draft)])
+            draft.replace(path)
 
     def close(self) -> None:
         self._sqlite.close()

@@ -2,6 +2,7 @@
 
 import functools
 import heapq
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -83,6 +84,21 @@ class StoreLog:
         for _, _, sites, bounds in self.reader.chunk_heads(call):
             found |= {bound.site: self.layout(sites).sites[bound.site] for bound in _bounds(bounds)}
         return list(found.values())
+
+    def extents(self, call: int) -> dict[str, tuple[tuple[int, ...] | None, str]]:
+        """For each buffer, the least shape that holds its stores, and its type. Stores that fit none give None."""
+        found: defaultdict[str, list[tuple[str, Bounds]]] = defaultdict(list)
+        for _, _, sites, bounds in self.reader.chunk_heads(call):
+            for bound in _bounds(bounds):
+                target = self.layout(sites).sites[bound.site].target
+                found[target.buffer] += [(target.value.dtype, bound)] if target.value else []
+        extents: dict[str, tuple[tuple[int, ...] | None, str]] = dict.fromkeys(found, (None, ""))
+        for buffer, stores in found.items():
+            forms = {(dtype, len(bound.least)) for dtype, bound in stores}
+            if len(forms) == 1 and all(least >= 0 for _, bound in stores for least in bound.least):
+                axes = zip(*(bound.greatest for _, bound in stores), strict=True)
+                extents[buffer] = tuple(max(axis) + 1 for axis in axes), stores[0][0]
+        return extents
 
     def has_views(self, call: int) -> bool:
         return any(self.layout(sites).has_views for _, _, sites, _ in self.reader.chunk_heads(call)[:1])

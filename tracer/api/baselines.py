@@ -1,0 +1,56 @@
+"""The baseline that `prev_run_prefix` names, and a run's verdict against it."""
+
+import contextlib
+import glob
+import os
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+
+from tracer.api.comparing import diff
+from tracer.api.database import Database
+from tracer.api.runs import Run, reader_of
+from tracer.compare.rules import SETTINGS_OF_DIFF
+from tracer.errors import TracerError
+from tracer.render.verdict import one_line
+from tracer.render.words import path_text
+from tracer.settings.resolve import Configuration
+
+
+def baseline_of(run: Run, prefix: str) -> Run:
+    """The newest run that finished before this one began, and whose label or database's stem has the prefix."""
+    began = run.started, run.id
+    found = [each for each in _named(run, prefix) if each.status != "running" and (each.started, each.id) < began]
+    if not found:
+        raise TracerError(
+            f"prev_run_prefix: before run {run.id}, no finished run has a label or a database whose name starts with "
+            f"{prefix!r}. Record one with `tracer run --label {shlex.quote(prefix)}`."
+        )
+    return max(found, key=lambda each: (each.started, each.id))
+
+
+def verdict_lines(database: Path, run_id: int, configuration: Configuration) -> list[str]:
+    """What a run with a `prev_run_prefix` ends with: the verdict, and the command that tells more."""
+    run, settings = Run(database, run_id), configuration.settings
+    try:
+        baseline = baseline_of(run, settings.prev_run_prefix or "")
+        result = diff(baseline, run, **{name: getattr(settings, name) for name in SETTINGS_OF_DIFF})
+    except TracerError as error:
+        return [f"no verdict: {error}"]
+    is_near = baseline.path == run.path
+    names = str(baseline.id) if is_near else f"{path_text(baseline.path)}:{baseline.id}", str(run.id)
+    verdict = one_line(result, names, settings.print_decimals_precision)
+    if result.same or settings.log_file_stem == "-":
+        return [verdict]
+    flag = [] if run.path == Configuration().database_path().absolute() else ["--db", path_text(run.path)]
+    return [verdict, f"next: {shlex.join(['tracer', 'diff', *names, *flag])}"]
+
+
+def _named(run: Run, prefix: str) -> Iterator[Run]:
+    """Databases are looked for beside the run's own; and, if the prefix has a folder in it, there."""
+    yield from (each for each in Database(run.path).runs() if (each.label or "").startswith(prefix))
+    log_dir = reader_of(run).info.setting("log_dir") if reader_of(run).info.setting("log_file_stem") == "-" else None
+    start = os.path.expanduser(prefix) if os.sep in prefix else os.path.join(log_dir or run.path.parent, prefix)
+    for path in glob.glob(f"{glob.escape(start)}*.db"):
+        with contextlib.suppress(TracerError):  # Another program's database.
+            yield from Database(Path(path)).runs()

@@ -1,0 +1,63 @@
+"""Which call of one run is which of the other."""
+
+from collections import Counter
+from collections.abc import Hashable, Iterator
+
+from tracer.compare.calls import Call, with_inner
+from tracer.compare.pair import Pair, split_by_thread
+from tracer.compare.sequences import paired_in_any_order
+
+_Partners = tuple[Call | None, Call | None]
+
+
+def paired_calls(pair: Pair, in_a: list[Call], in_b: list[Call]) -> list[tuple[Call, Call]]:
+    """By their inputs, wherever they are; what is left, by name and place. They come in the earlier run's order."""
+    forced, by_id = pair.forced("call"), {call.row.id: call for call in with_inner(in_b)}
+    pairs = [(call, by_id[forced[call.row.id]]) for call in with_inner(in_a) if call.row.id in forced]
+    (main_a, others_a), (main_b, others_b) = (
+        split_by_thread(run, calls, lambda call: call.row)
+        for run, calls in zip(pair.runs, unforced(pair, in_a, in_b), strict=True)
+    )
+    elsewhere = paired_in_any_order(
+        others_a, others_b, lambda call: call.content("input", "output"), _inputs, Call.name
+    )
+    unpaired: Counter[tuple[str, str]] = Counter()
+    for a, b in [*_in_order(pair, main_a, main_b), *elsewhere]:
+        if a and b:
+            pairs.append((a, b))
+        elif (alone := a or b) and pair.focus.kernel in (None, *map(Call.name, with_inner([alone]))):
+            unpaired[alone.name(), pair.name(pair.a if a else pair.b)] += 1
+    for (name, run), count in unpaired.items():
+        pair.not_compared(f"{count} more {'call' if count == 1 else 'calls'} of {name} in {run}")
+    return sorted(pairs, key=lambda both: both[pair.is_backward].row.started)
+
+
+def unforced(pair: Pair, a: list[Call], b: list[Call]) -> tuple[list[Call], list[Call]]:
+    """Without the calls that `debug_scope_id_pairs` has paired."""
+    forced = pair.forced("call")
+    return [call for call in a if call.row.id not in forced], [call for call in b if call.row.id not in forced.values()]
+
+
+def _inputs(call: Call) -> Hashable:
+    return call.content("input")
+
+
+def _in_order(pair: Pair, a: list[Call], b: list[Call]) -> Iterator[_Partners]:
+    gaps = []
+    for same, x, y in pair.aligner.blocks(list(map(_inputs, a)), list(map(_inputs, b))):
+        if same:
+            yield from zip(a[x.start : x.stop], b[y.start : y.stop], strict=True)
+        else:
+            gaps.append((a[x.start : x.stop], b[y.start : y.stop]))
+    left_a, left_b = ([call for gap in gaps for call in gap[side]] for side in (0, 1))
+    if moved := [(x, y) for x, y in paired_in_any_order(left_a, left_b, _inputs) if x and y]:
+        pair.note(f"{len(moved):,} of the calls came at another point, with the same inputs")
+    yield from moved
+    taken = {id(call) for both in moved for call in both}
+    for gap in gaps:
+        old, new = ([call for call in calls if id(call) not in taken] for calls in gap)
+        for same, x, y in pair.aligner.blocks(list(map(Call.name, old)), list(map(Call.name, new))):
+            if same:
+                yield from zip(old[x.start : x.stop], new[y.start : y.stop], strict=True)
+            else:
+                yield from [*((old[at], None) for at in x), *((None, new[at]) for at in y)]

@@ -1,0 +1,84 @@
+"""How far apart the elements of two arrays are."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tracer.compare.rules import Tolerance
+from tracer.store import arrays
+from tracer.store.arrays import Array
+
+_BLOCK = 1 << 18  # So that memory does not grow with the arrays.
+
+
+class Errors(NamedTuple):
+    """`first` and `differing` are of the elements beyond the tolerance. The errors are of all finite ones."""
+
+    first: int | None = None
+    differing: int = 0
+    unequal: int = 0
+    nonfinite: int = 0
+    absolute: float | None = None
+    relative: float | None = None
+    ulp: int | None = None
+
+
+def beyond(a: Array, b: Array, tolerance: Tolerance) -> Array:
+    """Where two arrays differ. NaN equals NaN; without a tolerance, the two zeros differ."""
+    differs = arrays.differing(a, b)
+    if tolerance and differs.any():
+        with np.errstate(all="ignore"):
+            distance, size = _distance(a, b)
+            differs &= ~(np.isfinite(distance) & (distance <= tolerance.absolute + tolerance.relative * size))
+    return differs
+
+
+def errors_between(a: Array, b: Array, tolerance: Tolerance) -> Errors:
+    """Of two flat arrays of one size."""
+    found = [_errors(a[at : at + _BLOCK], b[at : at + _BLOCK], tolerance, at) for at in range(0, a.size, _BLOCK)]
+    first, *counts, absolute, relative, ulp = (
+        [value for value in column if value is not None] for column in zip(Errors(), *found, strict=True)
+    )
+    differing, unequal, nonfinite = map(sum, counts)
+    greatest = max(absolute, default=None), max(relative, default=None), max(ulp, default=None)
+    return Errors(min(first, default=None), differing, unequal, nonfinite, *greatest)
+
+
+def _errors(a: Array, b: Array, tolerance: Tolerance, start: int) -> Errors:
+    places = np.flatnonzero(arrays.differing(a, b))
+    a, b = a[places], b[places]
+    outside = places[beyond(a, b, tolerance)] if tolerance else places
+    with np.errstate(all="ignore"):
+        distance, size = _distance(a, b)
+        finite = np.isfinite(size)
+        counts = int(outside[0]) + start if len(outside) else None, len(outside), len(places), int((~finite).sum())
+        if not finite.any():
+            return Errors(*counts)
+        relative = np.nan_to_num(distance[finite] / size[finite])
+        return Errors(*counts, float(distance[finite].max()), float(relative.max()), _ulps(a[finite], b[finite]))
+
+
+def _distance(a: Array, b: Array) -> tuple[Array, Array]:
+    """`|a - b|`, and the greater of `|a|` and `|b|`."""
+    wide = np.complex128 if "c" in (a.dtype.kind, b.dtype.kind) else np.float64
+    x, y = a.astype(wide), b.astype(wide)
+    size = np.maximum(np.abs(x), np.abs(y))
+    if a.dtype == b.dtype and a.dtype.kind in "iu":  # A float64 cannot tell large neighbours apart.
+        return (np.maximum(a, b).astype(np.uint64) - np.minimum(a, b).astype(np.uint64)).astype(wide), size
+    return np.abs(x - y), size
+
+
+def _ulps(a: Array, b: Array) -> int | None:
+    """The greatest count of steps from one value to the other, in the narrower of the two types."""
+    if not (arrays.is_float(a.dtype) and arrays.is_float(b.dtype)):
+        return None
+    narrower = min(a.dtype, b.dtype, key=lambda dtype: (dtype.itemsize, dtype.name))
+    x, y = _ordinals(a, narrower), _ordinals(b, narrower)
+    return int((np.maximum(x, y).astype(np.uint64) - np.minimum(x, y).astype(np.uint64)).max())
+
+
+def _ordinals(values: Array, dtype: np.dtype[Any]) -> Array:
+    """Floats as their places on the line of all floats of a type."""
+    rounded = values.astype(np.float64).astype(dtype)
+    magnitudes = np.abs(rounded).view(f"u{dtype.itemsize}").astype(np.int64)
+    return np.asarray(np.where(np.signbit(rounded), -magnitudes, magnitudes))

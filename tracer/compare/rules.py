@@ -1,0 +1,91 @@
+"""What a comparison looks at, and what it lets pass."""
+
+import math
+import re
+import time
+from typing import Literal, get_args
+
+import msgspec
+
+from tracer.errors import TracerError, unknown
+from tracer.settings.patterns import compile_pattern
+from tracer.settings.schema import Settings
+
+Part = Literal["ir", "values", "logs"]
+
+SETTINGS_OF_DIFF = (
+    "diff_atol",
+    "diff_rtol",
+    "diff_ignore_pattern_pcre",
+    "diff_max_distance_factor",
+    "debug_scope_id_pairs",
+    "prev_run_prefix",
+)
+
+# A pattern is stopped when it has taken this long in all, and this much more for each character.
+_PATTERN_SECONDS, _PATTERN_SECONDS_A_CHARACTER = 5.0, 5e-6
+
+
+class Focus(msgspec.Struct, frozen=True):
+    """The parts to compare. With `everything`, all differences are kept, and not only the first of each kind."""
+
+    only: str | None = None
+    pass_name: str | None = None
+    function: str | None = None
+    kernel: str | None = None
+    everything: bool = False
+
+    def __post_init__(self) -> None:
+        if self.only not in (None, *get_args(Part)):
+            raise unknown("part of a run", str(self.only), get_args(Part))
+        if self.only and (other := sorted(self._implied() - {self.only})):
+            names = "a pass or a function" if other[0] == "ir" else "a kernel"
+            raise TracerError(f"{names} narrows the {other[0]}, but only the {self.only} is asked for. Leave one out.")
+
+    def covers(self, part: Part) -> bool:
+        return part == self.only if self.only else part in (self._implied() or get_args(Part))
+
+    def _implied(self) -> set[str]:
+        narrowing = [("ir", self.pass_name), ("ir", self.function), ("values", self.kernel)]
+        return {part for part, name in narrowing if name is not None}
+
+
+class Tolerance(msgspec.Struct, frozen=True):
+    """Two numbers agree if `|a - b| <= absolute + relative * max(|a|, |b|)`, which is the same either way round."""
+
+    absolute: float = 0.0
+    relative: float = 0.0
+
+    def __bool__(self) -> bool:
+        return bool(self.absolute or self.relative)
+
+    def allows(self, a: float, b: float) -> bool:
+        return math.isclose(a, b, rel_tol=0, abs_tol=self.absolute + self.relative * max(abs(a), abs(b)))
+
+
+class Ignoring:
+    """Takes the matches of `diff_ignore_pattern_pcre` out of lines."""
+
+    def __init__(self, text: str) -> None:
+        self._pattern = compile_pattern(text, "diff_ignore_pattern_pcre")
+        self._seconds_left = _PATTERN_SECONDS
+
+    def line(self, text: str) -> str | None:
+        """None if nothing is left of the line, which then does not count as one."""
+        started = time.process_time()
+        rest = self._pattern.removed_from(text)
+        self._seconds_left += _PATTERN_SECONDS_A_CHARACTER * (len(text) + 20) - (time.process_time() - started)
+        if self._seconds_left < 0:
+            raise TracerError(
+                "diff_ignore_pattern_pcre: the pattern is too slow on line after line. "
+                "Simplify it; repeats inside repeats are the usual cause."
+            )
+        return rest if rest.strip() or rest == text else None
+
+    def lines(self, texts: list[str]) -> list[str]:
+        return [rest for text in texts if (rest := self.line(text)) is not None]
+
+
+def forced_pairs(settings: Settings) -> list[tuple[int, int]]:
+    ids = list(map(int, re.findall(r"\d+", settings.debug_scope_id_pairs or "")))
+    return list(dict.fromkeys(zip(ids[::2], ids[1::2], strict=True)))
