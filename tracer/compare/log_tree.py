@@ -40,7 +40,7 @@ class LogTree:
         lines = np.flatnonzero(kept)
         order = [self._slot[lines]] if outline.started is None else [outline.started[lines], self._slot[lines]]
         self._in_order = lines[np.lexsort(order)]
-        self._bounds = np.searchsorted(self._slot[self._in_order], np.arange(_FIRST_SLOT + 2 * len(kept) + 1))
+        self._bounds = np.bincount(self._slot[lines] + 1, minlength=_FIRST_SLOT + 2 * len(kept) + 1).cumsum()
         self._levels = self._bottom_up()
         self.sizes = np.ones(len(kept), np.int64)
         for level in self._levels:

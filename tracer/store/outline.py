@@ -16,12 +16,14 @@ _IN_PAGE = "FROM entries WHERE run = ?1 AND id BETWEEN ?2 AND ?3"
 _FORM = "kind, level, thread, status, logger"
 # Most entries of a page have the same form, so only those that depart from it are listed.
 _COLUMNS = f"""
-    SELECT count(*), group_concat(parent),
-        CAST(group_concat(text, x'ff') AS BLOB), CAST(group_concat(fields, x'ff') AS BLOB),
+    SELECT count(*), group_concat(parent), CAST({{}} AS BLOB), CAST({{}} AS BLOB),
         CAST(group_concat(printf('%d %s %s %d %s ', id, kind, level, thread, status) || logger, x'ff')
             FILTER (WHERE ({_FORM}) != (?4, ?5, ?6, ?7, ?8)) AS BLOB)
     {_IN_PAGE}
 """
+# SQLite joins with commas in half the time that any other separator takes. So each column is joined that
+# way for as long as what stands between two values is in none of them.
+_BETWEEN = {"text": b",", "fields": b"},{"}
 
 
 class Form(NamedTuple):
@@ -48,7 +50,7 @@ class Texts:
     def __init__(self, pages: list[bytes]) -> None:
         self._data = _SEPARATOR.join([b"", *pages, b""])
         self._bounds = np.flatnonzero(np.frombuffer(self._data, np.uint8) == _SEPARATOR[0])
-        hashes = [np.fromiter(map(hash, page.split(_SEPARATOR)), np.int64) for page in pages]
+        hashes = [np.array(list(map(hash, page.split(_SEPARATOR))), np.int64) for page in pages]
         self.hashes: Array = _joined(hashes).view(np.uint64)
 
     def __getitem__(self, position: int) -> str:
@@ -78,6 +80,7 @@ class Outline:
     def __init__(self, path: Path, run: int) -> None:
         self._numbers: dict[Form, int] = {}
         self._spelled: dict[bytes, int] = {}
+        self._quick = set(_BETWEEN)
         with contextlib.closing(Connection(path)) as connection, connection.reading():
             bounds = list(_page_bounds(connection, run))
             pages = [self._page(connection, each) for each in bounds]
@@ -93,13 +96,20 @@ class Outline:
     def _page(self, connection: Connection, bounds: list[int]) -> _Page:
         _, first, last = bounds
         usual = Form(*connection.row(f"SELECT {_FORM} {_IN_PAGE} ORDER BY id DESC LIMIT 1", bounds))
-        count, parents, texts, fields, unusual = connection.row(_COLUMNS, [*bounds, *usual])
+        joins = (f"group_concat({name})" if name in self._quick else f"group_concat({name}, x'ff')" for name in _BETWEEN)
+        count, parents, *joined, unusual = connection.row(_COLUMNS.format(*joins), [*bounds, *usual])
+        columns = {name: data or b"" for name, data in zip(_BETWEEN, joined, strict=True)}
+        for name in list(self._quick):
+            columns[name] = columns[name].replace(_BETWEEN[name], _BETWEEN[name].replace(b",", _SEPARATOR))
+            if columns[name].count(_SEPARATOR) != count - 1:
+                self._quick.remove(name)
+                return self._page(connection, bounds)
         ids = np.arange(first, last + 1) if count == last + 1 - first else _integers(connection, "id", bounds)
         form = np.full(count, self._number(usual))
         if unusual:
             entries, spellings = zip(*(each.split(b" ", 1) for each in unusual.split(_SEPARATOR)), strict=True)
             form[np.searchsorted(ids, list(map(int, entries)))] = list(map(self._number_of_spelling, spellings))
-        return _Page(ids, np.fromstring(parents, np.int64, sep=","), form, texts or b"", fields or b"")
+        return _Page(ids, np.fromstring(parents, np.int64, sep=","), form, columns["text"], columns["fields"])
 
     def _number(self, form: Form) -> int:
         return self._numbers.setdefault(form, len(self._numbers))
