@@ -1,82 +1,132 @@
 """From a source to a routine."""
 
-import os
-from collections.abc import Mapping, Sequence
+import contextlib
+import functools
+import tempfile
+from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
-import tvm
-from tvm import relax, te, tirx
+from tracer.log.recorder import Span
+from tracer.pipeline import products
+from tracer.pipeline.backends import Backend, backend_for
+from tracer.pipeline.caching import cache_for
+from tracer.pipeline.calling.runners import runner_for
+from tracer.pipeline.calling.sites import Site
+from tracer.pipeline.lowering import Lowering
+from tracer.pipeline.options import Options
+from tracer.pipeline.passes.intermediates import Intermediates
+from tracer.pipeline.passes.precision import DTYPES
+from tracer.pipeline.routines import Routine
+from tracer.pipeline.sources import Shapes, Source, read_source
+from tracer.pipeline.stage_lists import STAGES, Stages, default_stages
+from tracer.probes.builds import compile_entry
+from tracer.probes.tracing.builds import TracedBuild, device_text
+from tracer.probes.tracing.messages import say
+from tracer.probes.watching import Muted, Traced, active_recorder
+from tracer.settings.schema import DEFAULTS, Settings
+from tracer.settings.values import shown
 
-from tracer.errors import TracerError, unknown
-from tracer.pipeline.routines import GraphRoutine, KernelRoutine, Routine
 
-_BACKENDS = ["llvm"]
+def compile(source: Any, *, shapes: Shapes | None = None, stages: Stages | None = None, **settings: Any) -> Routine:
+    """Compile an IRModule, a PrimFunc, TE tensors, a TVMScript file, or an ONNX model or its path.
 
-
-def compile(source: Any, *, backend: str = "llvm", shapes: Mapping[str, Sequence[int]] | None = None) -> Routine:
-    """Compile an IRModule, a PrimFunc, a list of TE tensors, or an ONNX model or its path.
-
-    `shapes` fixes the sizes of an ONNX model's inputs, by name.
+    `shapes` fixes the sizes of an ONNX model's inputs, by name. `stages` is what `pipeline.stages()` returned,
+    with your changes. `settings`, such as `backend="cuda"`, hold for this routine only.
     """
-    if backend not in _BACKENDS:
-        raise unknown("backend", backend, _BACKENDS)
-    module, aliases = _module_from(source, shapes)
-    return compile_module(module, backend, aliases)
+    job = _Job(source, shapes, stages, settings)
+    site = Site(job.settings, job.backend.device_kind)
+    if job.settings.show_device_info:
+        say(device_text(job.backend.target, site.device, job.settings.remote))
+    cache = cache_for(job.settings, job.backend, job.source, has_own_stages=stages is not None)
+    with tempfile.TemporaryDirectory(prefix="tracer-") as scratch:
+        with job.entry("pipeline.compile") as entry:
+            hit = cache and cache.load(entry, Path(scratch))
+            product = hit or job.build(Path(scratch), as_library=bool(cache or job.settings.remote))
+        if cache and not hit:
+            cache.store(product, entry)
+        runner = runner_for(product, job.source.signature, job.backend, site)
+    modules = _LoweredAgain(job) if hit else job.lowering.modules
+    kept = Intermediates.of(None if hit else modules["kernels"], job.source.signature)
+    return Routine(job.source.signature, runner, job.options, product.code, modules, job.lowering.stages, kept)
 
 
-def compile_module(module: Any, backend: str, aliases: list[str] | None) -> Routine:
-    target = tvm.target.Target(backend)
-    name = _entry_name(module)
-    if isinstance(module[name], tirx.PrimFunc):
-        module = module.clone()
-        module[name] = module[name].with_attr("global_symbol", name)
-        return KernelRoutine(tvm.compile(module, target), name, module[name])
-    lowered = relax.transform.DecomposeOpsForInference()(module)
-    executable = tvm.compile(lowered, target, relax_pipeline=relax.get_default_pipeline(target))
-    return GraphRoutine(executable, name, module[name], aliases)
+def lower(
+    source: Any, *, stop_after: str, shapes: Shapes | None = None, stages: Stages | None = None, **settings: Any
+) -> Any:
+    """The IRModule after one stage. The other arguments are those of `compile`."""
+    job = _Job(source, shapes, stages, settings)
+    with job.entry("pipeline.lower"), job.traced() as traced:
+        return job.lowering.run(job.source.module(), traced, stop_after)
 
 
-def _module_from(source: Any, shapes: Mapping[str, Sequence[int]] | None) -> tuple[Any, list[str] | None]:
-    """The module, and the names that the source had for the entry function's parameters."""
-    if isinstance(source, str | os.PathLike) or type(source).__name__ == "ModelProto":
-        from tracer.pipeline.onnx_models import Model  # onnx is an optional dependency.
-
-        model = Model(source)
-        return model.to_module(shapes or {}), list(model.inputs)
-    if shapes:
-        raise TracerError("shapes is for ONNX models; other sources declare their own.")
-    if isinstance(source, tvm.IRModule):
-        return source, None
-    if isinstance(source, tirx.PrimFunc | relax.Function):
-        return tvm.IRModule.from_expr(source), None
-    tensors = [source] if isinstance(source, te.Tensor) else source
-    if isinstance(tensors, list | tuple) and tensors and all(isinstance(each, te.Tensor) for each in tensors):
-        return tvm.IRModule.from_expr(te.create_prim_func(_with_placeholders(list(tensors)))), None
-    raise TracerError(
-        f"cannot compile a {type(source).__name__}. "
-        "Give an IRModule, a PrimFunc, TE tensors, or an ONNX model or its path."
-    )
+def stages(**settings: Any) -> Stages:
+    """The TVM passes of each stage, as new lists. Change them, and give them to `compile` with the same settings."""
+    chosen = Options(settings).now()
+    return default_stages(chosen, backend_for(chosen))
 
 
-def _with_placeholders(tensors: list[Any]) -> list[Any]:
-    """The tensors, after any placeholders that they use and do not list, in the order of first use."""
-    missing, seen, waiting = [], set(), tensors[::-1]
-    while waiting:
-        tensor = waiting.pop()
-        if tensor not in seen:
-            seen.add(tensor)
-            waiting += list(tensor.op.input_tensors)[::-1]
-            if isinstance(tensor.op, te.PlaceholderOp) and tensor not in set(tensors):
-                missing.append(tensor)
-    return missing + tensors
+class _Job:
+    def __init__(self, source: Any, shapes: Shapes | None, stages: Stages | None, given: dict[str, Any]) -> None:
+        self.options = Options(given)
+        self.settings: Settings = self.options.now()
+        self.backend: Backend = backend_for(self.settings)
+        self.lowering = Lowering(self.settings, self.backend, stages)
+        self.source: Source = read_source(source, shapes, DTYPES[self.settings.default_prec])
+
+    @contextlib.contextmanager
+    def entry(self, name: str) -> Iterator[Span | None]:
+        recorder = active_recorder()
+        # The run's own settings do not show those that were given here.
+        given = {name: shown(name, getattr(self.settings, name)) for name in self.options.given}
+        fields = {**given, "target": str(self.backend.target)}
+        with (
+            Traced(self.settings),
+            compile_entry(recorder, name, fields) if recorder else contextlib.nullcontext() as span,
+        ):
+            yield span
+
+    def traced(self) -> TracedBuild:
+        return TracedBuild(self.settings, self.source.name, self.backend.target, has_stages=True)
+
+    def build(self, scratch: Path, *, as_library: bool) -> products.Product:
+        settings, backend = self.settings, self.backend
+        with self.traced() as traced:
+            self.lowering.run(self.source.module(), traced)
+            product = products.generate(self.lowering, backend, self.source.signature.is_graph)
+            if not backend.generates_code:
+                return product
+            folder = traced.folder
+            if folder and settings.output_debug_files_in_build_directory:
+                for name, text in backend.assembly(product.code, scratch).items():
+                    folder.write(name, text)
+            debug = settings.output_debug_files_in_build_directory and settings.log_level >= 2
+            is_kept = debug or settings.output_dlls_in_build_directory
+            if is_kept or as_library or backend.needs_library:
+                product.library = (folder.path if folder and is_kept else scratch) / "library.so"
+                products.export(product.module, backend, product.library, debug=debug)
+            if debug or backend.needs_library:  # gdb finds symbols in a library, and not in the JIT's memory.
+                product.module = None
+        return product
 
 
-def _entry_name(module: Any) -> str:
-    names = sorted(str(variable.name_hint) for variable in module.get_global_vars())
-    graphs = [name for name in names if isinstance(module[name], relax.Function)]
-    candidates = ["main"] if "main" in names else graphs or names
-    if len(candidates) != 1:
-        raise TracerError(
-            f"the module has no function main, but: {', '.join(names) or 'none at all'}. Name the entry function main."
-        )
-    return candidates[0]
+class _LoweredAgain(Mapping[str, Any]):
+    """The stages of a build that came from the cache, made when they are first asked for."""
+
+    def __init__(self, job: _Job) -> None:
+        self._job = job
+
+    @functools.cached_property
+    def _modules(self) -> dict[str, Any]:
+        with Muted():
+            self._job.lowering.run(self._job.source.module(), TracedBuild(DEFAULTS, "", None, has_stages=True))
+        return self._job.lowering.modules
+
+    def __getitem__(self, stage: str) -> Any:
+        return self._modules[stage]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(STAGES)
+
+    def __len__(self) -> int:
+        return len(STAGES)

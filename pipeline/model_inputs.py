@@ -8,13 +8,15 @@ import numpy as np
 
 from tracer.errors import TracerError
 from tracer.pipeline.onnx_models import Input, Model
+from tracer.pipeline.passes.index_width import MOST_ELEMENTS, too_large
+from tracer.settings.schema import Settings
 from tracer.store.arrays import Array, is_float
 
-_MOST_ELEMENTS = 2**31 - 1  # TVM narrows indices to 32 bits.
+_MOST_ELEMENTS = 2**34
 
 
 def model_inputs(
-    model: Model, shape_options: Iterable[str], input_options: Iterable[str], seed: int
+    model: Model, shape_options: Iterable[str], input_options: Iterable[str], settings: Settings
 ) -> dict[str, Array]:
     shapes = {name: _shape(name, text) for name, text in _named(model, "--shape", shape_options, "1,16").items()}
     given = {
@@ -34,7 +36,7 @@ def model_inputs(
         raise TracerError(f"{model.name} leaves sizes open: {declared}. Fix them, for example with {example}")
     shapes |= {name: shape for name, shape in fixed.items() if shape is not None}
     return {
-        name: given[name] if name in given else _made_up(name, declared, shapes[name], [seed, position])
+        name: given[name] if name in given else _made_up(name, declared, shapes[name], position, settings)
         for position, (name, declared) in enumerate(model.inputs.items())
     }
 
@@ -87,13 +89,33 @@ def _example(declared: Input) -> str:
     )
 
 
-def _made_up(name: str, declared: Input, shape: tuple[int, ...], seed: list[int]) -> Array:
+def _made_up(name: str, declared: Input, shape: tuple[int, ...], position: int, settings: Settings) -> Array:
+    if math.prod(shape) > MOST_ELEMENTS and not settings.big_models:
+        raise too_large(name, math.prod(shape))
     if math.prod(shape) > _MOST_ELEMENTS:
         raise TracerError(
             f"{name} would have {math.prod(shape):,} elements, and the limit is {_MOST_ELEMENTS:,}. "
             "Use a smaller shape."
         )
-    generator = np.random.default_rng(seed)
+    if settings.randomness_lib == "for_tests":
+        bits = _fixed_bits(math.prod(shape), settings.fixed_state_for_init, position).reshape(shape)
+        # From -1 to 1, in steps that float32 holds exactly.
+        values = (bits >> 8).astype(np.float32) / 2**23 - 1 if is_float(declared.dtype) else bits >> 31
+        return np.asarray(values).astype(declared.dtype, copy=False)
+    generator = np.random.default_rng([settings.fixed_state_for_init, position])
     if is_float(declared.dtype):
         return generator.standard_normal(shape, np.float32).astype(declared.dtype, copy=False)
     return generator.integers(0, 2, shape, np.int8).astype(declared.dtype)
+
+
+def _fixed_bits(count: int, seed: int, position: int) -> Array:
+    """The generator `for_tests`, as docs/pipeline.md defines it. Users' expected values depend on every digit."""
+    start = _mixed(np.array([(seed + position * 0x9E3779B9) % 2**32], np.uint32))
+    return _mixed(start + np.arange(1, count + 1).astype(np.uint32) * np.uint32(0x9E3779B9))
+
+
+def _mixed(bits: Array) -> Array:
+    """MurmurHash3's last step."""
+    for shift, factor in [(16, 0x85EBCA6B), (13, 0xC2B2AE35), (16, 1)]:
+        bits = (bits ^ bits >> shift) * np.uint32(factor)
+    return bits

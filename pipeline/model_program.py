@@ -4,6 +4,7 @@ import sys
 
 from tracer.errors import TracerError
 from tracer.log import state
+from tracer.settings.schema import Settings
 from tracer.store.spool import Ending
 
 
@@ -13,23 +14,26 @@ def main() -> None:
         _run(
             sys.argv[1],
             list(zip(sys.argv[2::2], sys.argv[3::2], strict=True)),
-            state.recorder.settings.fixed_state_for_init,
+            state.recorder.settings,
         )
     except TracerError as error:
         state.recorder.spool.set_ending(Ending("failed", 2, refusal=str(error)))
         sys.exit(2)
 
 
-def _run(path: str, options: list[tuple[str, str]], seed: int) -> None:
+def _run(path: str, options: list[tuple[str, str]], settings: Settings) -> None:
     # In here, so that a missing onnx package is refused like any bad input.
-    from tracer.pipeline.building import compile_module
+    from tracer.pipeline import compile
     from tracer.pipeline.model_inputs import model_inputs
     from tracer.pipeline.onnx_models import Model
 
     model = Model(path)
     shapes, files = ([value for flag, value in options if flag == wanted] for wanted in ("--shape", "--input"))
-    inputs = model_inputs(model, shapes, files, seed)
-    module = model.to_module({name: array.shape for name, array in inputs.items()})
-    results = compile_module(module, "llvm", list(inputs))(*inputs.values())
+    inputs = model_inputs(model, shapes, files, settings)
+    routine = compile(model, shapes={name: array.shape for name, array in inputs.items()})
+    if settings.automatic_host_transfers:
+        results = routine(*inputs.values())
+    else:
+        results = routine.to_host(routine(*map(routine.to_device, inputs.values())))
     for name, result in zip(model.outputs, results if isinstance(results, tuple) else [results], strict=False):
         print(f"{name}: {result.dtype}{list(result.shape)}" if hasattr(result, "dtype") else f"{name}: {result}")

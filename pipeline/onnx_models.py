@@ -1,15 +1,19 @@
 """ONNX models: reading one, checking shapes against it, and importing it into Relax."""
 
 import contextlib
+import hashlib
 import io
 import os
 import re
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from tvm import tirx
 
 from tracer.errors import TracerError, unknown
+from tracer.pipeline.signatures import Parameter, Signature
 
 try:
     import onnx
@@ -30,13 +34,23 @@ class Input(NamedTuple):
 
 class Model:
     def __init__(self, source: Any) -> None:
-        is_path = isinstance(source, str | os.PathLike)
-        self.name = os.fspath(source) if is_path else "the model"
-        self._proto = _load(self.name) if is_path else source
+        self.is_file = isinstance(source, str | os.PathLike)
+        self.name = os.fspath(source) if self.is_file else "the model"
+        self._proto = _load(self.name) if self.is_file else source
         graph = self._proto.graph
         weights = {weight.name for weight in graph.initializer}
         self.inputs = {each.name: self._input(each) for each in graph.input if each.name not in weights}
         self.outputs: list[str] = [each.name for each in graph.output]
+
+    def digest(self) -> str:
+        """Of the graph and its weights, external ones included."""
+        digest = hashlib.sha256()
+        for field, value in self._proto.graph.ListFields():
+            for part in value if field.is_repeated else []:  # A whole model may be too large to serialise.
+                digest.update(part.SerializeToString())
+        for part in [*self._proto.opset_import, *self._proto.functions]:
+            digest.update(part.SerializeToString())
+        return digest.hexdigest()
 
     def check_name(self, name: str) -> None:
         if name not in self.inputs:
@@ -118,3 +132,33 @@ def _load(path: str) -> Any:
     if not model.graph.output:
         raise not_onnx
     return model
+
+
+class ModelSource:
+    """It imports the model only when asked for the module, which a cache hit never does."""
+
+    def __init__(self, model: Model, shapes: Mapping[str, Sequence[int]]) -> None:
+        model.check_shapes(shapes)
+        self._model, self._shapes = model, shapes
+        self.name = Path(model.name).stem if model.is_file else "model"
+        variables: dict[int | str, Any] = {}
+
+        def size(declared: int | str) -> Any:
+            if not isinstance(declared, str):
+                return tirx.const(declared, "int64")
+            variable = tirx.Var(declared, "int64")
+            return variable if declared == "?" else variables.setdefault(declared, variable)
+
+        parameters = []
+        for name, declared in model.inputs.items():
+            sizes = shapes.get(name, declared.sizes)
+            origin = f"the shape given for {name}" if name in shapes else f"the input {name} of {model.name}"
+            shape = None if sizes is None else list(map(size, sizes))
+            parameters.append(Parameter(name, "tensor", origin, declared.dtype.name, shape))
+        self.signature = Signature("main", parameters, is_graph=True)
+
+    def module(self) -> Any:
+        return self._model.to_module(self._shapes)
+
+    def fingerprint(self) -> str:
+        return f"{self._model.digest()} {sorted((name, list(shape)) for name, shape in self._shapes.items())}"

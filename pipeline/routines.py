@@ -1,135 +1,136 @@
-"""Compiled functions that take and return NumPy arrays."""
+"""A compiled function that takes and returns NumPy arrays."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import tvm
 import tvm_ffi
-from tvm import relax, tirx
 
-from tracer.errors import TracerError, unknown
-from tracer.probes.kernels import distinct_names, written_parameters
-from tracer.store.arrays import dtype_named
+from tracer.pipeline.calling import profiles
+from tracer.pipeline.calling.arguments import Arguments, as_tensor, bind
+from tracer.pipeline.calling.runners import Runner
+from tracer.pipeline.calling.transfers import Transfers
+from tracer.pipeline.options import Options
+from tracer.pipeline.passes.intermediates import Intermediates
+from tracer.pipeline.passes.precision import DTYPES
+from tracer.pipeline.signatures import Signature
+from tracer.pipeline.stage_lists import Stages
+from tracer.probes.watching import Muted, Traced
+from tracer.settings.schema import Settings
+from tracer.store.arrays import Array, dtype_named
+
+_RESULT = "the call returns it"
 
 
-class Routine(ABC):
-    """Call it with arrays, by position or by name. It returns an array, or a tuple of them."""
+class Routine:
+    """What `pipeline.compile` returns. Call it with arrays, by position or by name, for an array or a tuple of them.
 
-    def __init__(self, executable: Any, name: str, parameters: list[str]) -> None:
-        self._executable = executable
-        self._name = name
-        self.parameters = parameters
+    A kernel that is given only its inputs makes its outputs, starting from zeros. Given those too, it writes them.
+    `stages` has the module after each stage, and `passes` the passes of each. With `enable_device_only=False`,
+    `intermediates` has the last call's intermediate tensors, by name.
+    """
 
-    @abstractmethod
-    def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
+    def __init__(
+        self,
+        signature: Signature,
+        runner: Runner,
+        options: Options,
+        code: str,
+        stages: Mapping[str, Any],
+        passes: Stages,
+        kept: Intermediates | None,
+    ) -> None:
+        self.parameters = [each.name for each in signature.parameters]
+        self.stages, self.passes = stages, passes
+        self.intermediates: dict[str, Array] = {}
+        self._signature, self._runner, self._options, self._code, self._kept = signature, runner, options, code, kept
+        self._transfers = Transfers(runner.site)
+        self._identity = object()
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        settings = self._options.now()
+        with Traced(settings):
+            given, placed = self._prepare(settings, args, kwargs)
+            if settings.enable_profiling:
+                seconds = profiles.time_calls(self._runner, self._transfers.clone(placed), settings.treps)
+                profiles.report(
+                    self._signature.name, seconds, at_once=settings.report_each_invocation, key=self._identity
+                )
+            result = self._runner.run(placed)
+            if self._kept:
+                result, kept = result if self._signature.is_graph else (result, placed[len(self.parameters) :])
+                for name, tensor in zip(self._kept.names, kept, strict=True):
+                    self.intermediates[name] = self._transfers.to_host(name, tensor, "enable_device_only is false")
+            if self._signature.is_graph:
+                return self._fetched("output", result, settings)
+            return self._results(given, placed, result, settings)
+
+    def profile(self, *args: Any, **kwargs: Any) -> profiles.Profile:
+        """Time `treps` calls on copies of these arguments, and each kernel in one more. None of it is recorded."""
+        settings = self._options.now()
+        with Muted():
+            placed = self._transfers.clone(self._prepare(settings, args, kwargs)[1])
+        seconds = profiles.time_calls(self._runner, placed, settings.treps)
+        return profiles.Profile(self._signature.name, seconds, profiles.kernel_costs(self._runner, placed))
 
     def code(self) -> str:
-        """The generated LLVM IR."""
-        modules = [self._executable.mod, *self._executable.mod.imports]
-        return "\n".join(module.inspect_source("ll") for module in modules if module.kind == "llvm")
+        """The generated LLVM IR, C or CUDA; for the interpreter, the IR that it runs."""
+        return self._code
+
+    def to_device(self, array: Any) -> Any:
+        """A copy on the routine's device, which calls use as it is."""
+        settings = self._options.now()
+        self._runner.check_device()
+        with Traced(settings):
+            return self._transfers.to_device(
+                "a tensor", as_tensor(array, DTYPES[settings.default_prec]), "to_device asks for it"
+            )
+
+    def to_host(self, result: Any) -> Any:
+        """A tensor of the device, or a tuple of them, as NumPy arrays."""
+        with Traced(self._options.now()):
+            return self._transfers.to_host("a tensor", result, "to_host asks for it")
 
     def __repr__(self) -> str:
-        return f"<Routine {self._name}({', '.join(self.parameters)})>"
-
-    def _bind(self, names: list[str], args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
-        for name in kwargs:
-            if name not in names:
-                raise unknown("argument", name, names, self._name)
-        bound = dict(zip(names, args, strict=False)) | kwargs
-        if len(bound) != len(names) or len(args) + len(kwargs) != len(names):
-            raise TracerError(
-                f"{self._name} takes each of ({', '.join(names)}) once, and got {len(args) + len(kwargs)} arguments."
-            )
-        return bound
-
-    def _tensor(self, name: str, value: Any, dtype: str, shape: Sequence[Any] | None) -> Any:
-        if not isinstance(value, tvm_ffi.Tensor) and not hasattr(value, "dtype"):
-            value = np.array(value, dtype_named(dtype))
-        fits = shape is None or (
-            len(shape) == len(value.shape)
-            and all(
-                not isinstance(want, tirx.IntImm) or want.value == have
-                for want, have in zip(shape, value.shape, strict=True)
-            )
+        return (
+            f"<Routine {self._signature.name}({', '.join(self.parameters)}) on {self._runner.backend.settings.backend}>"
         )
-        if not fits or str(value.dtype) != dtype:
-            declared = "" if shape is None else f"[{', '.join(str(getattr(size, 'value', size)) for size in shape)}]"
-            raise TracerError(
-                f"{name} of {self._name} must be {dtype}{declared}, and is {value.dtype}{list(value.shape)}."
-            )
-        return value if isinstance(value, tvm_ffi.Tensor) else tvm.runtime.tensor(np.asarray(value))
 
+    def _prepare(self, settings: Settings, args: Any, kwargs: dict[str, Any]) -> tuple[dict[str, Any], list[Any]]:
+        """The arguments that were given, by name; and all of them, on the device."""
+        signature, transfers = self._signature, self._transfers
+        bound = bind(signature, args, kwargs)
+        arguments = Arguments(signature, settings, allows_large=self._runner.backend.settings.big_models)
+        given = {
+            each.name: arguments.take(each, bound[each.name]) for each in signature.parameters if each.name in bound
+        }
+        arguments.check_sizes()
+        self._runner.check_device()
+        placed = []
+        for each in signature.parameters + (self._kept.parameters if self._kept else []):
+            if each.name in given:
+                stays_unchanged = signature.spares_inputs and not each.is_output
+                placed.append(
+                    transfers.for_call(each.name, given[each.name], settings, stays_unchanged=stays_unchanged)
+                )
+            else:
+                placed.append(transfers.clone(np.zeros(arguments.shape_of(each), dtype_named(each.dtype))))
+        return given, placed
 
-class GraphRoutine(Routine):
-    def __init__(self, executable: Any, name: str, function: Any, names: list[str] | None) -> None:
-        super().__init__(executable, name, names or distinct_names(function.params))
-        self._types = [parameter.ty for parameter in function.params]
-        self._machine = relax.VirtualMachine(executable, tvm.cpu())
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        bound = self._bind(self.parameters, args, kwargs)
-        values = [
-            self._argument(name, bound[name], kind) for name, kind in zip(self.parameters, self._types, strict=True)
-        ]
-        return _to_numpy(self._machine[self._name](*values))
-
-    def _argument(self, name: str, value: Any, kind: Any) -> Any:
-        if isinstance(kind, relax.TensorType):
-            dtype = str(kind.dtype or "") or str(np.asarray(value).dtype)
-            return self._tensor(name, value, dtype, getattr(kind.shape, "values", None))
-        if isinstance(kind, tvm.ir.TupleType) and len(value) == len(kind.fields):
-            return [self._argument(f"{name}.{at}", value[at], field) for at, field in enumerate(kind.fields)]
-        return tvm_ffi.Shape(value) if isinstance(kind, relax.ShapeType) else value
-
-
-class KernelRoutine(Routine):
-    """Given only its inputs, it makes its outputs, starting from zeros. Given everything, it also writes in place."""
-
-    def __init__(self, executable: Any, name: str, function: Any) -> None:
-        super().__init__(executable, name, distinct_names(function.params))
-        self._declared = dict(zip(self.parameters, function.params, strict=True))
-        # Where the IR hides what is written, TVM's habit decides: the output comes last.
-        written = written_parameters(function) or [name == self.parameters[-1] for name in self.parameters]
-        self._outputs = [name for name, is_written in zip(self.parameters, written, strict=True) if is_written]
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        inputs = [name for name in self.parameters if name not in self._outputs]
-        given = self._bind(self.parameters if len(args) + len(kwargs) > len(inputs) else inputs, args, kwargs)
-        values = {name: self._argument(name, value) for name, value in given.items()}
-        values |= {name: self._new_output(name, values) for name in self._outputs if name not in values}
-        self._executable[self._name](*(values[name] for name in self.parameters))
-        results = [values[name].numpy() for name in self._outputs]
-        for name, result in zip(self._outputs, results, strict=True):
-            if isinstance(given.get(name), np.ndarray):
-                given[name][...] = result
+    def _results(self, given: dict[str, Any], placed: list[Any], returned: Any, settings: Settings) -> Any:
+        """A kernel's outputs, which also go back into the arguments that had to be copied."""
+        results = []
+        for parameter, tensor in zip(self._signature.parameters, placed, strict=False):
+            if parameter.is_output:
+                results.append(self._fetched(parameter.name, tensor, settings))
+                if isinstance(original := given.get(parameter.name), np.ndarray):
+                    original[...] = results[-1]
+                elif isinstance(original, tvm_ffi.Tensor) and original is not tensor:
+                    self._transfers.write_back(tensor, original)
+        results += [] if returned is None or results else [returned]
         return results[0] if len(results) == 1 else tuple(results)
 
-    def _argument(self, name: str, value: Any) -> Any:
-        declared = self._declared[name]
-        if not isinstance(declared.ty, tirx.BufferType):
-            return value
-        return self._tensor(name, value, str(declared.dtype), declared.shape)
-
-    def _new_output(self, name: str, values: dict[str, Any]) -> Any:
-        analyzer = tvm.sym.Analyzer()
-        known: dict[Any, Any] = {}
-        for other, value in values.items():
-            declared = self._declared[other]
-            is_buffer = isinstance(declared.ty, tirx.BufferType)
-            known |= dict(zip(declared.shape, value.shape, strict=True)) if is_buffer else {declared: value}
-        for size, actual in known.items():
-            if isinstance(size, tvm.ir.Var):
-                analyzer.bind(size, tirx.const(actual, str(size.ty)))
-        declared = self._declared[name]
-        shape = [analyzer.simplify(size) for size in declared.shape]
-        if not all(isinstance(size, tirx.IntImm) for size in shape):
-            raise TracerError(f"the inputs of {self._name} do not fix the shape of {name}. Pass an array for it too.")
-        return tvm.runtime.tensor(np.zeros([size.value for size in shape], dtype_named(str(declared.dtype))))
-
-
-def _to_numpy(value: Any) -> Any:
-    if isinstance(value, tvm_ffi.Tensor):
-        return value.numpy()
-    return tuple(map(_to_numpy, value)) if isinstance(value, tuple | list | tvm_ffi.Array) else value
+    def _fetched(self, name: str, value: Any, settings: Settings) -> Any:
+        if settings.automatic_host_transfers:
+            return self._transfers.to_host(name, value, _RESULT)
+        return tuple(value) if isinstance(value, tvm_ffi.Array) else value

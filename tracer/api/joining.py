@@ -44,7 +44,7 @@ def enter(recorder: Recorder) -> Callable[[], None]:
         when_imported("tvm", _watch_tvm)
 
     def leave() -> None:
-        recorder.catch_up()
+        recorder.wind_up()
         state.activate(outer)
         if recorder.marks:
             recorder.marks.scope(TOP, recorder.now(), "")
@@ -67,4 +67,4 @@ def _watch_tvm(_: ModuleType) -> None:
 def _at_exit(recorder: Recorder) -> None:
     if (error := getattr(sys, "last_value", None)) is not None:
         recorder.error(error, recorder.base)
-    recorder.catch_up()
+    recorder.wind_up()

@@ -105,6 +105,7 @@ class Recorder:
         # What the probes keep for this run, and what they must do before it ends.
         self.extras: dict[Callable[..., Any], Any] = {}
         self.before_close: list[Callable[[], None]] = []
+        self.at_end: list[Callable[[], None]] = []  # Unlike those, these are done once.
         self._marked = 0
         self._last_error = ""
         self._faulted = False
@@ -238,6 +239,7 @@ class Recorder:
         self.first_process = False
         self.extras.clear()
         self.before_close.clear()
+        self.at_end.clear()
         with self.guard:
             self._sink.close()
             self.writer.close()
@@ -247,6 +249,13 @@ class Recorder:
         for action in list(self.before_close):
             with self.guard:
                 action()
+
+    def wind_up(self) -> None:
+        """This process's part in the run is over."""
+        while self.at_end:
+            with self.guard:
+                self.at_end.pop()()
+        self.catch_up()
 
     def close(self) -> None:
         self.catch_up()

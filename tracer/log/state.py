@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Protocol
 
 if TYPE_CHECKING:
     from tracer.log.recorder import Recorder
+    from tracer.settings.schema import Settings
 
 
 class Parent(Protocol):
@@ -26,6 +27,8 @@ class _ThreadState(threading.local):
     echo_test: Callable[[bytes], bool] | None = None
     # Set while tracer itself uses TVM, or TVM times a function.
     muted = False
+    # The settings of the pipeline's build or call that is running, which may differ from the run's.
+    traced: "Settings | None" = None
 
 
 RUN_VARIABLE = "_TRACER_RUN"  # The spool folder, in the environment of the processes of a run.

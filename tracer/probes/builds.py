@@ -1,18 +1,22 @@
 """Compiles and code generation."""
 
+import contextlib
 import importlib
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import tvm
 
 from tracer.log.intercept import intercept
-from tracer.log.recorder import Recorder
+from tracer.log.recorder import Recorder, Span
 from tracer.probes import kernels, labels, passes
-from tracer.probes.generated_code import attach_code
-from tracer.probes.watching import Muted, active_recorder
+from tracer.probes.generated_code import attach_code, source_of
+from tracer.probes.tracing import passes as traced_passes
+from tracer.probes.tracing.builds import TracedBuild
+from tracer.probes.watching import Muted, Traced, active_recorder, traced_settings
 from tracer.probes.worker import worker_of
+from tracer.settings.schema import DEFAULTS
 
 
 class _Thread(threading.local):
@@ -30,10 +34,26 @@ def install() -> None:
         (tvm.tirx, "tvm.tirx.build", _build_tir),
     ]:
         intercept(importlib.import_module(home), "build", hook)
+        intercept(importlib.import_module(home), "build", _trace_build)
         package.build = importlib.import_module(home).build
     tvm.register_global_func("tirx.build", tvm.tirx.build, override=True)  # FoldConstant builds through this.
-    intercept(importlib.import_module("tvm.tirx.build"), "codegen_build", _generate_code)
+    intercept(importlib.import_module("tvm.tirx.build"), "codegen_build", generate_code)
     intercept(tvm.runtime.Executable, "jit", _jit)
+
+
+def _trace_build(build: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    if not (settings := traced_settings()) or not (args or "mod" in kwargs):
+        return build(*args, **kwargs)
+    if traced_passes.depth():  # A pass's own builds are part of that pass.
+        with Traced(DEFAULTS):
+            return build(*args, **kwargs)
+    if TracedBuild.current():
+        return build(*args, **kwargs)
+    source = args[0] if args else kwargs["mod"]
+    passes.watch_current_context()
+    with TracedBuild(settings, "build", _target(args, kwargs) or "llvm") as traced:
+        traced.start(source)
+        return build(*args, **kwargs)
 
 
 def _build_relax(build: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -74,16 +94,21 @@ def _target(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
 
 
 def _compile(recorder: Recorder, name: str, target: Any, build: Callable[[], Any]) -> Any:
-    nested = passes.inside_a_pass()
-    if nested and recorder.settings.log_level < 3:
+    if passes.inside_a_pass() and recorder.settings.log_level < 3:
         return passes.folded_build(build)
+    with compile_entry(recorder, name, {"target": str(target)} if target else {}):
+        return build()
+
+
+@contextlib.contextmanager
+def compile_entry(recorder: Recorder, name: str, fields: dict[str, Any]) -> Iterator[Span]:
+    nested = passes.inside_a_pass()
     passes.watch_current_context()
-    fields = {"target": str(target)} if target else {}
     if not nested:
         worker_of(recorder).forget_constants()
     try:
-        with recorder.begin("compile", name, fields, "compiling"):
-            return build()
+        with recorder.begin("compile", name, fields, "compiling") as span:
+            yield span
     finally:
         if not nested:
             with recorder.guard:
@@ -92,7 +117,15 @@ def _compile(recorder: Recorder, name: str, target: Any, build: Callable[[], Any
                     worker_of(recorder).catch_up()
 
 
-def _generate_code(generate: Callable[..., Any], module: Any, target: Any) -> Any:
+def generate_code(generate: Callable[..., Any], module: Any, target: Any) -> Any:
+    """Run a code generator, and record and trace its code."""
+    library = _record_code(generate, module, target)
+    if traced_settings() and (traced := TracedBuild.current()):
+        traced.generated(library, str(target.kind.name))
+    return library
+
+
+def _record_code(generate: Callable[..., Any], module: Any, target: Any) -> Any:
     if passes.is_folding() or not (recorder := active_recorder()):
         return generate(module, target)
     kind = str(target.kind.name)
@@ -101,7 +134,7 @@ def _generate_code(generate: Callable[..., Any], module: Any, target: Any) -> An
     with recorder.guard:
         # Not on the worker: the first call of a kernel hands the LLVM module to the JIT, which changes it.
         try:
-            source = library.inspect_source({"llvm": "ll", "cuda": "cuda"}.get(kind, ""))
+            source = source_of(library, kind)
         except RuntimeError as error:
             recorder.note(f"TVM does not show its {kind} code: {error}", gap="code", parent=span.id)
         else:

@@ -11,6 +11,7 @@ from tracer.log.intercept import Hook, around, hide_own_frames, intercept
 from tracer.log.recorder import Recorder
 from tracer.probes import kernels, virtual_machines
 from tracer.probes.call_entries import KernelCall, keep_values, numbered_names
+from tracer.probes.tracing.calls import traced_call
 from tracer.probes.watching import Muted, active_recorder
 
 _KINDS_WITH_KERNELS = ("llvm", "library")
@@ -41,7 +42,7 @@ def _get_function(get: Callable[..., Any], module: Any, /, name: str, *args: Any
     build = kernels.build_of(module)
     kernel = build.find(name) if kind in _KINDS_WITH_KERNELS else build.kernels.get(name)
     if kernel or kind in _KINDS_WITH_KERNELS:
-        hook: Hook | None = functools.partial(_call_kernel, kernel.name if kernel else name, kernel)
+        hook: Hook | None = functools.partial(call_kernel, kernel.name if kernel else name, kernel)
     else:
         hook = virtual_machines.hook_for(module, kind, name)
     if hook is None:
@@ -52,19 +53,21 @@ def _get_function(get: Callable[..., Any], module: Any, /, name: str, *args: Any
     return watched
 
 
-def _call_kernel(name: str, kernel: kernels.Kernel | None, call: Callable[..., Any], /, *args: Any) -> Any:
-    if not (recorder := active_recorder()):
-        return call(*args)
-    entry = KernelCall(recorder, name, kernel, args, [])
+def call_kernel(name: str, kernel: kernels.Kernel | None, call: Callable[..., Any], /, *args: Any) -> Any:
+    recorder = active_recorder()
+    entry = KernelCall(recorder, name, kernel, args, []) if recorder else None
     try:
-        result = call(*args)
+        with traced_call(name, args, kernel, is_kernel=True):
+            result = call(*args)
     except BaseException as error:
         hide_own_frames(error)
-        entry.end(error)
+        if entry:
+            entry.end(error)
         raise
-    entry.end()
-    if result is not None:
-        entry.keep_result(result)
+    if entry:
+        entry.end()
+        if result is not None:
+            entry.keep_result(result)
     return result
 
 

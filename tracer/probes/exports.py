@@ -27,23 +27,47 @@ class _Source(msgspec.Struct):
     updated: list[bool]
     target: str | None
     script: str
+    portable_script: str | None = None
 
 
-class _Saved(msgspec.Struct):
+class SavedBuild(msgspec.Struct):
     kernels: dict[str, _Source]
     labels: GraphLabels
     hides_calls: bool
 
+    @classmethod
+    def of(cls, build: Build) -> "SavedBuild":
+        sources = {
+            name: _Source(
+                each.parameters,
+                each.written,
+                each.updated,
+                each.target and str(tvm.target.Target(each.target)),
+                str(each.function.script()),
+                None if each.portable is each.function else str(each.portable.script()),
+            )
+            for name, each in build.kernels.items()
+        }
+        return cls(sources, build.labels, build.hides_calls)
+
+    def restored(self) -> Build:
+        kernels: dict[str, Kernel] = {name: _SavedKernel(name, each) for name, each in self.kernels.items()}
+        return Build(kernels, self.labels, self.hides_calls)
+
 
 class _SavedKernel(Kernel):
     def __init__(self, name: str, source: _Source) -> None:
-        self.name, self.target, self._script = name, source.target, source.script
+        self.name, self.target, self.span, self._source = name, source.target, None, source
         self.parameters, self.written, self.updated = source.parameters, source.written, source.updated
 
     @functools.cached_property
     def function(self) -> Any:
         """Parsed only for a twin."""
-        return tvm.script.from_source(self._script)
+        return tvm.script.from_source(self._source.script)
+
+    @functools.cached_property
+    def portable(self) -> Any:
+        return tvm.script.from_source(self._source.portable_script or self._source.script)
 
 
 def install() -> None:
@@ -57,20 +81,10 @@ def _export(export: Callable[..., Any], module: Any, /, file_name: Any, **kwargs
         result = export(module, file_name, **kwargs)
     if (recorder := active_recorder()) and (build := build_of(module)).kernels and os.path.isfile(file_name):
         with recorder.guard:
-            sources = {
-                name: _Source(
-                    each.parameters,
-                    each.written,
-                    each.updated,
-                    each.target and str(tvm.target.Target(each.target)),
-                    str(each.function.script()),
-                )
-                for name, each in build.kernels.items()
-            }
             path = _path(recorder, file_name)
             path.parent.mkdir(parents=True, exist_ok=True)
             partial = path.with_suffix(f".{os.getpid()}")
-            partial.write_bytes(msgspec.json.encode(_Saved(sources, build.labels, build.hides_calls)))
+            partial.write_bytes(msgspec.json.encode(SavedBuild.of(build)))
             partial.replace(path)
     return result
 
@@ -80,9 +94,7 @@ def _load(load: Callable[..., Any], /, path: Any) -> Any:
     if (recorder := active_recorder()) and _folder(recorder).is_dir() and not build_of(module).kernels:
         with recorder.guard:
             if os.path.isfile(path) and (found := _path(recorder, path)).exists():
-                saved = msgspec.json.decode(found.read_bytes(), type=_Saved)
-                kernels: dict[str, Kernel] = {name: _SavedKernel(name, each) for name, each in saved.kernels.items()}
-                remember(module, Build(kernels, saved.labels, saved.hides_calls))
+                remember(module, msgspec.json.decode(found.read_bytes(), type=SavedBuild).restored())
     return module
 
 

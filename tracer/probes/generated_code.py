@@ -3,6 +3,7 @@
 import itertools
 import re
 from collections.abc import Collection
+from typing import Any
 
 from tracer.log.recorder import Recorder
 from tracer.store import records
@@ -13,6 +14,10 @@ _DEFINITION = re.compile(r"^(\w[^\n]*\([^\n]*\{)\n", re.MULTILINE)
 _SYMBOL = re.compile(r'([\w.]+)"?\(')
 # TVM names each buffer in LLVM's alias metadata by its address, which differs in every process.
 _ALIAS_ADDRESS = re.compile(r'!"(0x[0-9a-f]+)')
+
+
+def source_of(library: Any, kind: str) -> str:
+    return str(library.inspect_source({"llvm": "ll", "cuda": "cuda"}.get(kind, "")))
 
 
 def attach_code(recorder: Recorder, entry: int, language: str, source: str, functions: Collection[str]) -> None:

@@ -18,24 +18,29 @@ from tracer.probes import (
     worker,
 )
 from tracer.probes.tensors import as_array
+from tracer.probes.tracing import copies
 from tracer.store import records
+
+_install_last_words = functools.cache(last_words.install)
 
 
 def watch_tvm(recorder: Recorder) -> None:
-    _install()
+    install()
     passes.watch_current_context()
+    _install_last_words()
     older_functions.check_variables(recorder)
     recorder.writer.write(records.Facts({"tvm": tvm.__version__}))
 
 
 @functools.cache
-def _install() -> None:
+def install() -> None:
+    """They do nothing until a run is open or something is traced."""
     keeper.array_views.append(as_array)
     passes.install()
     printing.install()
+    copies.install()
     worker.install()
     builds.install()
     calls.install()
     exports.install()
     virtual_machines.install()
-    last_words.install()

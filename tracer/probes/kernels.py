@@ -62,12 +62,13 @@ def is_pure(call: Any) -> bool:
 
 
 class Kernel:
-    """`function` is the kernel's TIR as it went into the build."""
+    """`function` is the kernel's TIR as it went into the build, and `portable` as it was for any back end."""
 
     def __init__(self, name: str, function: Any, target: Any) -> None:
         self.name = name
-        self.function = function
+        self.function = self.portable = function
         self.target = target
+        self.span = function.span
 
     @functools.cached_property
     def parameters(self) -> list[str]:

@@ -1,10 +1,11 @@
 """Seeing every pass, under whatever pass context and on whatever thread it runs."""
 
+import contextlib
 import ctypes
 import dataclasses
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import tvm
@@ -13,7 +14,8 @@ from tracer.log.intercept import hide_own_frames, intercept
 from tracer.log.recorder import Recorder, Span
 from tracer.probes import labels
 from tracer.probes.printing import Snapshot
-from tracer.probes.watching import active_recorder
+from tracer.probes.tracing import passes as traced_passes
+from tracer.probes.watching import active_recorder, traced_settings
 from tracer.probes.worker import worker_of
 
 _Context = tvm.transform.PassContext
@@ -50,8 +52,10 @@ class _Instrument(tvm.instrument.PassInstrument):
             except BaseException as error:
                 hide_own_frames(error)
                 raise
+        traced_passes.before(module, info)
 
     def run_after_pass(self, module: Any, info: Any) -> None:
+        traced_passes.after(module, info)
         if _thread.folding_into or not (recorder := active_recorder()):
             return
         name = info.name
@@ -79,6 +83,22 @@ def watch_current_context() -> None:
     if recorder := active_recorder():
         with recorder.guard:
             _watch(_Context.current())
+    elif traced_settings():
+        _watch(_Context.current())
+
+
+@contextlib.contextmanager
+def inner_context(opt_level: int, disabled: list[str]) -> Iterator[None]:
+    """The current pass context with these changed. Its instruments go on seeing passes, and are not entered again."""
+    outer = _Context.current()
+    disabled = [*outer.disabled_pass, *disabled]
+    with _Context(opt_level, list(outer.required_pass), disabled, config=dict(outer.config)) as context:
+        _set_instruments(context, _users_instruments(outer))
+        try:
+            watch_current_context()
+            yield
+        finally:
+            _set_instruments(context, [])
 
 
 def inside_a_pass() -> bool:
@@ -120,7 +140,7 @@ def _change_context(change: Callable[..., Any], context: Any, /, *args: Any, **k
     try:
         return change(context, *args, **kwargs)
     finally:
-        if active_recorder():
+        if active_recorder() or traced_settings():
             _watch(context)
 
 
@@ -128,12 +148,13 @@ def _call_pass(call: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     if _thread.folding_into:
         return call(*args, **kwargs)
     watch_current_context()
-    depth = len(_thread.passes)
+    depth, traced_depth = len(_thread.passes), traced_passes.depth()
     try:
         return call(*args, **kwargs)
     except BaseException as error:
         hide_own_frames(error)
         _unwind(depth, error)  # TVM tells no instrument that a pass has raised.
+        traced_passes.unwind(traced_depth)
         raise
 
 

@@ -32,6 +32,9 @@ class Snapshot(NamedTuple):
     def of(cls, module: Any) -> "Snapshot":
         return cls(module.functions, module.attrs, module.global_infos)
 
+    def same_as(self, other: "Snapshot") -> bool:
+        return all(mine.same_as(theirs) for mine, theirs in zip(self, other, strict=True))
+
 
 class Printer:
     def __init__(self, recorder: Recorder) -> None:
@@ -51,7 +54,7 @@ class Printer:
 
     def listing(self, snapshot: Snapshot) -> bytes:
         """Store the module, and return its listing's hash."""
-        if self._last and all(old.same_as(new) for old, new in zip(self._last[0], snapshot, strict=True)):
+        if self._last and self._last[0].same_as(snapshot):
             return self._last[1]
         functions = {str(variable.name_hint): function for variable, function in snapshot.functions.items()}
         parts = [

@@ -8,6 +8,7 @@ import numpy as np
 import tvm
 import tvm_ffi
 
+from tracer.probes.watching import Muted
 from tracer.store.arrays import Array, dtype_named
 
 
@@ -21,7 +22,8 @@ def as_array(value: Any) -> Array | None:
         return None
     dtype = value.dtype
     if not is_on_host(value) or dtype.lanes != 1 or (dtype.bits % 8 and dtype != "bool"):
-        return np.asarray(tvm.runtime.Tensor.numpy(value))
+        with Muted():
+            return np.asarray(tvm.runtime.Tensor.numpy(value))
     shape, element = tuple(value.shape), dtype_named(str(dtype))
     if not math.prod(shape):
         return np.empty(shape, element)

@@ -1,20 +1,17 @@
 """Calls of Relax functions, and of the kernels that the virtual machine calls for them."""
 
 import functools
-import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import tvm
 import tvm_ffi
 
-from tracer.log import state
 from tracer.log.intercept import Hook, hide_own_frames, intercept
-from tracer.log.recorder import Recorder, Span
 from tracer.probes import kernels
-from tracer.probes.call_entries import KernelCall, keep_values, numbered_names
-from tracer.probes.labels import Invocation
-from tracer.probes.watching import active_recorder
+from tracer.probes.call_entries import numbered_names
+from tracer.probes.graph_calls import GraphCalls
+from tracer.probes.watching import active_recorder, traced_settings
 
 _ATTRIBUTE = "_tracer_machine"
 _SKIP_RUN = 1
@@ -35,19 +32,11 @@ _CONTROL_FUNCTIONS = frozenset(
 )
 
 
-class _Thread(threading.local):
-    def __init__(self) -> None:
-        self.calls: list[KernelCall | Span | None] = []  # None stands for a call that began unrecorded.
-
-
-_thread = _Thread()
-
-
 class _Instrument:
     """Called before and after each instruction. A machine has room for one, so it calls the user's too."""
 
     def __init__(self, build: kernels.Build) -> None:
-        self.build = build
+        self.graph = GraphCalls(build, 'this virtual machine has exec_mode="compiled"' if build.hides_calls else "")
         self.users: Callable[..., Any] | None = None
 
     def __call__(self, function: Any, name: str, before: bool, result: Any, *args: Any) -> Any:
@@ -60,35 +49,16 @@ class _Instrument:
             raise
 
     def _handle(self, function: Any, name: str, before: bool, result: Any, args: tuple[Any, ...]) -> Any:
-        is_kernel = not name.startswith("vm.builtin.")
-        if is_kernel and not before and _thread.calls and (call := _thread.calls.pop()):
-            call.end()
-            if result is not None and isinstance(call, KernelCall):
-                call.keep_result(result)
+        is_watched = not name.startswith("vm.builtin.")
+        if is_watched and not before:
+            self.graph.end(result)
         verdict = self.users(function, name, before, result, *args) if self.users else 0
-        if is_kernel and before and verdict != _SKIP_RUN:
-            _thread.calls.append(self._begin(function, str(name), args))
+        if is_watched and before and verdict != _SKIP_RUN:
+            # Anything but a Function is another Relax function, whose kernels are seen in their turn.
+            # A shape function works on the machine's own scratch memory, which starts uninitialised.
+            is_kernel = isinstance(function, tvm_ffi.Function) and not name.startswith("shape_func")
+            self.graph.begin(str(name), args, is_kernel=is_kernel)
         return verdict
-
-    def begin_function(self, recorder: Recorder, name: str) -> Span:
-        span = recorder.begin("call", name, {}, f"running {name}")
-        span.owner = Invocation(self.build.labels, name) if recorder.settings.log_level >= 2 else None
-        return span
-
-    def _begin(self, function: Any, name: str, args: tuple[Any, ...]) -> KernelCall | Span | None:
-        if not (recorder := active_recorder()):
-            return None
-        # Anything but a Function is another Relax function, whose kernels are seen in their turn.
-        # A shape function works on the machine's own scratch memory, which starts uninitialised.
-        is_kernel = isinstance(function, tvm_ffi.Function) and not name.startswith("shape_func")
-        if recorder.settings.log_level < 2 or not is_kernel:
-            return self.begin_function(recorder, name)
-        labels = invocation.next_labels(name) if (invocation := self._invocation()) else []
-        return KernelCall(recorder, name, self.build.kernels.get(name), args, labels)
-
-    def _invocation(self) -> Invocation | None:
-        span = state.span.get()
-        return span.owner if isinstance(span, Span) and isinstance(span.owner, Invocation) else None
 
 
 class _Machine:
@@ -167,7 +137,7 @@ def _set_input(set_it: Callable[..., None], vm: Any, /, func_name: str, *args: A
 
 
 def _invoke_stateful(invoke: Callable[..., None], vm: Any, /, func_name: str) -> None:
-    if not active_recorder():
+    if not (active_recorder() or traced_settings()):
         return invoke(vm, func_name)
     machine = vars(vm.module).get(_ATTRIBUTE)
 
@@ -184,34 +154,13 @@ def _invoke_closure(invoke: Callable[..., Any], vm: Any, /, closure: Any, *args:
 
 
 def _call(machine: _Machine | None, name: str, call: Callable[..., Any], /, *args: Any) -> Any:
-    if not (recorder := active_recorder()):
+    if not (active_recorder() or traced_settings()):
         return call(*args)
-    depth = len(_thread.calls)
-    instrument = machine.instrument if machine else _Instrument(kernels.Build())
-    with instrument.begin_function(recorder, name) as span:
-        with recorder.guard:
-            _watch_kernels(recorder, machine)
-            names = machine.parameter_names(name, len(args)) if machine else numbered_names(len(args))
-            keep_values(recorder, span.id, "input", list(zip(names, args, strict=True)))
-        span.restart_clock()
-        try:
-            result = call(*args)
-        except BaseException as error:
-            hide_own_frames(error)
-            while len(_thread.calls) > depth:  # The machine tells no instrument that a kernel has raised.
-                if unfinished := _thread.calls.pop():
-                    unfinished.end(error)
-            raise
-    keep_values(recorder, span.id, "output", [("output", result)])
-    return result
-
-
-def _watch_kernels(recorder: Recorder, machine: _Machine | None) -> None:
-    if machine is None or machine.instrument.build.hides_calls:
-        # An older machine may have an instrument of the user's, which cannot be read back and must not be replaced.
-        reason = "was made before the first run" if machine is None else 'has exec_mode="compiled"'
-        gap = "values" if recorder.settings.log_level >= 2 else ""
-        recorder.note(f"this virtual machine {reason}, so its kernel calls are not recorded", gap=gap)
-    elif not machine.installed:
+    if machine is None:
+        # It may have an instrument of the user's, which cannot be read back and must not be replaced.
+        hidden = "this virtual machine was made before the first run"
+        return GraphCalls(kernels.Build(), hidden).call(name, numbered_names(len(args)), call, args)
+    if not machine.installed and not machine.instrument.graph.hidden:
         machine.set_instrument(machine.instrument)
         machine.installed = True
+    return machine.instrument.graph.call(name, machine.parameter_names(name, len(args)), call, args)

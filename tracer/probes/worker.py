@@ -120,7 +120,14 @@ def _before_fork() -> None:
 
 
 def _overwrite(write: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    """The tensor may be a constant that the worker has yet to hash, unless TVM is filling a new one."""
-    if (worker := running_worker()) and not state.thread.muted and sys._getframe(2).f_code.co_name != "tensor":
+    """The tensor may be a constant that the worker has yet to hash."""
+    if (worker := running_worker()) and not state.thread.muted and not _is_filling_a_new_tensor():
         worker.catch_up()
     return write(*args, **kwargs)
+
+
+def _is_filling_a_new_tensor() -> bool:
+    frame = sys._getframe(1)
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("tracer."):
+        frame = frame.f_back
+    return frame.f_code is tvm.runtime.tensor.__code__

@@ -1,7 +1,7 @@
 """A run's IR and generated code as files, for editors and other tools."""
 
+import contextlib
 import itertools
-import os
 import re
 from pathlib import Path
 
@@ -9,7 +9,7 @@ from tracer.store.passes import PassTree
 from tracer.store.reader import RunReader
 from tracer.store.sources import module_text
 
-_SUFFIXES = {"llvm": "ll", "c": "c", "cuda": "cu", "tvmscript": "py"}
+SUFFIXES = {"llvm": "ll", "c": "c", "cuda": "cu", "tvmscript": "py"}
 
 
 def write_debug_files(reader: RunReader, build_dir: Path, stem: str) -> None:
@@ -25,19 +25,24 @@ def write_debug_files(reader: RunReader, build_dir: Path, stem: str) -> None:
     distinct = [next(group) for _, group in itertools.groupby(known, lambda each: each[1])]
     if not distinct:
         return
-    folder = _new_folder(build_dir, f"{stem}-{reader.info.id}")
+    folder = new_folder(build_dir, f"{stem}-{reader.info.id}")
     for number, (name, listing_hash) in enumerate(distinct):
         listing = reader.listing(listing_hash)
-        safe_name = re.sub(r"[^\w.-]", "_", name, flags=re.ASCII)[:100]
         text = module_text(reader, listing, reader.info.setting("limit_constant_fill_size"))
-        (folder / f"{number:03}_{safe_name}.{_SUFFIXES.get(listing.language, 'txt')}").write_text(text, "utf-8")
+        (folder / f"{number:03}_{file_name(name)}.{SUFFIXES.get(listing.language, 'txt')}").write_text(text, "utf-8")
 
 
-def _new_folder(parent: Path, name: str) -> Path:
+def file_name(name: str) -> str:
+    return re.sub(r"[^\w.-]|^\.", "_", name, flags=re.ASCII)[:100]
+
+
+def new_folder(parent: Path, name: str) -> Path:
     """Always a new one, so that nobody's files are overwritten."""
+    parent.mkdir(parents=True, exist_ok=True)
     folder, attempt = parent / name, 1
-    while os.path.lexists(folder):
+    while True:
+        with contextlib.suppress(FileExistsError):
+            folder.mkdir()
+            return folder
         attempt += 1
         folder = parent / f"{name}.{attempt}"
-    folder.mkdir(parents=True)
-    return folder

@@ -18,8 +18,31 @@ class ShortFlag(NamedTuple):
         return ", ".join(f"{name}={shown(name, value)}" for name, value in self.settings.items())
 
 
+def _switch(initials: str, setting: str) -> ShortFlag:
+    return ShortFlag((initials, setting.upper()), {setting: True})
+
+
 SHORT_FLAGS = [
     ShortFlag(("T", "TRACE"), {"log_level": 2, "debug_log_from_routines": True}),
+    ShortFlag(("SC", "SHOW_CODE"), {"explain": ("codegen",)}),
+    ShortFlag(("SCM", "SHOW_COMPUTE_MODEL"), {"explain": ("parsing",)}),
+    ShortFlag(("SKM", "SHOW_KERNEL_MODEL"), {"explain": ("kernels",)}),
+    ShortFlag(("SLKM", "SHOW_LOWERED_KERNEL_MODEL"), {"explain": ("lowered",)}),
+    _switch("SCP", "show_compilation_phases"),
+    _switch("SDI", "show_device_info"),
+    _switch("TCALLS", "trace_calls"),
+    _switch("TE", "trace_enqueues"),
+    _switch("TC", "trace_copies"),
+    _switch("TSC", "trace_skipped_copies"),
+    _switch("SW", "show_why"),
+    _switch("SS", "show_state"),
+    _switch("MC", "minimize_copies"),
+    _switch("CSSAL", "verify_each_pass"),
+    ShortFlag(("P", "PROFILE"), {"enable_profiling": True}),
+    ShortFlag(("I", "INTERPRET"), {"backend": "interpret"}),
+    ShortFlag(("NVCC",), {"cuda_compiler": "nvcc"}),
+    ShortFlag(("NVRTC",), {"cuda_compiler": "nvrtc"}),
+    ShortFlag(("D:n", "DEVICE:n"), {"device": "n"}),
     ShortFlag(("INFO",), {"log_level_limit": "info"}),
     ShortFlag(("W", "WARN"), {"log_level_limit": "warning"}),
 ]
@@ -44,13 +67,17 @@ def config_file(environment: Mapping[str, str]) -> str | None:
 
 def short_flags(environment: Mapping[str, str]) -> list[Given]:
     found = []
+    explained: tuple[str, ...] = ()
     for word in _words(environment):
         if word == "HELP":
             continue
-        if word not in _BY_NAME:
+        stem, colon, argument = word.partition(":")
+        if (flag := _BY_NAME.get(f"{stem}:n" if colon else word)) is None:
             raise unknown("short flag", word, [*_BY_NAME, "HELP"], "the environment variable TRACER")
-        source = f"environment TRACER={word}"
-        found += [Given(name, value, source) for name, value in _BY_NAME[word].settings.items()]
+        for name, value in flag.settings.items():
+            if name == "explain":  # Each of these flags adds its stage.
+                value = explained = explained + value
+            found.append(Given(name, argument if colon else value, f"environment TRACER={word}"))
     return found
 
 
@@ -58,9 +85,9 @@ def requested_help(environment: Mapping[str, str]) -> str | None:
     """The list of short flags, if `TRACER=HELP` asks for it."""
     if "HELP" not in _words(environment):
         return None
-    rows = [f"  {', '.join(flag.names):<10} {flag.meaning}" for flag in SHORT_FLAGS]
-    return "\n".join(["Short flags for TRACER, separated by commas:", *rows, f"  {'HELP':<10} this list"])
+    rows = [f"  {', '.join(flag.names):<32} {flag.meaning}" for flag in SHORT_FLAGS]
+    return "\n".join(["Short flags for TRACER, separated by commas:", *rows, f"  {'HELP':<32} this list"])
 
 
 def _words(environment: Mapping[str, str]) -> list[str]:
-    return environment.get("TRACER", "").upper().replace(",", " ").split()
+    return environment.get("TRACER", "").upper().replace("-", "_").replace(",", " ").split()

@@ -15,6 +15,7 @@ from tracer.settings.values import Given, checked, declaration_of
 
 # Carries to child processes what they cannot find out for themselves.
 INHERITED_VARIABLE = "_TRACER_SETTINGS"
+_EXPLICIT = ("argument", "command line")
 
 
 class Configuration(msgspec.Struct, frozen=True):
@@ -38,7 +39,9 @@ class Configuration(msgspec.Struct, frozen=True):
         values, sources = {}, dict(self.sources)
         for given in givens:
             name = declaration_of(given.name, given.source).name
-            if given.value is not None and not (isinstance(given.value, str) and not given.value.strip()):
+            is_empty = given.value is None or (isinstance(given.value, str) and not given.value.strip())
+            means_no_flags = name == "cc_backend_arch_flags" and given.source.startswith(_EXPLICIT)
+            if not is_empty or (means_no_flags and given.value is not None):
                 values[name], sources[name] = checked(given, self.exedir), given.source
         settings = msgspec.structs.replace(self.settings, **values)
         return msgspec.structs.replace(self, settings=settings, sources=sources)
@@ -62,7 +65,7 @@ def resolve(flags: Sequence[Given] = (), file: str | None = None, program: str |
     explicit = [
         Given(name, getattr(parent.settings, name), source)
         for name, source in parent.sources.items()
-        if name in DECLARATIONS and source.startswith(("argument", "command line"))
+        if name in DECLARATIONS and source.startswith(_EXPLICIT)
     ]
     base = Configuration(
         file=str(path) if path else None, exedir=(not program and parent.exedir) or _folder_of(program)

@@ -8,6 +8,7 @@ import msgspec
 from msgspec import Meta
 
 Severity = Literal["debug", "info", "warning", "error", "critical"]
+BackendName = Literal["llvm", "sync_cc", "multicore_cc", "cuda", "interpret"]
 SEVERITIES: dict[str, int] = {name: 10 * rank for rank, name in enumerate(get_args(Severity), 1)}
 
 KiB, MiB, GiB = 2**10, 2**20, 2**30
@@ -82,8 +83,9 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     output_debug_files_in_build_directory: Annotated[
         bool,
         _about(
-            "When a run ends, write the IR after each pass that changed it, and the generated code, to "
-            "`<build_dir>/<stem>-<run>/`."
+            "Give each build a folder in `build_dir`, with the IR after each pass that changed it, loop listings, "
+            "generated code and assembly, and from `log_level` 2 a library for gdb. A whole run's IR and code "
+            "go to `<build_dir>/<stem>-<run>/` when it ends."
         ),
     ] = False
 
@@ -164,9 +166,229 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         ),
     ] = 16
 
+    backend: Annotated[
+        BackendName,
+        _about(
+            "What runs a routine: LLVM's code, C on one thread or on several, CUDA, or NumPy with no code generator."
+        ),
+    ] = "llvm"
+    target: (
+        Annotated[
+            str,
+            _about(
+                "A TVM target in full. Otherwise it is this machine's CPU or GPU, or a generic CPU for `remote`.",
+                "target",
+            ),
+        ]
+        | None
+    ) = None
+    device: Annotated[int, _about("The number of the device.", ge=0, le=1023)] = 0
+    remote: (
+        Annotated[
+            str,
+            _about(
+                "A TVM RPC server that runs the routine. Its calls and outputs are recorded here.",
+                "an address such as localhost:9090",
+                pattern=r"^[^\s/]+:\d{1,5}$",
+            ),
+        ]
+        | None
+    ) = None
+    number_of_threads: (
+        Annotated[int, _about("The threads for parallel loops. Otherwise there is one for each core.", ge=1, le=1024)]
+        | None
+    ) = None
+    opt_level: Annotated[int, _about("Passes of a higher level are skipped, as in TVM's pass context.", ge=0, le=4)] = 3
+    disabled_passes: Annotated[tuple[str, ...], _about("Passes to skip.", "names with commas between them")] = ()
+    pass_limit: (
+        Annotated[int, _about("Skip every optional pass after this many, for bisecting by hand.", ge=0, le=_LARGEST)]
+        | None
+    ) = None
+    use_vectorized_exec: Annotated[bool, _about("Fuse operators, then vectorise and parallelise their loops.")] = True
+    matmul_tile: Annotated[bool, _about("Tile matrix multiplications and convolutions, on a CPU.")] = True
+    matmul_fixed_tile_sizes: Annotated[
+        tuple[Annotated[int, Meta(ge=1, le=4096)], ...],
+        _about(
+            "The rows, columns and depth of a tile. Those left out are chosen.",
+            "up to three sizes from 1 to 4,096, such as 4,16,256",
+            max_length=3,
+        ),
+    ] = ()
+    matmul_vec_size_bits: (
+        Annotated[
+            int, _about("The width of a tile's vectors; 0 for none. Otherwise it is the target's.", ge=0, le=4096)
+        ]
+        | None
+    ) = None
+    matmul_unroll_factor: Annotated[int, _about("How many steps of a tile's sum are unrolled.", ge=1, le=64)] = 1
+    matmul_invert_loops: Annotated[bool, _about("Go through the tiles row by row, and not column by column.")] = False
+    virtualize_max_visits: Annotated[
+        int,
+        _about(
+            "An intermediate buffer is inlined only if each cell is read at most this often. 0 turns all inlining off.",
+            ge=0,
+            le=_LARGEST,
+        ),
+    ] = 1
+    virtualize_max_tracing_dim: Annotated[
+        int, _about("Axes are cut to this length when counting those reads.", ge=1, le=_LARGEST)
+    ] = 5
+    inline_scalar_constexprs: Annotated[
+        bool, _about("Inline a buffer that holds one constant, however often it is read.")
+    ] = True
+    inline_simple_computations: Annotated[bool, _about("The same for a plain copy or an index expression.")] = True
+    inline_complex_computations: Annotated[bool, _about("A reduction may be computed inside its consumer.")] = False
+    stack_threshold_in_bytes: Annotated[
+        int,
+        _about(
+            "On a CPU, a kernel's larger buffers leave the stack. 0 or less means no limit.",
+            "bytes",
+            ge=-_LARGEST,
+            le=_LARGEST,
+        ),
+    ] = 16 * KiB
+    big_models: Annotated[
+        bool, _about("Use 64-bit index arithmetic. Otherwise a tensor of 2**31 elements or more is refused.")
+    ] = False
+    default_prec: Annotated[
+        Literal["single", "half", "bfloat16", "double"],
+        _about(
+            "The type of tensors that are declared without one. `half` also runs a float32 graph in mixed precision."
+        ),
+    ] = "single"
+    check_half_prec_constants_cutoff: Annotated[
+        float, _about("A float16 constant of greater magnitude gets a warning.", ge=0)
+    ] = 16384.0
+    allow_tf32: Annotated[
+        bool, _about("Round the float32 inputs of matrix multiplications to TF32, on any back end.")
+    ] = False
+    randomness_lib: Annotated[
+        Literal["stdlib", "for_tests"],
+        _about("The generator of made-up inputs: NumPy's, or a 32-bit one whose numbers never change."),
+    ] = "stdlib"
+    automatic_host_transfers: Annotated[
+        bool,
+        _about(
+            "NumPy arrays go to the device and back by themselves. Otherwise use `routine.to_device` and "
+            "`routine.to_host`."
+        ),
+    ] = True
+    minimize_copies: Annotated[
+        bool, _about("An input that is on the device already, and unchanged, is not copied again.")
+    ] = True
+    enable_device_only: Annotated[
+        bool, _about("If false, `routine.intermediates` holds every intermediate tensor after a call.")
+    ] = True
+    check_args: Annotated[
+        bool, _about("Check the shapes, types and layout of the arguments at each call. Otherwise only TVM does.")
+    ] = True
+    max_shape_error_origins: Annotated[
+        int, _about("A shape error lists up to this many places that fixed the sizes.", ge=0, le=_LARGEST)
+    ] = 20
+    cc_backend_compiler_command: Annotated[
+        str, _about("The C compiler. It also links the libraries of the other back ends.", "command")
+    ] = "cc"
+    cc_backend_optimization_level: Annotated[
+        int, _about("The optimisation level of the C compiler and of LLVM.", ge=0, le=3)
+    ] = 3
+    cc_backend_arch_flags: Annotated[
+        str, _about("The C compiler's flags for the CPU. An empty value on the command line means none.", "command")
+    ] = "-march=native"
+    cc_backend_fast_math: Annotated[
+        bool, _about("Let the C compiler and LLVM reorder sums, and assume that there is no NaN or inf.")
+    ] = False
+    cc_backend_post_compile_timeout: Annotated[
+        float, _about("The seconds to wait for the library to appear once the compiler has ended.", ge=0, le=3600)
+    ] = 10.0
+    cc_backend_linker_args: Annotated[str, _about("Further arguments for linking.", "command")] | None = None
+    cuda_compiler: Annotated[Literal["nvcc", "nvrtc"], _about("The CUDA compiler.")] = "nvcc"
+    cuda_arch: (
+        Annotated[
+            str,
+            _about(
+                "The GPU to compile for. Otherwise it is the device's, or `sm_80` if there is none.",
+                "a name such as sm_90",
+                pattern=r"^sm_\d{2,3}[a-z]?$",
+            ),
+        ]
+        | None
+    ) = None
+    cuda_compiler_args: Annotated[str, _about("Further arguments for the CUDA compiler.", "command")] | None = None
+    use_cache: Annotated[bool, _about("Reuse a build whose source, settings and versions match.")] = False
+    cache: Annotated[
+        Literal["hash", "name", "unique", "single"],
+        _about(
+            "The folders in `<build_dir>/cache/`: one for each distinct build, for each source's name, for each "
+            "process, or one in all. A folder keeps only its latest build."
+        ),
+    ] = "hash"
+    output_dlls_in_build_directory: Annotated[bool, _about("Keep each build's shared library in its folder.")] = False
+
+    explain: Annotated[
+        tuple[str, ...],
+        _about(
+            "Print the IR after these stages or passes: `parsing`, `legalize`, `fusion`, `schedule`, `kernels`, "
+            "`lowered`, `codegen`, `all`, or a pass's name.",
+            "names with commas between them",
+        ),
+    ] = ()
+    show_compilation_phases: Annotated[bool, _about("Print each stage of a build, with its time.")] = False
+    show_device_info: Annotated[bool, _about("Print each build's target and device.")] = False
+    trace_calls: Annotated[bool, _about("Print the entry to and the exit from each function and kernel.")] = False
+    trace_enqueues: Annotated[bool, _about("Print each launch of a kernel, with its device and arguments.")] = False
+    trace_copies: Annotated[bool, _about("Print each copy to and from a device.")] = False
+    trace_skipped_copies: Annotated[bool, _about("Print each copy that was avoided.")] = False
+    show_why: Annotated[bool, _about("Print the reason for each copy, made or avoided.")] = False
+    show_state: Annotated[
+        bool, _about("Print each change in where a buffer's values are: on the host, on the device, or on both.")
+    ] = False
+    enable_statistics: Annotated[bool, _about("At the end, print the costliest passes and kernels.")] = False
+    enable_profiling: Annotated[
+        bool, _about("Repeat each call of a routine, and print the median time and its spread.")
+    ] = False
+    treps: Annotated[int, _about("How often a profile repeats a call.", ge=1, le=1000000000)] = 100
+    report_each_invocation: Annotated[
+        bool, _about("Print a profile for each call. Otherwise print one for each routine, at the end.")
+    ] = True
+    verify_each_pass: Annotated[
+        bool, _about("Check that the IR is well formed after each pass, and name the first that fails.")
+    ] = False
+    check_serialization: Annotated[
+        bool, _about("Check that the IR survives saving and loading after each pass, likewise.")
+    ] = False
+    syncdebug: Annotated[
+        bool, _about("Wait for the device after each kernel, so that an error is raised at the kernel that made it.")
+    ] = False
+
     @property
     def logs_stores(self) -> bool:
         return self.debug_log_from_routines and self.log_level >= 2
+
+    @property
+    def watches_passes(self) -> bool:
+        """Whether something is asked for that only a build that really runs can give."""
+        return bool(
+            self.explain
+            or self.verify_each_pass
+            or self.check_serialization
+            or self.show_compilation_phases
+            or self.output_debug_files_in_build_directory
+        )
+
+    @property
+    def traces(self) -> bool:
+        return (
+            self.watches_passes
+            or self.show_device_info
+            or self.trace_calls
+            or self.trace_enqueues
+            or self.trace_copies
+            or self.trace_skipped_copies
+            or self.show_why
+            or self.show_state
+            or self.enable_statistics
+            or self.syncdebug
+        )
 
     def covering(self, logger: str) -> list[LoggerSettings]:
         """The entries of `loggers` for a name and for its dotted ancestors, nearest first."""

@@ -62,7 +62,7 @@ def checked(given: Given, exedir: str) -> Any:
             detail = " (quotes and # count as part of the value)"
         raise TracerError(
             f"{given.source}: {declaration.name} cannot be {repr(given.value)[:80]}{detail}. "
-            f"It takes {allowed(declaration)}."
+            f"It takes {allowed(declaration)}.{suggestion(str(given.value), _choices(declaration))}"
         ) from None
     if declaration.unit == "pattern":
         compile_pattern(value, f"{given.source}: {declaration.name}")
@@ -74,8 +74,8 @@ def allowed(declaration: Declaration) -> str:
     meta = declaration.meta
     if declaration.type is bool:
         return "true or false"
-    if get_origin(declaration.type) is Literal:
-        return "one of " + ", ".join(get_args(declaration.type))
+    if choices := _choices(declaration):
+        return "one of " + ", ".join(choices)
     if declaration.name == "loggers":
         levels = ", ".join(get_args(LoggerSettings.__annotations__["level"]))
         return (
@@ -103,6 +103,10 @@ def shown(name: str, value: Any) -> str:
     if name != "loggers" and isinstance(value, tuple | list):
         return ",".join(map(str, value))
     return value if isinstance(value, str) else msgspec.json.encode(value).decode()
+
+
+def _choices(declaration: Declaration) -> tuple[str, ...]:
+    return get_args(declaration.type) if get_origin(declaration.type) is Literal else ()
 
 
 def _size(count: int) -> str:

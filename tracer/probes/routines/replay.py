@@ -68,7 +68,8 @@ class Replay:
     ) -> None:
         self._recorder, self._span, self._twin, self._kernel, self._labels = recorder, span, twin, kernel, labels
         self._arguments = list(map(copies.as_tvm, arguments))
-        self._copies = copies.for_twin(self._arguments, kernel.written, on_host=twin.device_words is None)
+        with Muted():
+            self._copies = copies.for_twin(self._arguments, kernel.written, on_host=twin.device_words is None)
         self._twins: _Twins = recorder.extra(_Twins)
         self._tray = self._twins.tray()
         self._complete = False

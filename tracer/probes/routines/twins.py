@@ -35,7 +35,9 @@ def build_twin(kernel: Kernel, settings: Settings) -> Twin:
         try:
             target = tvm.target.Target(kernel.function.attrs.get("target") or kernel.target or "llvm")
             kind = target.kind.name
-            if settings.prefer_backend_uniformity or kind == "c":
+            if settings.prefer_backend_uniformity:
+                return _host_twin(kernel.portable, {}, settings)
+            if kind == "c":
                 return _host_twin(kernel.function, {}, settings)
             if kind == "llvm":
                 options = {key: value for key, value in target.export().items() if key in _TARGET_KEYS}

@@ -1,0 +1,64 @@
+"""What every back end has, with the answers for a CPU."""
+
+import contextlib
+from pathlib import Path
+from typing import Any
+
+from tvm import tirx
+from tvm.tirx.build import split_host_device_mods, tir_to_runtime
+
+from tracer.pipeline.backends import toolchain
+from tracer.pipeline.backends.targets import vector_bits
+from tracer.pipeline.passes.loops import schedule_loops
+from tracer.pipeline.passes.matmul import schedule_matmul
+from tracer.settings.schema import Settings
+
+
+class Backend:
+    """`logged_as` is the target for which routine logs are compiled. `host` runs all that is not a device's code."""
+
+    device_kind = "cpu"
+    generates_code = True
+    has_vector_types = True
+    has_threads = True
+    needs_library = False  # Whether its code can run only from a shared library.
+    target: Any
+    host: Any
+    logged_as: Any
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+
+    def schedule_passes(self) -> list[Any]:
+        settings, bits = self.settings, vector_bits(self.logged_as)
+        threads = self.has_threads and settings.use_vectorized_exec and settings.number_of_threads != 1
+        return [
+            *([schedule_matmul(settings, bits, threads=threads)] if settings.matmul_tile else []),
+            *([schedule_loops(bits, threads=threads)] if settings.use_vectorized_exec else []),
+        ]
+
+    def codegen_passes(self) -> list[Any]:
+        return [tirx.transform.LowerTVMBuiltin(), tirx.transform.LowerIntrin()]
+
+    def generate(self, module: Any) -> Any:
+        """TVM's runtime module for kernels that are fully lowered."""
+        return tir_to_runtime(*split_host_device_mods(module), self.host)
+
+    def compiling(self) -> contextlib.AbstractContextManager[None]:
+        """A context in which TVM uses this back end's tools."""
+        return contextlib.nullcontext()
+
+    def link(self, files: list[str], library: Path, *, debug: bool) -> None:
+        toolchain.link(self.settings, files, library, [])
+
+    def assembly(self, code: str, scratch: Path) -> dict[str, str]:
+        """By file name, what TVM itself cannot show."""
+        return {}
+
+    def tools(self) -> list[str]:
+        """The outside programs on which the generated library depends."""
+        return []
+
+
+def runtime_modules(module: Any) -> list[Any]:
+    return [module, *(each for imported in module.imports for each in runtime_modules(imported))]

@@ -1,0 +1,154 @@
+"""Reusing builds.
+
+An entry is a folder that is written aside and then renamed, so it is there whole or not at all.
+"""
+
+import contextlib
+import fcntl
+import hashlib
+import os
+import re
+import shutil
+import tempfile
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+
+import msgspec
+import tvm
+import tvm_ffi
+import zstandard
+
+import tracer
+from tracer.log.recorder import Span
+from tracer.pipeline.backends import Backend
+from tracer.pipeline.options import shaping_a_build
+from tracer.pipeline.products import Product
+from tracer.pipeline.sources import Source
+from tracer.probes.exports import SavedBuild
+from tracer.probes.histories import History
+from tracer.probes.tracing.messages import say, warn
+from tracer.probes.watching import active_recorder
+from tracer.render.debug_files import file_name
+from tracer.settings.schema import Settings
+
+_LIBRARY, _CONTENTS = "library.so", "contents.zst"
+_ENTRY = re.compile(r"[0-9a-f]{32}")
+_PARTIAL = ".partial-"
+_THIS_PROCESS = uuid.uuid4().hex[:12]
+
+
+class _Contents(msgspec.Struct):
+    library_hash: bytes
+    code: str
+    build: SavedBuild
+    history: History | None
+
+
+def cache_for(settings: Settings, backend: Backend, source: Source, *, has_own_stages: bool) -> "Cache | None":
+    if not settings.use_cache:
+        return None
+    reasons = {
+        "the back end interpret builds nothing": not backend.generates_code,
+        "it cannot tell whether your own stages have changed": has_own_stages,
+        "the pass context has instruments": bool(len(tvm.transform.PassContext.current().instruments)),
+        "enable_device_only is false": not settings.enable_device_only,
+        "the settings ask to see the build": settings.watches_passes or settings.output_dlls_in_build_directory,
+    }
+    if reason := next((reason for reason, holds in reasons.items() if holds), None):
+        say(f"the cache is not used: {reason}")
+        return None
+    return Cache(settings, source.name, _key(settings, backend, source))
+
+
+class Cache:
+    def __init__(self, settings: Settings, name: str, key: str) -> None:
+        stem = file_name(name)
+        folders = {"hash": f"{stem}-{key[:16]}", "name": stem, "unique": f"{stem}-{_THIS_PROCESS}", "single": "single"}
+        self._root = Path(settings.build_dir, "cache").absolute()
+        self._entry = self._root / folders[settings.cache] / key
+
+    def load(self, entry: Span | None, scratch: Path) -> Product | None:
+        """On a hit, the build's passes and code go into the record, under `entry`."""
+        library = scratch / _LIBRARY
+        try:
+            packed = zstandard.decompress((self._entry / _CONTENTS).read_bytes())
+            contents = msgspec.msgpack.decode(packed, type=_Contents)
+            history, recorder = contents.history, active_recorder()
+            if recorder and not (history and history.suits(recorder)):
+                return None
+            # A copy, since another process may replace the entry, and a damaged library would crash its loader.
+            shutil.copyfile(self._entry / _LIBRARY, library)
+        except (OSError, zstandard.ZstdError, msgspec.DecodeError):
+            return None
+        if _digest(library) != contents.library_hash:
+            return None
+        if recorder and history and entry:
+            history.replay(recorder, entry.id)
+        return Product(contents.build.restored(), None, library, contents.code)
+
+    def store(self, product: Product, entry: Span | None) -> None:
+        assert product.library is not None
+        history = History.of(entry) if entry else None
+        contents = _Contents(_digest(product.library), product.code, SavedBuild.of(product.build), history)
+        try:
+            with self._partial_folder() as partial:
+                (partial / "new").mkdir()
+                shutil.copyfile(product.library, partial / "new" / _LIBRARY)
+                packed = zstandard.ZstdCompressor(write_checksum=True).compress(msgspec.msgpack.encode(contents))
+                (partial / "new" / _CONTENTS).write_bytes(packed)
+                with _locked(self._root):
+                    self._entry.parent.mkdir(exist_ok=True)
+                    for older in filter(_is_entry, list(self._entry.parent.iterdir())):
+                        older.rename(partial / older.name)
+                    (partial / "new").rename(self._entry)
+        except OSError as error:
+            warn(f"the build could not be put into the cache {self._root}: {error.strerror}.")
+
+    @contextlib.contextmanager
+    def _partial_folder(self) -> Iterator[Path]:
+        """Its writer holds a lock on it, so one without a lock was left by a process that was killed."""
+        self._root.mkdir(parents=True, exist_ok=True)
+        with contextlib.ExitStack() as held:
+            with _locked(self._root):
+                for other in self._root.glob(f"{_PARTIAL}*.tracer"):
+                    with contextlib.suppress(OSError), _locked(other, fcntl.LOCK_NB):
+                        shutil.rmtree(other)
+                folder = Path(tempfile.mkdtemp(".tracer", _PARTIAL, self._root))
+                held.enter_context(_locked(folder))
+            held.callback(shutil.rmtree, folder, ignore_errors=True)
+            yield folder
+
+
+@contextlib.contextmanager
+def _locked(folder: Path, flags: int = 0) -> Iterator[None]:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | flags)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def _is_entry(path: Path) -> bool:
+    is_named_so = _ENTRY.fullmatch(path.name) and path.is_dir() and not path.is_symlink()
+    return bool(is_named_so) and set(os.listdir(path)) <= {_LIBRARY, _CONTENTS}
+
+
+def _digest(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").digest()
+
+
+def _key(settings: Settings, backend: Backend, source: Source) -> str:
+    context = tvm.transform.PassContext.current()
+    tools = (Path(path).resolve() for path in map(shutil.which, backend.tools()) if path)
+    facts = [
+        source.fingerprint(),
+        shaping_a_build(settings),
+        [str(backend.target), str(backend.host), str(backend.logged_as)],
+        [tracer.__version__, tvm.__version__, tvm_ffi.__version__],
+        [(str(tool), tool.stat().st_mtime_ns) for tool in tools],
+        [sorted(map(str, dict(context.config).items())), list(context.disabled_pass), list(context.required_pass)],
+    ]
+    return hashlib.sha256(repr(facts).encode()).hexdigest()[:32]

@@ -1,0 +1,156 @@
+"""What runs a routine's entry function, on tensors that are on its device already."""
+
+import contextlib
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import tvm
+import tvm_ffi
+from tvm import relax
+
+from tracer.errors import TracerError
+from tracer.pipeline.backends import Backend
+from tracer.pipeline.calling.sites import Site, last_line
+from tracer.pipeline.calling.threads import use_threads
+from tracer.pipeline.products import Product
+from tracer.pipeline.signatures import Signature
+from tracer.probes import kernels, virtual_machines
+from tracer.probes.calls import call_kernel
+from tracer.probes.graph_calls import GraphCalls
+from tracer.probes.install import install
+from tracer.probes.tensors import as_array
+from tracer.probes.watching import Muted, active_recorder
+
+
+def runner_for(product: Product, signature: Signature, backend: Backend, site: Site) -> "Runner":
+    kind = _Interpreted if not backend.generates_code else _Remote if site.address else _Local
+    return kind(product, signature, backend, site)
+
+
+class Runner(ABC):
+    def __init__(self, product: Product, signature: Signature, backend: Backend, site: Site) -> None:
+        self.site = site
+        self.backend = backend
+        self._signature, self._build = signature, product.build
+        self._is_present = site.is_present()
+        if self._is_present:
+            self._load(product)
+
+    def check_device(self) -> None:
+        if not self._is_present:
+            raise TracerError(
+                f"no device was found at {self.site.name}. The code was generated and compiled, and routine.code() "
+                "shows it. To run it, use a machine with that GPU, or another back end."
+            )
+
+    @abstractmethod
+    def run(self, arguments: Sequence[Any]) -> Any:
+        """The call is recorded and traced."""
+
+    def run_unwatched(self, arguments: Sequence[Any]) -> None:
+        with Muted():
+            self.run(arguments)
+        self.site.device.sync()
+
+    @abstractmethod
+    def _load(self, product: Product) -> None: ...
+
+    def _watched(self, graph: GraphCalls, call: Any, arguments: Sequence[Any]) -> Any:
+        """For calls that the probes cannot see by themselves."""
+        name = self._signature.name
+        if self._signature.is_graph:
+            return graph.call(name, [each.name for each in self._signature.parameters], call, arguments)
+        return call_kernel(name, self._build.kernels.get(name), call, *arguments)
+
+
+class _Local(Runner):
+    def _load(self, product: Product) -> None:
+        install()  # A run may be opened later, and sees only what was loaded under the probes.
+        with self.backend.compiling():
+            module = self.site.load(product.library) if product.module is None and product.library else product.module
+        kernels.remember(module, self._build)
+        with Muted():
+            self._module = relax.VirtualMachine(module, self.site.device).module if self._signature.is_graph else module
+        self._function = self._module.get_function(self._signature.name)
+        # A virtual machine has one stack.
+        self._lock = threading.RLock() if self._signature.is_graph else contextlib.nullcontext()
+
+    def run(self, arguments: Sequence[Any]) -> Any:
+        if self.backend.settings.backend == "llvm":
+            use_threads(self.backend.settings.number_of_threads)
+        with self._lock, self.backend.compiling():  # Routine logs are compiled at the first call.
+            return self._function(*arguments)
+
+    def run_unwatched(self, arguments: Sequence[Any]) -> None:
+        virtual_machines.unwatch(self._module)
+        super().run_unwatched(arguments)
+
+
+class _Remote(Runner):
+    def _load(self, product: Product) -> None:
+        assert product.library is not None
+        self._module = self.site.load(product.library)
+        self._graph = GraphCalls(self._build, f"this routine runs on the server at {self.site.address}")
+        self._lock = threading.Lock()
+        with Muted():
+            self._machine = relax.VirtualMachine(self._module, self.site.device) if self._signature.is_graph else None
+
+    def run(self, arguments: Sequence[Any]) -> Any:
+        return self._watched(self._graph, self._call, arguments)
+
+    def _call(self, *arguments: Any) -> Any:
+        name = self._signature.name
+        with self._lock, Muted():
+            try:
+                if self._machine is None:
+                    return self._module.get_function(name)(*arguments)
+                # Only tensors cross the connection, so the server keeps the result and is asked for its parts.
+                self._machine.set_input(name, *arguments)
+                self._machine.invoke_stateful(name)
+                return self._machine.get_outputs(name)
+            except RuntimeError as error:
+                raise TracerError(f"{name} failed on the server at {self.site.address}: {last_line(error)}.") from error
+
+
+class _Interpreted(Runner):
+    def _load(self, product: Product) -> None:
+        from tracer.pipeline.interpreter import Interpreter
+
+        self._graph = GraphCalls(self._build)
+        self._interpreter = Interpreter(product.module, self._around_kernel)
+
+    def run(self, arguments: Sequence[Any]) -> Any:
+        return self._watched(self._graph, self._call, arguments)
+
+    def _call(self, *arguments: Any) -> Any:
+        result = self._interpreter.call(self._signature.name, *map(_for_numpy, arguments))
+        with Muted():
+            return _for_tvm(result)
+
+    @contextlib.contextmanager
+    def _around_kernel(self, name: str, arguments: Sequence[Any]) -> Iterator[None]:
+        # A logging twin is compiled code, and needs memory that is aligned as TVM's is.
+        is_logged = bool((recorder := active_recorder()) and recorder.settings.logs_stores)
+        with Muted():
+            shown = list(map(_for_tvm, arguments)) if is_logged else arguments
+        self._graph.begin(name, shown, is_kernel=True)
+        yield
+        for copy, argument in zip(shown, arguments, strict=True):
+            if copy is not argument:
+                np.asarray(as_array(copy))[...] = argument
+        self._graph.end()
+
+
+def _for_numpy(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return tuple(map(_for_numpy, value))
+    return as_array(value) if isinstance(value, tvm_ffi.Tensor) else value
+
+
+def _for_tvm(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return tuple(map(_for_tvm, value))
+    return tvm.runtime.tensor(value) if isinstance(value, np.ndarray) else value

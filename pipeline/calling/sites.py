@@ -1,0 +1,88 @@
+"""Where a routine runs: a device of this machine, or of a TVM RPC server."""
+
+import contextlib
+import socket
+import struct
+import uuid
+import weakref
+from pathlib import Path
+from typing import Any
+
+import tvm
+
+from tracer.errors import TracerError
+from tracer.probes.watching import Muted
+from tracer.settings.schema import Settings
+
+_PATIENCE_SECONDS = 10
+_CLIENT = b"client:"
+_sessions: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
+
+
+class Site:
+    """It connects at once, so that no build is made for a server that is not there."""
+
+    def __init__(self, settings: Settings, kind: str) -> None:
+        self.address = settings.remote
+        self._session = _connect(self.address) if self.address else None
+        self.device = (self._session.device if self._session else tvm.runtime.device)(kind, settings.device)
+        self.name = f"{kind}:{settings.device}" if not self.address else f"{self.address}/{kind}:{settings.device}"
+        if kind == "cpu" and settings.device:
+            raise TracerError(f"there is no device {self.name}: a machine's cores are all device 0. Unset device.")
+
+    def is_present(self) -> bool:
+        return bool(self.device.exist)
+
+    def load(self, library: Path) -> Any:
+        with Muted():
+            if self._session is None:
+                return tvm.runtime.load_module(str(library))
+            name = f"{uuid.uuid4().hex}.so"
+            try:
+                self._session.upload(str(library), name)
+                return self._session.load_module(name)
+            except RuntimeError as error:
+                raise TracerError(
+                    f"the server at {self.address} cannot load the library: {last_line(error)}. Set target and "
+                    "cc_backend_compiler_command for its machine."
+                ) from None
+
+
+def last_line(error: Exception) -> str:
+    return (str(error).strip().splitlines() or [type(error).__name__])[-1][:300].rstrip(".")
+
+
+def _connect(address: str) -> Any:
+    """A server takes one client at a time, so the routines of a process share its session."""
+    from tvm import rpc
+
+    if session := _sessions.get(address):
+        with contextlib.suppress(RuntimeError):  # The server may have been restarted.
+            if session.cpu().exist:
+                return session
+    host, _, port = address.rpartition(":")
+    host = host.strip("[]")
+    _greet(address, host, int(port))
+    session = _sessions[address] = rpc.connect(host, int(port))
+    return session
+
+
+def _greet(address: str, host: str, port: int) -> None:
+    """The start of TVM's handshake. Its own client has no time limit, and gives no reason."""
+    from tvm.rpc.base import RPC_CODE_SUCCESS, RPC_MAGIC
+
+    advice = f"Start one there with `python -m tvm.exec.rpc_server --port {port}`, or unset remote."
+    try:
+        with socket.create_connection((host, port), _PATIENCE_SECONDS) as server:
+            server.sendall(struct.pack("<ii", RPC_MAGIC, len(_CLIENT)) + _CLIENT)
+            answer = server.recv(4, socket.MSG_WAITALL)
+    except TimeoutError:
+        raise TracerError(
+            f"no answer from {address} within {_PATIENCE_SECONDS} s. Check the address, and that no other client "
+            "is using the server."
+        ) from None
+    except (OSError, OverflowError) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise TracerError(f"cannot reach an RPC server at {address}: {reason}. {advice}") from None
+    if answer != struct.pack("<i", RPC_CODE_SUCCESS):
+        raise TracerError(f"what answers at {address} is no TVM RPC server, or wants a key. {advice}")

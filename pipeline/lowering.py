@@ -1,0 +1,95 @@
+"""Taking a module through the stages."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import tvm
+from tvm import relax, tirx
+
+from tracer.errors import TracerError, suggestion, unknown
+from tracer.pipeline.backends import Backend
+from tracer.pipeline.stage_lists import OPTIONAL, STAGES, Stages, default_stages, is_for_graphs
+from tracer.probes.passes import inner_context
+from tracer.probes.tracing.builds import TracedBuild
+from tracer.probes.tracing.explaining import is_named
+from tracer.probes.tracing.messages import say, warn
+from tracer.settings.schema import Settings
+
+
+class Lowering:
+    """`modules` has the module after each stage that has run. `program` takes a graph's bytecode."""
+
+    def __init__(self, settings: Settings, backend: Backend, stages: Stages | None) -> None:
+        self.modules: dict[str, Any] = {}
+        self.program = relax.ExecBuilder()
+        self._settings, self._backend = settings, backend
+        defaults = default_stages(settings, backend)
+        self.stages = defaults if stages is None else _checked(stages)
+        self._required = set(_names(defaults)) - OPTIONAL
+        self._optional_so_far = 0
+
+    def run(self, module: Any, traced: TracedBuild, stop_after: str = STAGES[-1]) -> Any:
+        if stop_after not in STAGES:
+            raise unknown("stage", stop_after, STAGES)
+        has_graph = any(isinstance(each, relax.Function) for each in module.functions.values())
+        traced.start(module)
+        with inner_context(self._settings.opt_level, self._disabled()), self._backend.target:
+            for stage in STAGES[: STAGES.index(stop_after) + 1]:
+                if stage == "lowered" and has_graph and self._backend.generates_code:
+                    module = _kernels_of(tvm.get_global_func("relax.VMCodeGen")(self.program, module))
+                for each in self.stages[stage]:
+                    if (has_graph or not is_for_graphs(each)) and self._is_enabled(each):
+                        module = each(module.clone())  # Some passes change the module that they are given.
+                    if traced.failures:
+                        raise TracerError(traced.failures[0])
+                self.modules[stage] = module
+                if stage != "codegen":  # That one ends with the code.
+                    traced.reached(stage, module)
+        return module
+
+    def _is_enabled(self, each: Any) -> bool:
+        """As a Sequential decides it, and then within `pass_limit`."""
+        context, name = tvm.transform.PassContext.current(), str(each.info.name)
+        if name in context.disabled_pass or (
+            each.info.opt_level > context.opt_level and name not in context.required_pass
+        ):
+            return False
+        limit = self._settings.pass_limit
+        if limit is None or name in self._required:
+            return True
+        self._optional_so_far += 1
+        if self._optional_so_far == limit + 1:
+            say(f"pass_limit is {limit}, so {name} and the optional passes after it are skipped")
+        return self._optional_so_far <= limit
+
+    def _disabled(self) -> list[str]:
+        names = list(_names(self.stages))
+        disabled = []
+        for given in self._settings.disabled_passes:
+            found = [name for name in names if is_named(given, name)]
+            if not found:
+                warn(f"disabled_passes names {given}, which is in no stage of this build.{suggestion(given, names)}")
+            disabled += found or [given]
+        return disabled
+
+
+def _checked(stages: Stages) -> Stages:
+    for name, passes in stages.items():
+        if name not in STAGES:
+            raise unknown("stage", name, STAGES)
+        if not isinstance(passes, list | tuple) or not all(isinstance(each, tvm.transform.Pass) for each in passes):
+            raise TracerError(
+                f"the stage {name} must be a list of TVM passes. tvm.transform.module_pass makes one from a function."
+            )
+    if missing := [name for name in STAGES if name not in stages]:
+        raise TracerError(f"the stages lack {', '.join(missing)}. Start from what pipeline.stages() returns.")
+    return {name: list(passes) for name, passes in stages.items()}
+
+
+def _names(stages: Stages) -> Iterator[str]:
+    return (str(each.info.name) for passes in stages.values() for each in passes)
+
+
+def _kernels_of(module: Any) -> Any:
+    kernels = {name: each for name, each in module.functions.items() if isinstance(each, tirx.PrimFunc)}
+    return tvm.IRModule(kernels, attrs=module.attrs)

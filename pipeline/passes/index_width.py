@@ -1,0 +1,77 @@
+"""Whether indices have 32 bits or 64."""
+
+import math
+from typing import Any
+
+import tvm
+import tvm_ffi
+from tvm import s_tir, tirx
+
+from tracer.errors import TracerError
+from tracer.pipeline.integers import OPERATORS
+from tracer.pipeline.passes.nodes import constant, find_all, kernel_pass
+
+MOST_ELEMENTS = 2**31 - 1
+
+
+def too_large(what: str, elements: int) -> TracerError:
+    return TracerError(
+        f"{what} has {elements:,} elements, and 32-bit indices reach {MOST_ELEMENTS:,}. Set big_models to true."
+    )
+
+
+def limit_tensor_sizes() -> Any:
+    def check(module: Any, _: Any) -> Any:
+        for name, function in module.functions_items():
+            for buffer in _buffers(function) if isinstance(function, tirx.PrimFunc) else ():
+                if (elements := math.prod(constant(size) or 1 for size in buffer.shape)) > MOST_ELEMENTS:
+                    raise too_large(f"{buffer.name} of {name.name_hint}", elements)
+        return module
+
+    return tvm.transform.module_pass(check, opt_level=0, name="LimitTensorSizes")
+
+
+def widen_indices() -> Any:
+    return kernel_pass("WidenIndices", _widen)
+
+
+def _buffers(function: Any) -> list[Any]:
+    own = [buffer for block in find_all(function.body, s_tir.SBlock) for buffer in block.alloc_buffers]
+    own += [allocation.buffer for allocation in find_all(function.body, tirx.AllocBuffer)]
+    return [each for each in [*function.params, *own] if isinstance(each.ty, tirx.BufferType)]
+
+
+def _widen(function: Any) -> Any:
+    """For plain loops over buffers that are not yet flat: flattening then computes in 64 bits."""
+    narrow = (loop.loop_var for loop in find_all(function.body, tirx.For) if str(loop.loop_var.ty) == "int32")
+    counters = {counter: tirx.Var(counter.name, "int64") for counter in narrow}
+
+    def wide(index: Any) -> Any:
+        if str(index.ty) != "int32":
+            return index
+        if type(index) in OPERATORS and not find_all(index, tvm.ir.TensorLoad):
+            return type(index)(wide(index.a), wide(index.b))
+        return counters[index] if index in counters else index.astype("int64")
+
+    def wide_loop(loop: Any) -> Any:
+        if (counter := counters.get(loop.loop_var)) is None:
+            return loop
+        step = None if loop.step is None else wide(loop.step)
+        bounds = wide(loop.min), wide(loop.extent)
+        return tirx.For(counter, *bounds, loop.kind, loop.body, loop.thread_binding, loop.annotations, step)
+
+    rules = [
+        (tirx.For, wide_loop),
+        (tirx.LT, lambda less: tirx.LT(wide(less.a), wide(less.b))),
+        (tvm.ir.TensorLoad, lambda load: tirx.BufferLoad(load.source, list(map(wide, load.indices)))),
+        (tirx.BufferStore, lambda store: tirx.BufferStore(store.buffer, store.value, list(map(wide, store.indices)))),
+    ]
+    function = function.with_body(tvm_ffi.structural_map(function.body, rules))
+    replaced = {counter: wider.astype("int32") for counter, wider in counters.items()}
+    for buffer in _buffers(function):
+        if not len(buffer.strides) and any(constant(size) and str(size.ty) == "int32" for size in buffer.shape):
+            shape = [wide(size) if constant(size) else size for size in buffer.shape]
+            replaced[buffer] = tirx.decl_buffer(shape, buffer.dtype, buffer.name, scope=buffer.scope())
+    body = tvm_ffi.structural_map(function.body, [(tvm.ir.Var, lambda each: replaced.get(each, each))])
+    parameters = [replaced.get(each, each) for each in function.params]
+    return tirx.PrimFunc(parameters, body, function.ret_type, function.attrs, function.span)

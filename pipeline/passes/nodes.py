@@ -1,0 +1,48 @@
+"""Small questions about IR that several passes ask."""
+
+from collections.abc import Callable
+from typing import Any
+
+import tvm
+import tvm_ffi
+from tvm import tirx
+
+
+def find_all(node: Any, kind: type) -> list[Any]:
+    found: list[Any] = []
+    tvm_ffi.structural_walk(node, [(kind, found.append)])
+    return found
+
+
+def variables_in(node: Any) -> set[Any]:
+    return set(find_all(node, tvm.ir.Var))
+
+
+def constant(expression: Any) -> int | None:
+    return int(expression.value) if isinstance(expression, tirx.IntImm) else None
+
+
+def is_operator(call: Any, name: str) -> bool:
+    return isinstance(call, tvm.ir.Call) and isinstance(call.op, tvm.ir.Op) and call.op.name == name
+
+
+def kernel_pass(name: str, transform: Callable[[Any], Any], opt_level: int = 0) -> Any:
+    """A pass that transforms each TIR function."""
+    return tirx.transform.prim_func_pass(lambda function, *_: transform(function), opt_level, name)
+
+
+def factors(store: Any) -> tuple[Any, Any] | None:
+    """The two loads of `C[…] = C[…] + A[…] * B[…]`, if that is a step of a matrix product or a convolution."""
+    total = store.value
+    if not (isinstance(total, tirx.Add) and isinstance(total.b, tirx.Mul) and is_element_of(total.a, store)):
+        return None
+    left, right = (each.value if isinstance(each, tirx.Cast) else each for each in (total.b.a, total.b.b))
+    if not (isinstance(left, tvm.ir.TensorLoad) and isinstance(right, tvm.ir.TensorLoad)):
+        return None
+    return (left, right) if variables_in(left.indices) != variables_in(right.indices) else None
+
+
+def is_element_of(load: Any, store: Any) -> bool:
+    """Whether this reads the very element that the store writes."""
+    same_buffer = isinstance(load, tvm.ir.TensorLoad) and load.source.same_as(store.buffer)
+    return same_buffer and bool(tvm_ffi.structural_equal(load.indices, store.indices))

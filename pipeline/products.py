@@ -1,0 +1,69 @@
+"""From lowered kernels to something that can be loaded and run."""
+
+import dataclasses
+from pathlib import Path
+from typing import Any
+
+import tvm
+from tvm import tirx
+from tvm.target import codegen
+
+from tracer.pipeline.backends import Backend
+from tracer.pipeline.backends.base import runtime_modules
+from tracer.pipeline.lowering import Lowering
+from tracer.probes import kernels, labels
+from tracer.probes.generated_code import source_of
+from tracer.probes.watching import Muted
+
+
+@dataclasses.dataclass
+class Product:
+    """`module` is TVM's runtime module, or the interpreter's IR. It is None if there is only the `library`."""
+
+    build: kernels.Build
+    module: Any = None
+    library: Path | None = None
+    code: str = ""
+
+
+def generate(lowering: Lowering, backend: Backend, is_graph: bool) -> Product:
+    product = Product(_kernels(lowering, backend))
+    lowered = lowering.modules["codegen"]
+    if not backend.generates_code:
+        product.module, product.code = lowered, str(lowered.script())
+        return product
+    if len(lowered.functions):
+        product.module = backend.generate(lowered)
+        # Now, since the first call hands an LLVM module to the JIT, which changes it.
+        innermost = runtime_modules(product.module)[-1]
+        product.code = source_of(innermost, str(backend.target.kind.name))
+    if is_graph:
+        attributes = dict(lowered.attrs or {})
+        outside = list(attributes.get("external_mods", [])), dict(attributes.get("const_name_to_constant", {}))
+        product.module = tvm.get_global_func("relax.VMLink")(lowering.program, backend.host, product.module, *outside)
+    return product
+
+
+def export(module: Any, backend: Backend, library: Path, *, debug: bool) -> None:
+    """Write one shared library, with the weights and the bytecode in it."""
+
+    def link(_: str, files: list[str], **__: Any) -> None:
+        backend.link(files, library, debug=debug)
+
+    # With a triple, TVM packs the weights as an object file, and not as hundreds of megabytes of C.
+    vars(link)["get_target_triple"] = codegen.llvm_get_system_triple
+    with Muted():
+        module.export_library(str(library), fcompile=link)
+
+
+def _kernels(lowering: Lowering, backend: Backend) -> kernels.Build:
+    build = kernels.Build(labels=labels.of_this_build())
+    unscheduled = {str(name.name_hint): each for name, each in lowering.modules["fusion"].functions.items()}
+    # A server's code may be for another kind of machine, and routine logs are made here.
+    target = "llvm" if backend.settings.remote else backend.logged_as
+    for variable, function in lowering.modules["kernels"].functions.items():
+        if isinstance(function, tirx.PrimFunc):
+            name = str(variable.name_hint)
+            kernel = build.kernels[name] = kernels.Kernel(name, function.with_attr("global_symbol", name), target)
+            kernel.portable = unscheduled.get(name, function).with_attr("global_symbol", name)
+    return build

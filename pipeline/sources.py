@@ -1,0 +1,122 @@
+"""Everything that can be compiled, as a module with one entry function."""
+
+import hashlib
+import os
+import runpy
+import traceback
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+import tvm
+import tvm_ffi
+from tvm import relax, te, tirx
+
+from tracer.errors import TracerError
+from tracer.pipeline.passes.nodes import find_all
+from tracer.pipeline.signatures import Signature, signature_of
+from tracer.probes.tensors import as_array
+from tracer.store import arrays
+
+Shapes = Mapping[str, Sequence[int]]
+
+
+class Source(Protocol):
+    name: str
+    signature: Signature
+
+    def module(self) -> Any: ...
+
+    def fingerprint(self) -> str:
+        """The same in every process, for the same program and weights."""
+
+
+def read_source(source: Any, shapes: Shapes | None, default_dtype: str) -> Source:
+    is_path = isinstance(source, str | os.PathLike)
+    is_script = is_path and Path(source).suffix.lower() == ".py"
+    if (is_path and not is_script) or type(source).__name__ in ("ModelProto", "Model"):
+        from tracer.pipeline.onnx_models import Model, ModelSource  # onnx is an optional dependency.
+
+        return ModelSource(source if isinstance(source, Model) else Model(source), shapes or {})
+    if shapes:
+        raise TracerError("shapes is for ONNX models; other sources declare their own.")
+    module = _as_module(_from_script(Path(source)) if is_script else source)
+    return _ModuleSource(module, Path(source).stem if is_script else None, default_dtype)
+
+
+def entry_name(module: Any) -> str:
+    names = sorted(str(variable.name_hint) for variable in module.get_global_vars())
+    graphs = [name for name in names if isinstance(module[name], relax.Function)]
+    public = [name for name in graphs or names if module[name].attrs.get("global_symbol")]
+    candidates = ["main"] if "main" in names else public or graphs or names
+    if len(candidates) != 1:
+        raise TracerError(
+            f"the module has no function main, but: {', '.join(names) or 'none at all'}. Name the entry function main."
+        )
+    return candidates[0]
+
+
+class _ModuleSource:
+    def __init__(self, module: Any, name: str | None, default_dtype: str) -> None:
+        entry = entry_name(module)
+        self._module = module.clone()
+        self._module[entry] = module[entry].with_attr("global_symbol", entry)
+        self.name = name or entry
+        self.signature = signature_of(entry, module[entry], default_dtype)
+
+    def module(self) -> Any:
+        return self._module.clone()
+
+    def fingerprint(self) -> str:
+        digest = hashlib.sha256(self._module.script().encode())
+        for tensor in find_all(self._module, tvm_ffi.Tensor):  # The text leaves out their values.
+            digest.update(f"{tensor.dtype}{tensor.shape}".encode())
+            digest.update(arrays.raw_bytes(np.asarray(as_array(tensor))))
+        return digest.hexdigest()
+
+
+def _as_module(source: Any) -> Any:
+    if isinstance(source, tvm.IRModule):
+        return source
+    if isinstance(source, tirx.PrimFunc | relax.Function):
+        return tvm.IRModule.from_expr(source)
+    tensors = [source] if isinstance(source, te.Tensor) else source
+    if isinstance(tensors, list | tuple) and tensors and all(isinstance(each, te.Tensor) for each in tensors):
+        return tvm.IRModule.from_expr(te.create_prim_func(_with_placeholders(list(tensors))))
+    raise TracerError(
+        f"cannot compile a {type(source).__name__}. "
+        "Give an IRModule, a PrimFunc, TE tensors, a TVMScript file, or an ONNX model or its path."
+    )
+
+
+def _with_placeholders(tensors: list[Any]) -> list[Any]:
+    """The tensors, after any placeholders that they use and do not list, in the order of first use."""
+    missing, seen, waiting = [], set(), tensors[::-1]
+    while waiting:
+        tensor = waiting.pop()
+        if tensor not in seen:
+            seen.add(tensor)
+            waiting += list(tensor.op.input_tensors)[::-1]
+            if isinstance(tensor.op, te.PlaceholderOp) and tensor not in set(tensors):
+                missing.append(tensor)
+    return missing + tensors
+
+
+def _from_script(path: Path) -> Any:
+    """The file's last module or function. It may lack its imports, as what TVM prints does."""
+    from tvm.script import ir
+    from tvm.script import relax as relax_script
+    from tvm.script import tirx as tirx_script
+
+    try:
+        names = runpy.run_path(str(path), {"I": ir, "R": relax_script, "T": tirx_script, "tvm": tvm})
+    except Exception as error:
+        lines = [each.lineno for each in traceback.extract_tb(error.__traceback__) if each.filename == str(path)]
+        line = error.lineno if isinstance(error, SyntaxError) else lines[-1] if lines else None
+        reason = error.strerror if isinstance(error, OSError) else " ".join(str(error).split())[:400]
+        raise TracerError(f"cannot read the TVMScript in {path}{f':{line}' if line else ''}: {reason}") from None
+    for kinds in (tvm.IRModule, tirx.PrimFunc | relax.Function):
+        if found := [each for each in names.values() if isinstance(each, kinds)]:
+            return found[-1]
+    raise TracerError(f"{path} defines no module or function. Mark one with @I.ir_module or @T.prim_func.")

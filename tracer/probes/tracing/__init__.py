@@ -1,0 +1,1 @@
+"""What the settings ask to be printed, checked or written while TVM works, whether or not a run is open."""

@@ -1,0 +1,43 @@
+"""The files of one build."""
+
+import shutil
+from pathlib import Path
+from typing import Any
+
+import tvm
+from tvm import tirx
+
+from tracer.errors import TracerError
+from tracer.render.debug_files import SUFFIXES, file_name, new_folder
+
+
+class BuildFolder:
+    def __init__(self, build_dir: str, name: str) -> None:
+        try:
+            self.path = new_folder(Path(build_dir).absolute(), file_name(name))
+        except OSError as error:
+            raise TracerError(f"cannot make a folder in {build_dir}: {error.strerror}. Set build_dir.") from None
+        self._versions = 0
+        self._last_text = ""
+
+    def write(self, name: str, text: str) -> None:
+        (self.path / name).parent.mkdir(exist_ok=True)
+        (self.path / name).write_text(text, "utf-8")
+
+    def write_ir(self, after: str, module: Any) -> None:
+        if (text := str(module.script())) != self._last_text:
+            self.write(f"{self._versions:03}_{file_name(after)}.py", text)
+            self._versions, self._last_text = self._versions + 1, text
+            if after == "s_tir.LowerOpaqueBlock":  # Its loops are plain, and its buffers still have their axes.
+                self.write_loops(module)
+
+    def write_loops(self, module: Any) -> None:
+        for name, function in module.functions_items() if isinstance(module, tvm.IRModule) else ():
+            if isinstance(function, tirx.PrimFunc):
+                self.write(f"loops/{file_name(name.name_hint)}.py", function.script(name=name.name_hint))
+
+    def write_code(self, kind: str, code: str) -> None:
+        self.write(f"code.{SUFFIXES.get(kind, file_name(kind))}", code)
+
+    def remove(self) -> None:
+        shutil.rmtree(self.path, ignore_errors=True)
