@@ -1,0 +1,146 @@
+"""Converts the ways in which TIR makes a buffer or a pointer."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tracer.pipeline.interpreter.accesses import element_offset
+from tracer.pipeline.interpreter.batches import uniform
+from tracer.pipeline.interpreter.expressions import Expressions, kind_of, type_of
+from tracer.pipeline.interpreter.faults import Fault, Unsupported
+from tracer.pipeline.interpreter.frames import Code, Frame
+from tracer.pipeline.interpreter.memory import Buffer, Memory, Pointer, compact_strides
+
+Matcher = Callable[[Frame, Sequence[Any]], None]
+
+_MOST_PRIVATE_BYTES = 1 << 26
+_WIDEST_NUMBER = 8
+
+
+def allocate(convert: Expressions, variable: Any) -> Code:
+    name, (dtype, lanes), layout = str.__str__(variable.name), type_of(variable), _layout(convert, variable)
+    slot = convert.define(variable)
+
+    def run(frame: Frame) -> None:
+        shape, strides, offset = layout(frame)
+        if min(shape, default=0) < 0:
+            raise Fault("out_of_bounds", frame.function, f"allocates {name} with the shape {shape}", name)
+        count = max((extent * stride for extent, stride in zip(shape, strides, strict=True)), default=1)
+        size = (count + uniform(frame, offset)) * lanes * dtype.itemsize
+        frame.values[slot] = Buffer(name, dtype, lanes, Pointer(_new_memory(frame, size, slot)), shape, strides, offset)
+
+    return run
+
+
+def _new_memory(frame: Frame, size: int, group: int) -> Memory:
+    copies, pitch = math.prod(frame.shape), (size // _WIDEST_NUMBER + 1) * _WIDEST_NUMBER
+    if frame.batches and copies * pitch > _MOST_PRIVATE_BYTES:
+        frame.batches[0].narrow(frame.batches[0].width * _MOST_PRIVATE_BYTES // (copies * pitch))
+    origin = np.arange(copies).reshape(frame.shape) * pitch if frame.batches else 0
+    data, written = np.zeros(copies * pitch, np.uint8), np.zeros(copies * pitch, np.uint8)
+    return Memory(data, written, size, group, len(frame.batches), origin)
+
+
+def declare(convert: Expressions, variable: Any, pointer: Code) -> Code:
+    """A view of the memory at a pointer."""
+    view = functools.partial(Buffer, str.__str__(variable.name), *type_of(variable))
+    layout, slot = _layout(convert, variable), convert.define(variable)
+
+    def build(memory: Memory, start: Any, *rest: Any) -> Buffer:
+        return view(Pointer(memory, start), *rest)
+
+    def run(frame: Frame) -> None:
+        frame.values[slot] = frame.remember(run, build, *pointer(frame), *layout(frame))
+
+    return run
+
+
+def match_region(convert: Expressions, variable: Any, region: Any) -> Code:
+    """A view of a region of another buffer, whose leading axes it may drop."""
+    name, (dtype, lanes), declared = str.__str__(variable.name), type_of(variable), _checked_type(variable)
+    source, dropped = convert.expression(region.source), len(region.region) - len(declared.shape)
+    corner = [convert.expression(each.min) for each in region.region]
+    extents = [convert.expression(each.extent) for each in region.region][dropped:]
+    # A fixed offset or stride is a promise to a later pass, and does not change which elements are meant.
+    patterns = [*declared.shape, declared.elem_offset, *declared.strides]
+    free = [at for at, each in enumerate(patterns) if kind_of(each) == "Var" and convert.slot_of(each) is None]
+    match = matcher(convert, [(name, patterns[at]) for at in free])
+    slot = convert.define(variable)
+
+    def run(frame: Frame) -> None:
+        whole = source(frame)
+        shape, strides = [uniform(frame, extent(frame)) for extent in extents], whole.strides[dropped:]
+        offset = element_offset(whole, [index(frame) for index in corner])
+        found = [*shape, offset, *strides]
+        match(frame, [found[at] for at in free])
+        frame.values[slot] = Buffer(name, dtype, lanes, whole.pointer, shape, strides, offset)
+
+    return run
+
+
+def matcher(convert: Expressions, patterns: Sequence[tuple[str, Any]]) -> Matcher:
+    """Matches sizes with described expressions: a new variable takes the size, and anything else must equal it."""
+    new = {
+        position: (convert.define(pattern), type_of(pattern)[0].type)
+        for position, (_, pattern) in enumerate(patterns)
+        if kind_of(pattern) == "Var" and convert.slot_of(pattern) is None
+    }
+    known = [(at, what, convert.expression(pattern)) for at, (what, pattern) in enumerate(patterns) if at not in new]
+
+    def match(frame: Frame, sizes: Sequence[Any]) -> None:
+        for position, (slot, number) in new.items():
+            frame.values[slot] = number(sizes[position])
+        for position, what, expected in known:
+            if np.any(expected(frame) != sizes[position]):
+                raise Fault("assertion", frame.function, f"needs {expected(frame)} as {what}, not {sizes[position]}")
+
+    return match
+
+
+def pointer(convert: Expressions, name: str, arguments: Sequence[Any]) -> Code | None:
+    """The code for the intrinsic `name`, if it is one that makes a pointer."""
+    match name:
+        case "buffer_data":
+            buffer = convert.expression(arguments[0])
+            return lambda frame: buffer(frame).pointer
+        case "address_of" if kind_of(arguments[0]) == "TensorLoad":
+            buffer, *indices = map(convert.expression, [arguments[0].source, *arguments[0].indices])
+            return lambda frame: address_of(buffer(frame), [index(frame) for index in indices])
+        case "handle_add_byte_offset":
+            base, offset = map(convert.expression, arguments)
+            return lambda frame: _advanced(base(frame), offset(frame))
+        case "tvm_access_ptr":
+            (dtype, lanes), base, offset = type_of(arguments[0]), *map(convert.expression, arguments[1:3])
+            return lambda frame: _advanced(base(frame), np.int64(offset(frame)) * dtype.itemsize * lanes)
+    return None
+
+
+def address_of(buffer: Buffer, indices: Sequence[Any]) -> Pointer:
+    return _advanced(buffer.pointer, element_offset(buffer, indices) * buffer.dtype.itemsize * buffer.lanes)
+
+
+def _advanced(base: Pointer, offset: Any) -> Pointer:
+    return Pointer(base.memory, base.offset + np.int64(offset))
+
+
+def _checked_type(variable: Any) -> Any:
+    declared = variable.ty
+    if declared.layout is not None and not declared.layout.is_trivial():
+        raise Unsupported(f"the layout of {variable.name}")
+    return declared
+
+
+def _layout(convert: Expressions, variable: Any) -> Callable[[Frame], tuple[tuple[int, ...], tuple[int, ...], Any]]:
+    """The code for a buffer's shape, strides and offset."""
+    declared = _checked_type(variable)
+    extents, steps = ([convert.expression(each) for each in part] for part in (declared.shape, declared.strides))
+    offset = convert.converted(declared.elem_offset, np.dtype(np.int64))
+
+    def run(frame: Frame) -> tuple[tuple[int, ...], tuple[int, ...], Any]:
+        shape = tuple(uniform(frame, extent(frame)) for extent in extents)
+        return shape, tuple(uniform(frame, step(frame)) for step in steps) or compact_strides(shape), offset(frame)
+
+    return run

@@ -1,0 +1,212 @@
+"""Converts TIR expressions to closures. IR is read once, here, because each attribute costs a call into C++."""
+
+import contextlib
+import functools
+import itertools
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import tvm
+
+from tracer.pipeline.interpreter import arithmetic
+from tracer.pipeline.interpreter.accesses import Access
+from tracer.pipeline.interpreter.arithmetic import Operation
+from tracer.pipeline.interpreter.faults import Fault, Unsupported
+from tracer.pipeline.interpreter.frames import Code, Frame
+from tracer.store.arrays import is_float
+
+
+def kind_of(node: Any) -> str:
+    return type(node).__name__
+
+
+def type_of(node: Any) -> tuple[np.dtype[Any], int]:
+    """The number type and vector lanes of an expression, or of the elements of a buffer or tensor."""
+    return arithmetic.number_type(str(getattr(node.ty, "dtype", node.ty)).removeprefix("T."))
+
+
+def is_number(node: Any) -> bool:
+    return isinstance(node.ty, tvm.ir.PrimType) and str(node.ty) not in ("handle", "void", "")
+
+
+def callee_name(call: Any) -> str:
+    return str(call.op.name).rpartition(".")[2]
+
+
+class Expressions:
+    """The converter for one function. Equal expressions get the same closure, and so share what a frame remembers."""
+
+    def __init__(self, function: str) -> None:
+        self.function = function
+        self._scope: dict[int, int] = {}
+        self._slots = itertools.count()
+        self._shared: dict[tuple[Any, ...], Code] = {}
+        self._steady: set[Code] = set()  # Integer and boolean expressions that load nothing and cannot fault.
+
+    def define(self, variable: Any) -> int:
+        """Bring a variable into scope. Returns its key in `Frame.values`."""
+        slot = self._scope[variable.__chandle__()] = next(self._slots)
+        return slot
+
+    def slot_of(self, variable: Any) -> int | None:
+        return self._scope.get(variable.__chandle__())
+
+    @contextlib.contextmanager
+    def scope(self) -> Iterator[None]:
+        outer = dict(self._scope)
+        yield
+        self._scope = outer
+
+    def expression(self, node: Any) -> Code:
+        match kind := kind_of(node):
+            case "IntImm" | "FloatImm":
+                return self.constant(np.asarray(node.value).astype(type_of(node)[0])[()])
+            case "StringImm":
+                text = str.__str__(node.value)
+                return lambda frame: text
+            case "Var" | "DataflowVar":
+                return self._variable(node)
+            case "TensorLoad":
+                locate = self.access(node.source, node.indices)
+                return lambda frame: locate(frame).load(frame)
+            case "Cast":
+                return self.converted(node.value, type_of(node)[0])
+            case "Not" | "BitwiseNot":
+                return self.apply(operator.invert, self.expression(node.a))
+            case "Select":
+                return self.choice(*map(self.expression, (node.condition, node.true_value, node.false_value)))
+            case "Ramp":
+                dtype, lanes = type_of(node)
+                return self.apply(arithmetic.ramp(lanes), *(self.converted(x, dtype) for x in (node.base, node.stride)))
+            case "Broadcast":
+                return self.apply(arithmetic.broadcast(type_of(node)[1]), self.expression(node.value))
+            case "Shuffle" if all(kind_of(index) == "IntImm" for index in node.indices):
+                return self._shuffle(node.vectors, [index.value for index in node.indices])
+            case "Let":
+                with self.scope():
+                    bind, body = self.bind(node.var, node.value), self.expression(node.body)
+                return lambda frame: bind(frame) or body(frame)
+            case "Call":
+                return self.call(node)
+            case _ if kind in arithmetic.BINARY:
+                return self._binary(kind, node)
+        raise Unsupported(f"the expression {kind}")
+
+    def converted(self, node: Any, dtype: np.dtype[Any]) -> Code:
+        value = self.expression(node)
+        if type_of(node)[0] == dtype:
+            return value
+        return self.apply(arithmetic.cast(dtype), value, may_be_steady=not is_float(dtype))
+
+    def bind(self, variable: Any, node: Any) -> Code:
+        value = self.converted(node, type_of(variable)[0]) if is_number(variable) else self.expression(node)
+        slot = self.define(variable)
+
+        def run(frame: Frame) -> None:
+            frame.values[slot] = value(frame)
+
+        return run
+
+    def constant(self, value: Any) -> Code:
+        return self._share((value.dtype, value.tobytes()), lambda frame: value, not is_float(value.dtype))
+
+    def choice(self, condition: Code, if_true: Code, if_false: Code) -> Code:
+        def run(frame: Frame) -> Any:
+            return frame.branch(run, condition(frame), if_true, if_false)
+
+        return run
+
+    def access(self, buffer: Any, indices: Sequence[Any]) -> Callable[[Frame], Access]:
+        if type_of(buffer)[1] > 1 and any(type_of(index)[1] > 1 for index in indices):
+            raise Unsupported(f"a vector index into the vectors of {buffer.name}")
+        parts = [self.expression(each) for each in (buffer, *indices)]
+        source, *subscripts = parts
+
+        def locate(frame: Frame) -> Any:
+            build = functools.partial(Access, frame, locate)
+            return frame.remember(
+                locate, build, source(frame), frame.mask, frame.shape, *[at(frame) for at in subscripts]
+            )
+
+        return self._share((Access, *parts), locate, False)
+
+    def apply(self, operation: Operation, *operands: Code, may_be_steady: bool = True) -> Code:
+        is_steady = may_be_steady and self._steady.issuperset(operands)
+        first, second = operands[0], operands[-1]
+
+        def general(frame: Frame) -> Any:
+            values = [operand(frame) for operand in operands]
+            return frame.remember(general, operation, *values) if is_steady else operation(*values)
+
+        def binary(frame: Frame) -> Any:
+            a, b = first(frame), second(frame)
+            if is_steady and (type(a) is np.ndarray or type(b) is np.ndarray):
+                return frame.remember(binary, operation, a, b)
+            return operation(a, b)
+
+        return self._share((operation, *operands), binary if len(operands) == 2 else general, is_steady)
+
+    def call(self, node: Any) -> Code:
+        """A call that only computes a value."""
+        name, arguments = callee_name(node), list(node.args)
+        if name == "if_then_else":
+            return self.choice(*map(self.expression, arguments))
+        if not is_number(node):
+            raise Unsupported(f"the intrinsic {name}")
+        dtype, lanes = type_of(node)
+        if name in ("vectorlow", "vectorhigh", "vectorcombine"):
+            first = lanes * (name == "vectorhigh")
+            return self._shuffle(arguments, range(first, first + lanes))
+        operation = arithmetic.reinterpret(dtype) if name == "reinterpret" else arithmetic.intrinsic(name, dtype)
+        return self.apply(operation, *map(self.expression, arguments), may_be_steady=not is_float(dtype))
+
+    def _share(self, key: tuple[Any, ...], code: Code, is_steady: bool) -> Code:
+        code = self._shared.setdefault(key, code)
+        if is_steady:
+            self._steady.add(code)
+        return code
+
+    def _variable(self, node: Any) -> Code:
+        slot, name = self.slot_of(node), str.__str__(node.name)
+
+        def read(frame: Frame) -> Any:
+            try:
+                return frame.values[slot]  # type: ignore[index]
+            except KeyError:
+                event = f"uses {name} " + ("where it is not defined" if slot is None else "after it was killed")
+                raise Fault("uninitialised", frame.function, event, name) from None
+
+        if slot is None:
+            return read
+        return self._share((slot,), read, is_number(node) and not is_float(type_of(node)[0]))
+
+    def _shuffle(self, vectors: Sequence[Any], picks: Sequence[int]) -> Code:
+        widths = tuple(type_of(vector)[1] for vector in vectors)
+        return self.apply(arithmetic.shuffle(widths, tuple(picks)), *map(self.expression, vectors))
+
+    def _binary(self, kind: str, node: Any) -> Code:
+        operation, right = arithmetic.BINARY[kind], node.b
+        a, b = self.expression(node.a), self.expression(right)
+        if kind in ("And", "Or") and b not in self._steady:
+            decided = self.constant(np.bool_(kind == "Or"))
+            return self.choice(a, b, decided) if kind == "And" else self.choice(a, decided, b)
+        if kind in ("Add", "Sub", *arithmetic.DIVISIONS) and type_of(node)[0].kind == "b":
+            raise Unsupported(f"{kind} on bool, on which TVM's back ends disagree,")
+        if kind in arithmetic.DIVISIONS and not is_float(type_of(node)[0]) and not _is_nonzero(right):
+            b = functools.partial(_divisor, b, right)
+        return self.apply(operation, a, b)
+
+
+def _is_nonzero(node: Any) -> bool:
+    return _is_nonzero(node.value) if kind_of(node) == "Broadcast" else kind_of(node) == "IntImm" and node.value != 0
+
+
+def _divisor(divisor: Code, node: Any, frame: Frame) -> Any:
+    value = divisor(frame)
+    if frame.active(value == 0).any():
+        if kind_of(node) == "TensorLoad":
+            raise Fault("division_by_zero", frame.function, f"divides by {node}, which is 0", str(node.source.name))
+        raise Fault("division_by_zero", frame.function, f"divides by {node}, which is 0")
+    return value

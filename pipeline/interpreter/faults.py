@@ -1,0 +1,43 @@
+"""The two ways in which an evaluation ends without a result."""
+
+from typing import Any, Literal
+
+from tracer.errors import TracerError
+
+Kind = Literal["out_of_bounds", "uninitialised", "division_by_zero", "assertion"]
+
+_ADVICE: dict[Kind, str] = {
+    "out_of_bounds": "check the index, the loop bounds and the size of the buffer",
+    "uninitialised": "check that it is written first, on every path that leads here",
+    "division_by_zero": "check the inputs, or guard the division",
+    "assertion": "check the arguments of the call",
+}
+
+
+class Fault(TracerError):
+    """The program did something that has no defined result. `event` continues a sentence about `function`."""
+
+    def __init__(
+        self, kind: Kind, function: str, event: str, buffer: str | None = None, index: tuple[int, ...] | None = None
+    ) -> None:
+        super().__init__(f"{function} {event}; {_ADVICE[kind]}.")
+        self.kind, self.function, self.event, self.buffer, self.index = kind, function, event, buffer, index
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Fault, (self.kind, self.function, self.event, self.buffer, self.index)
+
+
+class Unsupported(TracerError):
+    """The interpreter cannot evaluate `construct`, which says nothing about whether the program is right."""
+
+    def __init__(self, construct: str, function: str | None = None) -> None:
+        super().__init__(construct)
+        self.construct, self.function = construct, function
+
+    def __str__(self) -> str:
+        place = f" in {self.function}" if self.function else ""
+        return f"the interpreter cannot evaluate {self.construct}{place}; use a compiled back end for this program."
+
+
+def element(buffer: str, index: tuple[int, ...]) -> str:
+    return f"{buffer}[{', '.join(map(str, index)) or '()'}]"

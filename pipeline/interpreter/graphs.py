@@ -1,0 +1,192 @@
+"""Converts a Relax function to closures.
+
+Its values are tensors, numbers, strings, None and tuples. A shape is a tuple of integers, and storage is a tensor of
+bytes.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tracer.pipeline.interpreter import buffers, operators
+from tracer.pipeline.interpreter.expressions import Expressions, is_number, kind_of, type_of
+from tracer.pipeline.interpreter.faults import Fault, Unsupported
+from tracer.pipeline.interpreter.frames import Code, Frame, nothing
+from tracer.pipeline.interpreter.kernels import is_scalar_for
+from tracer.pipeline.interpreter.memory import Tensor
+from tracer.pipeline.interpreter.statements import CallFunction
+
+_KILLS = ("relax.memory.kill_tensor", "relax.memory.kill_storage", "relax.vm.kill_object")
+_INDIRECT = ("relax.call_pure_packed", "relax.call_inplace_packed")
+_DESTINATION_PASSING = ("relax.call_tir", "relax.call_tir_inplace", "relax.call_tir_with_grad", "relax.call_dps_packed")
+
+
+class Graph(Expressions):
+    def __init__(self, name: str, function: Any, call_function: CallFunction) -> None:
+        super().__init__(name)
+        self._call_function = call_function
+        self._binding = "the result"
+        self.parameters = list(function.params)
+        self._bind_parameters = self._matcher(self.parameters)
+        self._body = self.expression(function.body)
+        self.result_name = str.__str__(getattr(function.body.body, "name", "result"))
+
+    def __call__(self, arguments: Sequence[Any]) -> Any:
+        frame = Frame(self.function)
+        self._bind_parameters(frame, arguments)
+        return self._body(frame)
+
+    def expression(self, node: Any) -> Code:
+        match kind_of(node):
+            case "SeqExpr":
+                return self._sequence(node)
+            case "Tuple":
+                fields = [self.expression(each) for each in node.fields]
+                return lambda frame: tuple(field(frame) for field in fields)
+            case "ShapeExpr":
+                sizes = [self.expression(each) for each in node.values]
+                return lambda frame: tuple(int(size(frame)) for size in sizes)
+            case "TupleGetItem":
+                whole, index = self.expression(node.tuple_value), node.index
+                return lambda frame: whole(frame)[index]
+            case "GenericConst":
+                value = _constant(node.value)
+                return lambda frame: value
+            case "If":
+                test, if_true, if_false = map(self.expression, (node.cond, node.true_branch, node.false_branch))
+                return lambda frame: (if_true if operators.truth(frame.function, test(frame)) else if_false)(frame)
+        return super().expression(node)
+
+    def call(self, node: Any) -> Code:
+        callee, arguments = node.op, list(node.args)
+        if kind_of(callee) == "Op" and callee.name in _INDIRECT:
+            callee, *arguments = arguments
+        if kind_of(callee) != "Op":
+            return self._invoke(callee, arguments)
+        name = str(callee.name)
+        if name in _DESTINATION_PASSING:
+            return self._call_with_outputs(node)
+        if name in _KILLS:
+            slot = self.slot_of(arguments[0])
+            return nothing if slot is None else lambda frame: _forget(frame, slot)
+        if name == "relax.vm.call_tir_dyn":
+            return self._invoke(arguments[0], arguments[1].fields)
+        return self._operate(name, arguments) if name.startswith("relax.") else super().call(node)
+
+    def _sequence(self, node: Any) -> Code:
+        with self.scope():
+            steps = [self._step(binding) for block in node.blocks for binding in block.bindings]
+            result = self.expression(node.body)
+
+        def run(frame: Frame) -> Any:
+            for step in steps:
+                step(frame)
+            return result(frame)
+
+        return run
+
+    def _step(self, binding: Any) -> Code:
+        self._binding = str.__str__(binding.var.name)
+        if kind_of(binding) != "MatchCast":
+            return self.bind(binding.var, binding.value)
+        value, bind = self.expression(binding.value), self._matcher([binding.var], [binding.ty])
+        return lambda frame: bind(frame, [value(frame)])
+
+    def _matcher(self, variables: Sequence[Any], types: Sequence[Any] = ()) -> Callable[[Frame, Sequence[Any]], None]:
+        """Binds values to variables, checks them against their types, and defines the sizes that those name."""
+        patterns: list[tuple[str, Any]] = []
+        checks = [
+            self._check(str.__str__(variable.name), declared, patterns)
+            for variable, declared in zip(variables, types or [each.ty for each in variables], strict=True)
+        ]
+        slots = [(self.define(each), type_of(each)[0].type if is_number(each) else None) for each in variables]
+        match = buffers.matcher(self, patterns)
+
+        def bind(frame: Frame, values: Sequence[Any]) -> None:
+            sizes = [size for check, value in zip(checks, values, strict=True) for size in check(value)]
+            for (slot, number), value in zip(slots, values, strict=True):
+                frame.values[slot] = number(value) if number else value
+            match(frame, sizes)
+
+        return bind
+
+    def _check(self, name: str, declared: Any, patterns: list[tuple[str, Any]]) -> Callable[[Any], Sequence[int]]:
+        """Adds the sizes in a type to `patterns`. The code checks a value, and returns its sizes for them."""
+        kind = kind_of(declared)
+        dtype = operators.dtype_of(declared.dtype) if kind in ("TensorType", "PrimType") else None
+        rank = declared.ndim if kind in ("TensorType", "ShapeType") else -1
+        sizes = getattr(declared.shape if kind == "TensorType" else declared, "values", None) or ()
+        patterns += [(f"axis {axis} of {name}", size) for axis, size in enumerate(sizes)]
+        members = declared.fields if kind == "TupleType" else ()
+        fields = [self._check(f"{name}[{at}]", each, patterns) for at, each in enumerate(members)]
+
+        def check(value: Any) -> Sequence[int]:
+            match kind, value:
+                case "TensorType", Tensor(array) if (dtype is None or array.dtype == dtype) and rank in (
+                    -1,
+                    array.ndim,
+                ):
+                    return array.shape if sizes else ()
+                case "ShapeType", tuple() if rank in (-1, len(value)):
+                    return value if sizes else ()
+                case "TupleType", tuple() if len(value) == len(fields):
+                    return [size for field, each in zip(fields, value, strict=True) for size in field(each)]
+                case "PrimType", _ if dtype is None or is_scalar_for(dtype, value):
+                    return ()
+                case (("TensorType" | "ShapeType" | "TupleType" | "PrimType"), _):
+                    given = f"{value.array.dtype} {value.array.shape}" if isinstance(value, Tensor) else repr(value)
+                    raise Fault("assertion", self.function, f"needs {declared} as {name}, not {given}", name)
+            return ()
+
+        return check
+
+    def _invoke(self, callee: Any, nodes: Sequence[Any]) -> Code:
+        if kind_of(callee) == "ExternFunc":
+            return self._operate(str(callee.global_symbol), nodes)
+        if kind_of(callee) != "GlobalVar":
+            raise Unsupported("a call of a closure")
+        name, arguments = str(callee.name_hint), [self.expression(each) for each in nodes]
+        return lambda frame: self._call_function(name, [argument(frame) for argument in arguments])
+
+    def _operate(self, name: str, nodes: Sequence[Any]) -> Code:
+        operate, place = operators.named(name), operators.Place(self.function, self._binding)
+        arguments = [self.expression(each) for each in nodes]
+        return lambda frame: operate(place, *(argument(frame) for argument in arguments))
+
+    def _call_with_outputs(self, node: Any) -> Code:
+        callee, inputs = node.args[0], self.expression(node.args[1])
+        if kind_of(callee) != "GlobalVar":
+            raise Unsupported(f"the external function {getattr(callee, 'global_symbol', callee)}")
+        name, (declared,) = str(callee.name_hint), node.ty_args
+        is_tuple = kind_of(declared) == "TupleType"
+        outputs = [self._output(each) for each in (declared.fields if is_tuple else [declared])]
+        reused = [int(each) for each in getattr(node.attrs, "inplace_indices", [-1] * len(outputs))]
+
+        def run(frame: Frame) -> Any:
+            given = inputs(frame)
+            results = [given[at] if at >= 0 else output(frame) for at, output in zip(reused, outputs, strict=True)]
+            self._call_function(name, [*given, *(new for at, new in zip(reused, results, strict=True) if at < 0)])
+            return tuple(results) if is_tuple else results[0]
+
+        return run
+
+    def _output(self, declared: Any) -> Code:
+        if kind_of(declared) != "TensorType":
+            raise Unsupported(f"a kernel output of type {declared}")
+        shape, dtype = self.expression(declared.shape), declared.dtype
+        place = operators.Place(self.function, self._binding)
+        return lambda frame: operators.allocate(place, shape(frame), dtype)
+
+
+def _constant(value: Any) -> Any:
+    if not hasattr(value, "numpy"):
+        return value
+    operators.dtype_of(value.dtype)
+    array = np.asarray(value.numpy())
+    array.flags.writeable = False  # It serves every call.
+    return Tensor(array)
+
+
+def _forget(frame: Frame, slot: int) -> None:
+    frame.values.pop(slot, None)

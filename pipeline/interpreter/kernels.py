@@ -1,0 +1,113 @@
+"""A PrimFunc, ready to be called."""
+
+import numbers
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from tvm import tirx
+
+from tracer.pipeline.interpreter import buffers
+from tracer.pipeline.interpreter.expressions import is_number, type_of
+from tracer.pipeline.interpreter.faults import Fault, Unsupported
+from tracer.pipeline.interpreter.frames import Frame
+from tracer.pipeline.interpreter.memory import (
+    Buffer,
+    Memory,
+    Pointer,
+    Tensor,
+    compact_strides,
+    group_overlapping,
+    tensor_at,
+)
+from tracer.pipeline.interpreter.statements import CallFunction, Return, Statements
+
+
+class Parameter:
+    def __init__(self, variable: Any, slot: int) -> None:
+        self.name, self.slot = str.__str__(variable.name), slot
+        self.is_number, self.is_buffer = is_number(variable), isinstance(variable.ty, tirx.BufferType)
+        self.patterns: list[tuple[str, Any]] = []
+        if self.is_number or self.is_buffer:
+            self.dtype, self.lanes = type_of(variable)
+        if self.is_buffer:
+            declared = variable.ty
+            self.rank, self.has_strides = len(declared.shape), len(declared.strides) > 0
+            self.patterns += [(f"axis {axis} of {self.name}", size) for axis, size in enumerate(declared.shape)]
+            self.patterns += [(f"stride {axis} of {self.name}", size) for axis, size in enumerate(declared.strides)]
+            self.patterns += [(f"the offset of {self.name}", declared.elem_offset)]
+
+    def sizes(self, array: Any, function: str) -> list[int]:
+        """What `array` offers for each of the patterns."""
+        vector = (self.lanes,) * (self.lanes > 1)
+        if array.dtype != self.dtype or array.ndim < self.rank or array.shape[self.rank :] != vector:
+            needed, given = f"{self.dtype} with {self.rank + len(vector)} axes", f"{array.dtype} {array.shape}"
+            raise Fault("assertion", function, f"needs {needed} as {self.name}, not {given}", self.name)
+        shape = array.shape[: self.rank]
+        return [*shape, *(compact_strides(shape) if self.has_strides else ()), 0]
+
+
+class Kernel:
+    def __init__(self, name: str, function: Any, call_function: CallFunction) -> None:
+        self.name = name
+        convert = Statements(name, call_function)
+        self.parameters = [Parameter(each, convert.define(each)) for each in function.params]
+        self._match = buffers.matcher(convert, [each for parameter in self.parameters for each in parameter.patterns])
+        self._declarations = [
+            buffers.declare(convert, variable, convert.expression(variable))
+            for variable, parameter in zip(function.params, self.parameters, strict=True)
+            if parameter.is_buffer
+        ]
+        self._body = convert.body(function.body)
+        self._loop_depth = convert.loop_depth
+
+    def __call__(self, arguments: Sequence[Any]) -> Any:
+        """Takes tensors and numbers, and from another kernel also buffers and pointers."""
+        frame = Frame(self.name, self._loop_depth)
+        sizes: list[int] = []
+        for parameter, argument in zip(self.parameters, arguments, strict=True):
+            if isinstance(argument, Buffer):
+                argument = self._as_tensor(argument)
+            frame.values[parameter.slot] = self._admit(parameter, argument)
+            if parameter.is_buffer:
+                sizes += parameter.sizes(argument.array, self.name)
+        group_overlapping([value.memory for value in frame.values.values() if isinstance(value, Pointer)])
+        self._match(frame, sizes)
+        for declare in self._declarations:
+            declare(frame)
+        try:
+            self._body(frame)
+        except Return as returned:
+            return returned.args[0]
+        return None
+
+    def _admit(self, parameter: Parameter, argument: Any) -> Any:
+        if parameter.is_number:
+            if not is_scalar_for(parameter.dtype, argument):
+                raise self._mismatch(parameter, f"a number of type {parameter.dtype}", argument)
+            return parameter.dtype.type(argument)
+        if isinstance(argument, Tensor):
+            written = None if argument.written is None or argument.written.all() else argument.written
+            return Pointer(Memory(argument.bytes, written, argument.array.nbytes, parameter.slot))
+        if isinstance(argument, Pointer) and not parameter.is_buffer:
+            memory = argument.memory
+            return Pointer(Memory(memory.data, memory.written, memory.size, parameter.slot), argument.offset)
+        raise self._mismatch(parameter, "an array", argument)
+
+    def _mismatch(self, parameter: Parameter, needed: str, argument: Any) -> Fault:
+        given = "an array" if isinstance(argument, Tensor) else "a pointer" if isinstance(argument, Pointer) else None
+        event = f"needs {needed} as {parameter.name}, not {given or repr(argument)}"
+        return Fault("assertion", self.name, event, parameter.name)
+
+    def _as_tensor(self, buffer: Buffer) -> Tensor:
+        if buffer.strides != compact_strides(buffer.shape):
+            raise Unsupported(f"the strided argument {buffer.name}")
+        shape = buffer.shape + (buffer.lanes,) * (buffer.lanes > 1)
+        start = int(buffer.first) * buffer.dtype.itemsize
+        return tensor_at(buffer.pointer).view(shape, buffer.dtype, start, self.name, buffer.name)
+
+
+def is_scalar_for(dtype: np.dtype[Any], value: Any) -> bool:
+    if dtype.kind in "iu":
+        return isinstance(value, numbers.Integral) and np.iinfo(dtype).min <= int(value) <= np.iinfo(dtype).max
+    return isinstance(value, numbers.Real | np.generic)

@@ -1,0 +1,109 @@
+"""Calls into a module, and between its functions."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import tvm
+
+from tracer.errors import TracerError, unknown
+from tracer.pipeline.interpreter.faults import Fault, Unsupported
+from tracer.pipeline.interpreter.graphs import Graph
+from tracer.pipeline.interpreter.kernels import Kernel
+from tracer.pipeline.interpreter.memory import Tensor
+
+AroundKernel = Callable[[str, list[Any]], contextlib.AbstractContextManager[Any]]
+
+
+class Interpreter:
+    """Evaluates the functions of an IRModule. Each is converted at its first call.
+
+    `around_kernel(name, arguments)` gives a context manager to enter around each kernel that a Relax function calls.
+    `arguments` are the kernel's arrays and numbers, outputs included. Later kernels may overwrite the arrays.
+    """
+
+    def __init__(self, module: tvm.IRModule, around_kernel: AroundKernel | None = None) -> None:
+        self._sources = {str(name.name_hint): function for name, function in module.functions.items()}
+        self._functions: dict[str, Kernel | Graph] = {}
+        self._around_kernel = around_kernel
+
+    def call(self, name: str, *arguments: Any) -> Any:
+        """A Relax function works on copies of its arguments, and returns new arrays. A kernel writes in place.
+
+        Raises `Fault` if the program has no defined result, and `Unsupported` if the interpreter cannot tell.
+        """
+        with np.errstate(all="ignore"), _naming(name):
+            function = self._function(name, arguments)
+            if isinstance(function, Graph):
+                return _export(function([_copy(each) for each in arguments]), name, function.result_name)
+            tensors = [_lend(each, name, at.name) for each, at in zip(arguments, function.parameters, strict=True)]
+            return _export(function(tensors), name, "result")
+
+    def _function(self, name: str, arguments: Sequence[Any]) -> Kernel | Graph:
+        if name not in self._functions:
+            self._functions[name] = self._convert(name)
+        function = self._functions[name]
+        if len(arguments) != len(function.parameters):
+            names = ", ".join(each.name for each in function.parameters)
+            raise Fault(
+                "assertion", name, f"takes {len(function.parameters)} arguments ({names}), not {len(arguments)}"
+            )
+        return function
+
+    def _convert(self, name: str) -> Kernel | Graph:
+        if name not in self._sources:
+            raise unknown("function", name, sorted(self._sources), "the module")
+        source = self._sources[name]
+        if isinstance(source, tvm.tirx.PrimFunc):
+            return Kernel(name, source, self._call)
+        if isinstance(source, tvm.relax.Function):
+            return Graph(name, source, self._call_from_graph)
+        raise Unsupported("an external function")
+
+    def _call(self, name: str, arguments: Sequence[Any]) -> Any:
+        with _naming(name):
+            return self._function(name, arguments)(arguments)
+
+    def _call_from_graph(self, name: str, arguments: Sequence[Any]) -> Any:
+        if self._around_kernel is None or not isinstance(self._sources.get(name), tvm.tirx.PrimFunc):
+            return self._call(name, arguments)
+        with self._around_kernel(
+            name, [each.array if isinstance(each, Tensor) else _number(each) for each in arguments]
+        ):
+            return self._call(name, arguments)
+
+
+@contextlib.contextmanager
+def _naming(function: str) -> Iterator[None]:
+    try:
+        yield
+    except Unsupported as error:
+        error.function = error.function or function
+        raise
+    except RecursionError:
+        raise Unsupported("calls or expressions that nest this deep", function) from None
+
+
+def _copy(value: Any) -> Any:
+    if isinstance(value, tuple | list):
+        return tuple(map(_copy, value))
+    return Tensor(np.array(value, order="C")) if isinstance(value, np.ndarray) else value
+
+
+def _lend(value: Any, function: str, parameter: str) -> Any:
+    if not isinstance(value, np.ndarray):
+        return value
+    if not value.flags.c_contiguous:
+        raise TracerError(f"{function} works on {parameter} in place, so pass it through numpy.ascontiguousarray.")
+    return Tensor(np.asarray(value))
+
+
+def _number(value: Any) -> Any:
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def _export(value: Any, function: str, name: str) -> Any:
+    if isinstance(value, tuple):
+        return tuple(_export(each, function, f"{name}[{at}]") for at, each in enumerate(value))
+    return value.read(function, name, "returns").copy() if isinstance(value, Tensor) else _number(value)

@@ -1,0 +1,113 @@
+"""The Relax operators and built-in functions that remain after legalisation."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tracer.pipeline.interpreter.arithmetic import number_type
+from tracer.pipeline.interpreter.faults import Fault, Unsupported
+from tracer.pipeline.interpreter.memory import Tensor
+
+Shape = tuple[int, ...]
+
+
+class Place(NamedTuple):
+    function: str
+    binding: str
+
+
+def dtype_of(declared: Any) -> np.dtype[Any] | None:
+    """None where the type is left open."""
+    name = str(getattr(declared, "dtype", declared))
+    if name in ("None", "void", "", "handle"):
+        return None
+    dtype, lanes = number_type(name)
+    if lanes > 1:
+        raise Unsupported(f"a tensor of {name}")
+    return dtype
+
+
+def truth(function: str, condition: Any) -> bool:
+    return bool(condition.read(function, "condition") if isinstance(condition, Tensor) else condition)
+
+
+def allocate(place: Place, shape: Shape, dtype: Any, *device: Any) -> Tensor:
+    if min(shape, default=0) < 0:
+        raise Fault("out_of_bounds", place.function, f"allocates {place.binding} with the shape {shape}", place.binding)
+    return Tensor.unwritten(np.zeros(shape, dtype_of(dtype)))
+
+
+def _allocate_storage(place: Place, size: Shape, *hints: Any) -> Tensor:
+    if len(size) != 1:
+        raise Unsupported("storage with several axes")
+    return Tensor(allocate(place, size, "uint8").array)
+
+
+def _place_on_storage(place: Place, storage: Tensor, offset: int, shape: Shape, dtype: Any, *device: Any) -> Tensor:
+    """The tensor shares the storage's bytes but has flags of its own, so what an earlier one left does not count."""
+    return Tensor.unwritten(_view(place, storage, shape, dtype, offset).array)
+
+
+def _view(place: Place, tensor: Tensor, shape: Shape | None, dtype: Any, offset: int | None) -> Tensor:
+    array = tensor.array
+    new_type = dtype_of(dtype)
+    sizes = array.shape if shape is None else shape
+    return tensor.view(sizes, array.dtype if new_type is None else new_type, int(offset or 0), *place)
+
+
+def _reshape(place: Place, tensor: Tensor, shape: Shape) -> Tensor:
+    if math.prod(shape) != tensor.array.size:
+        raise Fault("assertion", place.function, f"reshapes {tensor.array.shape} to {shape}", place.binding)
+    return _view(place, tensor, shape, None, 0)
+
+
+def _read(place: Place, tensor: Tensor) -> Any:
+    return tensor.read(place.function, f"the input of {place.binding}")
+
+
+def _assert(place: Place, condition: Any, message: Any = "", *values: Any) -> tuple[()]:
+    if not truth(place.function, condition):
+        raise Fault("assertion", place.function, f"fails the assertion {message!r}")
+    return ()
+
+
+def _unique(place: Place, tensor: Tensor, is_sorted: Any, *extras: Any) -> Tensor:
+    if any(extras[:3]) or extras[3:]:
+        raise Unsupported("unique with an axis or with several results")
+    values, first = np.unique(_read(place, tensor), return_index=True)
+    return Tensor(values if is_sorted else values[np.argsort(first)])
+
+
+def _same(place: Place, value: Any, *rest: Any) -> Any:
+    return value
+
+
+_BY_NAMES: dict[str, Callable[..., Any]] = {
+    "relax.builtin.alloc_tensor": allocate,
+    "relax.memory.alloc_storage relax.vm.alloc_storage": _allocate_storage,
+    "relax.memory.alloc_tensor relax.vm.alloc_tensor": _place_on_storage,
+    "relax.memory.view runtime.TVMTensorCreateView": _view,
+    "relax.reshape vm.builtin.reshape": _reshape,
+    "relax.shape_of vm.builtin.shape_of": lambda place, tensor: tensor.array.shape,
+    "relax.tensor_to_shape vm.builtin.tensor_to_shape": lambda place, tensor: tuple(map(int, _read(place, tensor))),
+    "relax.shape_to_tensor relax.run.shape_to_tensor": lambda place, shape: Tensor(np.array(shape, np.int64)),
+    "relax.run.nonzero": lambda place, tensor: Tensor(np.array(np.nonzero(np.atleast_1d(_read(place, tensor))))),
+    "relax.run.unique": _unique,
+    "relax.assert_op": _assert,
+    "relax.null_value": lambda place: None,
+    "relax.memory.ensure_zero_offset vm.builtin.ensure_zero_offset relax.builtin.stop_lift_params": _same,
+    "relax.hint_on_device relax.to_vdevice vm.builtin.to_device": _same,
+}
+_OPERATORS = {name: operate for names, operate in _BY_NAMES.items() for name in names.split()}
+
+
+def named(name: str) -> Callable[..., Any]:
+    """The function of a place and the arguments. An unknown name only fails if its branch is taken."""
+
+    def refuse(place: Place, *arguments: Any) -> None:
+        is_operator = name.startswith("relax.") and not name.startswith("relax.run.")
+        raise Unsupported(f"the {'unlegalised operator' if is_operator else 'external function'} {name}")
+
+    return _OPERATORS.get(name, refuse)

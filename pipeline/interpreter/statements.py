@@ -1,0 +1,193 @@
+"""Converts TIR statements, and the calls that have effects, to closures."""
+
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from tvm import tirx
+
+from tracer.pipeline.interpreter import buffers, externals
+from tracer.pipeline.interpreter.accesses import Access
+from tracer.pipeline.interpreter.expressions import Expressions, callee_name, kind_of, type_of
+from tracer.pipeline.interpreter.faults import Fault, Unsupported
+from tracer.pipeline.interpreter.frames import Code, Frame, nothing
+from tracer.pipeline.interpreter.loops import Break, Continue, Loop, repeat
+
+CallFunction = Callable[[str, Sequence[Any]], Any]
+
+_HINTS = ("assume", "prefetch", "ignore_loop_partition", "start_profile_intrinsic", "end_profile_intrinsic")
+_JUMPS = {"Break": Break, "break_loop": Break, "Continue": Continue, "continue_loop": Continue}
+_MOST_REMEMBERED_NUMBERS = 1 << 25
+_DEEPEST_NEST = 31  # NumPy broadcasts over 32 axes at most.
+
+
+class Return(Exception):
+    pass
+
+
+class Statements(Expressions):
+    def __init__(self, function: str, call_function: CallFunction) -> None:
+        super().__init__(function)
+        self.loop_depth = 0
+        self._call_function = call_function
+        self._loops: list[Loop] = []
+        self._threads: list[tuple[set[int], set[int]]] = []  # Shared buffers stored and loaded, by open thread loop.
+
+    def body(self, node: Any) -> Code:
+        """A statement whose definitions end with it."""
+        if node is None:
+            return nothing
+        with self.scope():
+            return self._statement(node)
+
+    def _statement(self, node: Any) -> Code:
+        match kind := kind_of(node):
+            case "SeqStmt":
+                return _sequence([self._statement(each) for each in node.seq])
+            case "BufferStore":
+                return self._store(node)
+            case "For":
+                thread = node.thread_binding.thread_tag if node.thread_binding is not None else ""
+                return self._loop(node.loop_var, node.min, node.extent, node.step, node.body, thread)
+            case "AttrStmt" if node.attr_key in ("thread_extent", "virtual_thread"):
+                thread = node.node
+                if self.slot_of(thread.var) is not None:
+                    return self._statement(node.body)
+                return self._loop(thread.var, None, node.value, None, node.body, thread.thread_tag)
+            case "AttrStmt":
+                return self._statement(node.body)
+            case "SBlockRealize":
+                return self.choice(self.expression(node.predicate), self._block(node.block, node.iter_values), nothing)
+            case "IfThenElse":
+                return self.choice(
+                    self.expression(node.condition), self.body(node.then_case), self.body(node.else_case)
+                )
+            case "While":
+                self._keep_order()
+                return functools.partial(repeat, condition=self.expression(node.condition), body=self.body(node.body))
+            case "Bind":
+                return self.bind(node.var, node.value)
+            case "AllocBuffer":
+                return buffers.allocate(self, node.buffer)
+            case "DeclBuffer" if node.data is not None:
+                return buffers.declare(self, node.buffer, self.expression(node.data))
+            case "AssertStmt":
+                return self._assertion(node)
+            case "Evaluate":
+                return _sequence([self.expression(node.value), nothing])
+            case "Return":
+                return self._jump(Return, self.expression(node.value))
+            case "Break" | "Continue":
+                return self._jump(_JUMPS[kind])
+        raise Unsupported(f"the statement {kind}")
+
+    def call(self, node: Any) -> Code:
+        if kind_of(node.op) == "GlobalVar":
+            self._keep_order()
+            callee, arguments = str(node.op.name_hint), [self.expression(each) for each in node.args]
+            return lambda frame: self._call_function(callee, [argument(frame) for argument in arguments])
+        name = callee_name(node)
+        if name in _HINTS:
+            return nothing
+        if name in _JUMPS:
+            return self._jump(_JUMPS[name])
+        if name == "tvm_call_packed":
+            self._keep_order()
+            return externals.packed_call(self, node.args)
+        if name in ("call_extern", "call_pure_extern"):
+            raise Unsupported(f"the external function {node.args[0].value}")
+        return buffers.pointer(self, name, node.args) or super().call(node)
+
+    def access(self, buffer: Any, indices: Sequence[Any], stores: bool = False) -> Callable[[Frame], Access]:
+        if self._threads and buffer.ty.storage_scope.startswith(("shared", "warp")):
+            if stores:
+                self._threads[-1][0].add(buffer.__chandle__())
+            for _, loaded in () if stores else self._threads:
+                loaded.add(buffer.__chandle__())
+        return super().access(buffer, indices)
+
+    def _keep_order(self) -> None:
+        """The loops around a jump, a `while` or a call cannot run as batches."""
+        for loop in self._loops:
+            loop.widest = 1
+
+    def _jump(self, exception: type[Exception], value: Code = nothing) -> Code:
+        self._keep_order()
+
+        def run(frame: Frame) -> None:
+            raise exception(value(frame))
+
+        return run
+
+    def _store(self, node: Any) -> Code:
+        value, locate = self.expression(node.value), self.access(node.buffer, node.indices, stores=True)
+
+        def run(frame: Frame) -> None:
+            result = value(frame)
+            locate(frame).store(frame, result)
+
+        return run
+
+    def _assertion(self, node: Any) -> Code:
+        message = "".join(part.value for part in node.message_parts)
+
+        def fail(frame: Frame) -> None:
+            raise Fault("assertion", frame.function, f"fails the assertion {message!r}")
+
+        return self.choice(self.expression(node.condition), nothing, fail)
+
+    def _loop(self, variable: Any, start: Any, extent: Any, step: Any, body: Any, thread: str) -> Code:
+        if len(self._loops) == _DEEPEST_NEST:
+            raise Unsupported(f"a nest of more than {_DEEPEST_NEST} loops")
+        dtype = type_of(variable)[0]
+        first, length, stride = (
+            self.constant(dtype.type(default)) if node is None else self.converted(node, dtype)
+            for node, default in [(start, 0), (extent, 0), (step, 1)]
+        )
+        count = extent.value if kind_of(extent) == "IntImm" else 1
+        known_before = len(self._shared)
+        with self.scope():
+            loop = Loop(self.define(variable), dtype, len(self._loops), first, length, stride, count)
+            if self._loops:
+                self._loops[-1].inner.append(loop)
+            self._loops.append(loop)
+            self.loop_depth = max(self.loop_depth, len(self._loops))
+            loop.body = self._thread(body) if thread.startswith("threadIdx") else self._statement(body)
+            self._loops.pop()
+        # A frame keeps an array for each expression, and unrolled loops have thousands.
+        loop.most_lanes = min(loop.most_lanes, _MOST_REMEMBERED_NUMBERS // (len(self._shared) - known_before + 1))
+        return loop
+
+    def _thread(self, body: Any) -> Code:
+        """Threads run one after the other, which is only right if none waits for another."""
+        self._threads.append((set(), set()))
+        code = self._statement(body)
+        stored, loaded = self._threads.pop()
+        if stored & loaded:
+            raise Unsupported("threads that exchange values through shared memory")
+        return code
+
+    def _block(self, block: Any, values: Sequence[Any]) -> Code:
+        with self.scope():
+            axes = list(block.iter_vars)
+            steps = [self.bind(axis.var, value) for axis, value in zip(axes, values, strict=True)]
+            steps += [buffers.allocate(self, each) for each in block.alloc_buffers]
+            steps += [buffers.match_region(self, each.buffer, each.source) for each in block.match_buffers]
+            if block.init is not None:
+                is_first = self.constant(np.True_)
+                for axis in axes:
+                    if axis.iter_type == tirx.IterVar.CommReduce:
+                        at_start = self.apply(operator.eq, self.expression(axis.var), self.expression(axis.dom.min))
+                        is_first = self.apply(operator.and_, is_first, at_start)
+                steps.append(self.choice(is_first, self.body(block.init), nothing))
+            return _sequence([*steps, self._statement(block.body)])
+
+
+def _sequence(steps: Sequence[Code]) -> Code:
+    def run(frame: Frame) -> None:
+        for step in steps:
+            step(frame)
+
+    return steps[0] if len(steps) == 1 else run
