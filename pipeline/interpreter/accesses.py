@@ -1,8 +1,7 @@
 """Loads and stores, with their checks."""
 
-from collections.abc import Sequence
 from functools import cached_property
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
@@ -18,10 +17,8 @@ _ALL_WRITTEN = -1  # An element's flags, read as one signed integer.
 class Access:
     """The elements that one subscript names, in all lanes. It is reused for as long as they stay the same."""
 
-    def __init__(
-        self, frame: Frame, site: object, buffer: Buffer, mask: Array | None, shape: tuple[int, ...], *indices: Any
-    ) -> None:
-        self.buffer, self.mask, self.shape, self.indices = buffer, mask, shape, indices
+    def __init__(self, frame: Frame, site: object, buffer: Buffer, mask: Array | None, *indices: Any) -> None:
+        self.buffer, self.mask, self.indices = buffer, mask, indices
         self._is_written = buffer.flags is None
         self._was_stored = False
         self._outside: Any = None
@@ -50,14 +47,14 @@ class Access:
         if (outside := frame.active(self._outside)).any():
             buffer = self.buffer
             limit = f"its shape {buffer.shape}" + ("" if buffer.fits else f" or its {buffer.memory.size} bytes")
-            self._fail(frame, "out_of_bounds", outside, verb, f"outside {limit}")
+            raise self.fault(frame, "out_of_bounds", outside, verb, f"outside {limit}")
         self._outside = None
 
-    def _fail(self, frame: Frame, kind: Kind, where: Any, verb: str, reason: str) -> NoReturn:
+    def fault(self, frame: Frame, kind: Kind, where: Any, verb: str, reason: str) -> Fault:
         where, *indices = np.broadcast_arrays(where, *self.indices)
         index = tuple(int(each.reshape(-1)[where.argmax()]) for each in indices)
         name = self.buffer.name
-        raise Fault(kind, frame.function, f"{verb} {element(name, index)}, {reason}", name, index)
+        return Fault(kind, frame.function, f"{verb} {element(name, index)}, {reason}", name, index)
 
     def load(self, frame: Frame) -> Any:
         buffer = self.buffer
@@ -65,7 +62,12 @@ class Access:
             self._check_bounds(frame, "reads")
         if not self._is_written and buffer.flags is not None:
             if (unwritten := frame.active(buffer.flags[self.address] != _ALL_WRITTEN)).any():
-                self._fail(frame, "uninitialised", unwritten, "reads", "which was never written")
+                if buffer.memory.is_stand_in:
+                    frame.batches[buffer.memory.depth - 1].narrow()
+                frame.suspicion = self.fault(frame, "uninitialised", unwritten, "reads", "which was never written")
+                # In a batch, an earlier lane may be about to write it. Going on finds the loop that carries the value.
+                if not frame.batches:
+                    raise frame.suspicion
             self._is_written = True
         batches.note(frame, self, stores=False)
         return buffer.numbers[self.address]
@@ -91,7 +93,7 @@ class Access:
         if not self.buffer.numbers.flags.writeable:
             raise Unsupported(f"a store to {self.buffer.name}, which is read-only,")
         if frame.batches:
-            batches.require_varying(frame, self.address, self.mask)
+            batches.require_varying(frame, self)
 
     def restore(self, numbers: Any, flags: Any) -> None:
         self.buffer.numbers[self._targets] = numbers
@@ -117,8 +119,3 @@ def _offset(index: Array, extent: int, stride: int) -> tuple[Array, Array | None
         return index * stride, None
     outside = (index < 0) | (index >= extent)
     return np.where(outside, 0, index) * stride, outside
-
-
-def element_offset(buffer: Buffer, indices: Sequence[Any]) -> Any:
-    """How many elements from the buffer's pointer the indices lie, unchecked."""
-    return buffer.offset + sum(np.int64(index) * stride for index, stride in zip(indices, buffer.strides, strict=True))

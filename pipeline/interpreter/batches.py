@@ -1,7 +1,7 @@
 """Proves, from the addresses that were really used, that the lanes of a batch did not depend on one another.
 
 A batch is an attempt. If two of its lanes met at an element that one of them wrote, the loop that separates them is
-marked to run in order, the stores are undone, and the outermost batch starts again.
+changed so that they do not, the stores are undone, and the outermost batch starts again.
 """
 
 import math
@@ -61,14 +61,24 @@ def note(frame: Frame, access: "Access", stores: bool) -> None:
     log[access] = stores or log.get(access, False)
 
 
-def require_varying(frame: Frame, *values: Array | None) -> None:
-    """Order the loops along which none of `values` varies. This spots a reduction at its first store."""
-    shape = np.broadcast_shapes((1,) * len(frame.shape), *(np.shape(value) for value in values if value is not None))
+def require_varying(frame: Frame, store: "Access") -> None:
+    """Catches the loops that store to one element again and again, as a reduction does, at their first store."""
+    mask_shape = () if store.mask is None else store.mask.shape
+    shape = np.broadcast_shapes((1,) * len(frame.shape), store.address.shape, mask_shape)
     repeating = [batch.loop for batch in frame.batches if shape[batch.loop.axis] == 1]
-    for loop in repeating:
-        loop.widest = 1
     if repeating:
-        raise Retry
+        _separate(repeating, store)
+
+
+def _separate(loops: list["Loop"], access: "Access") -> NoReturn:
+    """Keep the iterations of loops from meeting in some memory: with copies if that may work, or else by order."""
+    memory = access.buffer.memory
+    for loop in loops:
+        if memory.is_scratch and memory.group not in loop.private_groups:
+            loop.private_groups.add(memory.group)
+        else:
+            loop.widest = 1
+    raise Retry
 
 
 def uniform(frame: Frame, value: Array) -> int:
@@ -89,6 +99,8 @@ def close(frame: Frame) -> None:
             _prove_independent(frame, log)
             frame.proofs[group] = log, batch.loop.axis
     frame.batches.pop()
+    if frame.suspicion and not frame.batches:
+        raise frame.suspicion
     for log in batch.logs.values():
         for access, stores in log.items():
             note(frame, access, stores)
@@ -109,7 +121,8 @@ def _prove_independent(frame: Frame, log: Log) -> None:
         if clashes.any():
             at = clashes.argmax()
             one, other = (np.unravel_index(each[at], frame.shape) for each in (writer, lane))
-            next(batch for batch in frame.batches if one[batch.loop.axis] != other[batch.loop.axis]).narrow()
+            loops = [batch.loop for batch in frame.batches if one[batch.loop.axis] != other[batch.loop.axis]]
+            _separate(loops[:1], next(iter(log)))
 
 
 def _touched(access: "Access", lanes: Array, unit: int) -> tuple[Array, Array]:

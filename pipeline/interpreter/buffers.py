@@ -1,23 +1,19 @@
 """Converts the ways in which TIR makes a buffer or a pointer."""
 
 import functools
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from tracer.pipeline.interpreter.accesses import element_offset
 from tracer.pipeline.interpreter.batches import uniform
 from tracer.pipeline.interpreter.expressions import Expressions, kind_of, type_of
 from tracer.pipeline.interpreter.faults import Fault, Unsupported
 from tracer.pipeline.interpreter.frames import Code, Frame
 from tracer.pipeline.interpreter.memory import Buffer, Memory, Pointer, compact_strides
+from tracer.pipeline.interpreter.scratch import new_memory
 
 Matcher = Callable[[Frame, Sequence[Any]], None]
-
-_MOST_PRIVATE_BYTES = 1 << 26
-_WIDEST_NUMBER = 8
 
 
 def allocate(convert: Expressions, variable: Any) -> Code:
@@ -30,18 +26,9 @@ def allocate(convert: Expressions, variable: Any) -> Code:
             raise Fault("out_of_bounds", frame.function, f"allocates {name} with the shape {shape}", name)
         count = max((extent * stride for extent, stride in zip(shape, strides, strict=True)), default=1)
         size = (count + uniform(frame, offset)) * lanes * dtype.itemsize
-        frame.values[slot] = Buffer(name, dtype, lanes, Pointer(_new_memory(frame, size, slot)), shape, strides, offset)
+        frame.values[slot] = Buffer(name, dtype, lanes, Pointer(new_memory(frame, size, slot)), shape, strides, offset)
 
     return run
-
-
-def _new_memory(frame: Frame, size: int, group: int) -> Memory:
-    copies, pitch = math.prod(frame.shape), (size // _WIDEST_NUMBER + 1) * _WIDEST_NUMBER
-    if frame.batches and copies * pitch > _MOST_PRIVATE_BYTES:
-        frame.batches[0].narrow(frame.batches[0].width * _MOST_PRIVATE_BYTES // (copies * pitch))
-    origin = np.arange(copies).reshape(frame.shape) * pitch if frame.batches else 0
-    data, written = np.zeros(copies * pitch, np.uint8), np.zeros(copies * pitch, np.uint8)
-    return Memory(data, written, size, group, len(frame.batches), origin)
 
 
 def declare(convert: Expressions, variable: Any, pointer: Code) -> Code:
@@ -70,13 +57,14 @@ def match_region(convert: Expressions, variable: Any, region: Any) -> Code:
     match = matcher(convert, [(name, patterns[at]) for at in free])
     slot = convert.define(variable)
 
+    def build(whole: Buffer, shape: tuple[int, ...], *indices: Any) -> Buffer:
+        return Buffer(name, dtype, lanes, whole.pointer, shape, whole.strides[dropped:], whole.offset_of(indices))
+
     def run(frame: Frame) -> None:
-        whole = source(frame)
-        shape, strides = [uniform(frame, extent(frame)) for extent in extents], whole.strides[dropped:]
-        offset = element_offset(whole, [index(frame) for index in corner])
-        found = [*shape, offset, *strides]
+        shape = tuple(uniform(frame, extent(frame)) for extent in extents)
+        view = frame.values[slot] = frame.remember(run, build, source(frame), shape, *(at(frame) for at in corner))
+        found = [*shape, view.offset, *view.strides]
         match(frame, [found[at] for at in free])
-        frame.values[slot] = Buffer(name, dtype, lanes, whole.pointer, shape, strides, offset)
 
     return run
 
@@ -119,7 +107,7 @@ def pointer(convert: Expressions, name: str, arguments: Sequence[Any]) -> Code |
 
 
 def address_of(buffer: Buffer, indices: Sequence[Any]) -> Pointer:
-    return _advanced(buffer.pointer, element_offset(buffer, indices) * buffer.dtype.itemsize * buffer.lanes)
+    return _advanced(buffer.pointer, buffer.offset_of(indices) * buffer.dtype.itemsize * buffer.lanes)
 
 
 def _advanced(base: Pointer, offset: Any) -> Pointer:

@@ -124,11 +124,13 @@ class Expressions:
         parts = [self.expression(each) for each in (buffer, *indices)]
         source, *subscripts = parts
 
+        def build(frame: Frame, lanes: tuple[int, ...], *inputs: Any) -> Access:
+            return Access(frame, locate, *inputs)
+
         def locate(frame: Frame) -> Any:
-            build = functools.partial(Access, frame, locate)
-            return frame.remember(
-                locate, build, source(frame), frame.mask, frame.shape, *[at(frame) for at in subscripts]
-            )
+            at = [subscript(frame) for subscript in subscripts]
+            # An access keeps the outcome of its checks, so other lanes need a new one.
+            return frame.remember(locate, functools.partial(build, frame), frame.shape, source(frame), frame.mask, *at)
 
         return self._share((Access, *parts), locate, False)
 
@@ -195,18 +197,23 @@ class Expressions:
         if kind in ("Add", "Sub", *arithmetic.DIVISIONS) and type_of(node)[0].kind == "b":
             raise Unsupported(f"{kind} on bool, on which TVM's back ends disagree,")
         if kind in arithmetic.DIVISIONS and not is_float(type_of(node)[0]) and not _is_nonzero(right):
-            b = functools.partial(_divisor, b, right)
+            b = self._divisor(right, b)
         return self.apply(operation, a, b)
+
+    def _divisor(self, node: Any, divisor: Code) -> Code:
+        is_load = kind_of(node) == "TensorLoad"
+        locate = self.access(node.source, node.indices) if is_load else None
+
+        def run(frame: Frame) -> Any:
+            value = divisor(frame)
+            if not (zeros := frame.active(value == 0)).any():
+                return value
+            if locate:
+                raise locate(frame).fault(frame, "division_by_zero", zeros, "divides by", "which is 0")
+            raise Fault("division_by_zero", frame.function, f"divides by {node}, which is 0")
+
+        return run
 
 
 def _is_nonzero(node: Any) -> bool:
     return _is_nonzero(node.value) if kind_of(node) == "Broadcast" else kind_of(node) == "IntImm" and node.value != 0
-
-
-def _divisor(divisor: Code, node: Any, frame: Frame) -> Any:
-    value = divisor(frame)
-    if frame.active(value == 0).any():
-        if kind_of(node) == "TensorLoad":
-            raise Fault("division_by_zero", frame.function, f"divides by {node}, which is 0", str(node.source.name))
-        raise Fault("division_by_zero", frame.function, f"divides by {node}, which is 0")
-    return value

@@ -8,7 +8,7 @@ import numpy as np
 from tracer.pipeline.interpreter.expressions import Expressions, callee_name, kind_of, type_of
 from tracer.pipeline.interpreter.faults import Unsupported
 from tracer.pipeline.interpreter.frames import Code, Frame
-from tracer.pipeline.interpreter.memory import Tensor, tensor_at
+from tracer.pipeline.interpreter.memory import Pointer, Tensor
 from tracer.store.arrays import Array
 
 
@@ -18,7 +18,8 @@ def _order(data: Array, axis: int, is_ascending: bool) -> Array:
         raise Unsupported("a sort of NaN, whose order TVM leaves open,")
     if is_ascending:
         return np.argsort(data, axis, kind="stable")
-    return data.shape[axis] - 1 - np.flip(np.argsort(np.flip(data, axis), axis, kind="stable"), axis)
+    from_the_end = np.argsort(np.flip(data, axis), axis, kind="stable")
+    return np.flip(np.size(data, axis) - 1 - from_the_end, axis)
 
 
 def _sort(data: Array, result: Tensor, axis: int, is_ascending: bool) -> None:
@@ -70,9 +71,9 @@ def _argument(convert: Expressions, node: Any, callee: str) -> Code:
     dtype = type_of(sample)[0]
 
     def run(frame: Frame) -> Tensor:
-        at = pointer(frame)
+        at: Pointer = pointer(frame)
         start = int(at.offset) + int(first(frame)) * dtype.itemsize
         sizes = [int(extent(frame)) for extent in extents]
-        return tensor_at(at).view(sizes, dtype, start, frame.function, f"an argument of {callee}")
+        return at.memory.as_tensor().view(sizes, dtype, start, frame.function, f"an argument of {callee}")
 
     return run

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tracer.pipeline.interpreter.faults import Fault
 from tracer.store.arrays import Array
 
 if TYPE_CHECKING:
@@ -27,6 +28,7 @@ class Frame:
         self.mask: Array | None = None  # The lanes that a branch leaves active: at least one, and None for all.
         self.batches: list[Batch] = []
         self.overwritten: dict[Access, tuple[Any, Any]] = {}
+        self.suspicion: Fault | None = None  # Raised when the outermost batch ends.
         self.proofs: dict[int, tuple[Log, int]] = {}
         self.memo: dict[object, tuple[tuple[Any, ...], Any]] = {}
 

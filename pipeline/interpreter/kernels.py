@@ -18,7 +18,6 @@ from tracer.pipeline.interpreter.memory import (
     Tensor,
     compact_strides,
     group_overlapping,
-    tensor_at,
 )
 from tracer.pipeline.interpreter.statements import CallFunction, Return, Statements
 
@@ -104,7 +103,7 @@ class Kernel:
             raise Unsupported(f"the strided argument {buffer.name}")
         shape = buffer.shape + (buffer.lanes,) * (buffer.lanes > 1)
         start = int(buffer.first) * buffer.dtype.itemsize
-        return tensor_at(buffer.pointer).view(shape, buffer.dtype, start, self.name, buffer.name)
+        return buffer.memory.as_tensor().view(shape, buffer.dtype, start, self.name, buffer.name)
 
 
 def is_scalar_for(dtype: np.dtype[Any], value: Any) -> bool:

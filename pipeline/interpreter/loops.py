@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tracer.pipeline.interpreter import batches
+from tracer.pipeline.interpreter import batches, scratch
 from tracer.pipeline.interpreter.batches import Batch, Retry
 from tracer.pipeline.interpreter.faults import Fault
 from tracer.pipeline.interpreter.frames import Code, Frame, nothing
@@ -26,7 +26,7 @@ class Continue(Exception):
 
 @dataclass(eq=False)
 class Loop:
-    """`widest` and `stored_groups` are learnt from failed attempts, and kept for later calls."""
+    """`widest` and the groups of memories are learnt from failed attempts, and kept for later calls."""
 
     slot: int
     dtype: np.dtype[Any]
@@ -40,6 +40,7 @@ class Loop:
     most_lanes: int = MOST_LANES
     widest: int = MOST_LANES
     stored_groups: set[int] = field(default_factory=set)
+    private_groups: set[int] = field(default_factory=set)
 
     def __call__(self, frame: Frame) -> None:
         start, extent, step = self.start(frame), self.extent(frame), batches.uniform(frame, self.step(frame))
@@ -91,9 +92,12 @@ class Loop:
         outer = frame.shape
         frame.shape = (*outer[: self.axis], len(offsets), *outer[self.axis + 1 :])
         frame.batches.append(Batch(self, len(offsets)))
-        self._iterate(frame, start, extent, frame.remember(self, self._spread, offsets, len(outer)))
-        batches.close(frame)
-        frame.shape = outer
+        with contextlib.ExitStack() as stack:
+            for group in self.private_groups:
+                stack.enter_context(scratch.private_copies(frame, group, self.axis))
+            self._iterate(frame, start, extent, frame.remember(self, self._spread, offsets, len(outer)))
+            batches.close(frame)
+            frame.shape = outer
 
     def _spread(self, offsets: range, rank: int) -> Array:
         shape = [-1 if axis == self.axis else 1 for axis in range(rank)]
@@ -107,7 +111,7 @@ class Loop:
         except (Retry, Fault):
             for access, before in reversed(frame.overwritten.items()):
                 access.restore(*before)
-            frame.shape, frame.mask = shape, None
+            frame.shape, frame.mask, frame.suspicion = shape, None, None
             frame.batches.clear()
             frame.memo.clear()
             raise

@@ -65,15 +65,23 @@ class Memory:
     group: int
     depth: int = 0
     origin: Any = 0
+    is_scratch: bool = False  # An allocation that is small enough to copy for each lane.
+    is_stand_in: bool = False  # Such copies.
 
     @cached_property
     def start(self) -> int:
         return int(self.data.ctypes.data)
 
+    def as_tensor(self) -> Tensor:
+        return Tensor(self.data[: self.size], self.written)
+
 
 class Pointer(NamedTuple):
     memory: Memory
     offset: Any = 0
+
+    def moved_to(self, memory: Memory) -> "Pointer":
+        return Pointer(memory, self.offset)
 
 
 class Buffer:
@@ -108,14 +116,17 @@ class Buffer:
             (self.first >= 0) & (self.first + span <= self.capacity)
         )
 
+    def moved_to(self, memory: Memory) -> "Buffer":
+        pointer = self.pointer.moved_to(memory)
+        return Buffer(self.name, self.dtype, self.lanes, pointer, self.shape, self.strides, self.offset)
+
+    def offset_of(self, indices: Sequence[Any]) -> Any:
+        """How many elements past the pointer the indices lie, unchecked."""
+        return self.offset + sum(np.int64(at) * stride for at, stride in zip(indices, self.strides, strict=True))
+
 
 def compact_strides(shape: Sequence[int]) -> tuple[int, ...]:
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
-
-
-def tensor_at(pointer: Pointer) -> Tensor:
-    """The bytes of the memory that `pointer` points into."""
-    return Tensor(pointer.memory.data[: pointer.memory.size], pointer.memory.written)
 
 
 def group_overlapping(memories: Sequence[Memory]) -> None:

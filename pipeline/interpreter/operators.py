@@ -67,6 +67,13 @@ def _read(place: Place, tensor: Tensor) -> Any:
     return tensor.read(place.function, f"the input of {place.binding}")
 
 
+def _broadcast(place: Place, tensor: Tensor, shape: Shape) -> Tensor:
+    try:
+        return Tensor(np.broadcast_to(_read(place, tensor), shape).copy())
+    except ValueError:
+        raise Fault("assertion", place.function, f"broadcasts {tensor.array.shape} to {shape}", place.binding) from None
+
+
 def _assert(place: Place, condition: Any, message: Any = "", *values: Any) -> tuple[()]:
     if not truth(place.function, condition):
         raise Fault("assertion", place.function, f"fails the assertion {message!r}")
@@ -74,7 +81,7 @@ def _assert(place: Place, condition: Any, message: Any = "", *values: Any) -> tu
 
 
 def _unique(place: Place, tensor: Tensor, is_sorted: Any, *extras: Any) -> Tensor:
-    if any(extras[:3]) or extras[3:]:
+    if any(extras[:3]) or extras[3:]:  # Three flags for further results, and an axis.
         raise Unsupported("unique with an axis or with several results")
     values, first = np.unique(_read(place, tensor), return_index=True)
     return Tensor(values if is_sorted else values[np.argsort(first)])
@@ -94,6 +101,7 @@ _BY_NAMES: dict[str, Callable[..., Any]] = {
     "relax.tensor_to_shape vm.builtin.tensor_to_shape": lambda place, tensor: tuple(map(int, _read(place, tensor))),
     "relax.shape_to_tensor relax.run.shape_to_tensor": lambda place, shape: Tensor(np.array(shape, np.int64)),
     "relax.run.nonzero": lambda place, tensor: Tensor(np.array(np.nonzero(np.atleast_1d(_read(place, tensor))))),
+    "relax.broadcast_to": _broadcast,
     "relax.run.unique": _unique,
     "relax.assert_op": _assert,
     "relax.null_value": lambda place: None,

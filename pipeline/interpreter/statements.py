@@ -33,7 +33,7 @@ class Statements(Expressions):
         self.loop_depth = 0
         self._call_function = call_function
         self._loops: list[Loop] = []
-        self._threads: list[tuple[set[int], set[int]]] = []  # Shared buffers stored and loaded, by open thread loop.
+        self._threads: list[set[str]] = []  # What each open thread loop does with shared memory.
 
     def body(self, node: Any) -> Code:
         """A statement whose definitions end with it."""
@@ -102,10 +102,9 @@ class Statements(Expressions):
 
     def access(self, buffer: Any, indices: Sequence[Any], stores: bool = False) -> Callable[[Frame], Access]:
         if self._threads and buffer.ty.storage_scope.startswith(("shared", "warp")):
-            if stores:
-                self._threads[-1][0].add(buffer.__chandle__())
-            for _, loaded in () if stores else self._threads:
-                loaded.add(buffer.__chandle__())
+            # A store belongs to the innermost thread loop alone, which is how a cooperative fetch is first written.
+            for uses in self._threads[-1:] if stores else self._threads:
+                uses.add("store" if stores else "load")
         return super().access(buffer, indices)
 
     def _keep_order(self) -> None:
@@ -162,10 +161,9 @@ class Statements(Expressions):
 
     def _thread(self, body: Any) -> Code:
         """Threads run one after the other, which is only right if none waits for another."""
-        self._threads.append((set(), set()))
+        self._threads.append(set())
         code = self._statement(body)
-        stored, loaded = self._threads.pop()
-        if stored & loaded:
+        if self._threads.pop() == {"store", "load"}:
             raise Unsupported("threads that exchange values through shared memory")
         return code
 
