@@ -18,7 +18,7 @@ from tracer.settings.resolve import Configuration
 
 
 def baseline_of(run: Run, prefix: str) -> Run:
-    """The newest run that finished before this one began, and whose label or database's stem has the prefix."""
+    """The newest finished run before this one, whose label or database's stem has the prefix."""
     began = run.started, run.id
     found = [each for each in _named(run, prefix) if each.status != "running" and (each.started, each.id) < began]
     if not found:
@@ -35,7 +35,7 @@ def verdict_lines(database: Path, run_id: int, configuration: Configuration) -> 
     try:
         baseline = baseline_of(run, settings.prev_run_prefix or "")
         result = diff(baseline, run, **{name: getattr(settings, name) for name in SETTINGS_OF_DIFF})
-    except TracerError as error:
+    except Exception as error:  # Whatever went wrong, it must not become the program's fault.
         return [f"no verdict: {error}"]
     is_near = baseline.path == run.path
     names = str(baseline.id) if is_near else f"{path_text(baseline.path)}:{baseline.id}", str(run.id)

@@ -1,7 +1,7 @@
 """Which call of one run is which of the other."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 
 from tracer.compare.calls import Call, with_inner
 from tracer.compare.pair import Pair, split_by_thread
@@ -18,9 +18,7 @@ def paired_calls(pair: Pair, in_a: list[Call], in_b: list[Call]) -> list[tuple[C
         split_by_thread(run, calls, lambda call: call.row)
         for run, calls in zip(pair.runs, unforced(pair, in_a, in_b), strict=True)
     )
-    elsewhere = paired_in_any_order(
-        others_a, others_b, lambda call: call.content("input", "output"), _inputs, Call.name
-    )
+    elsewhere = paired_in_any_order(others_a, others_b, _everything, _inputs, Call.name)
     unpaired: Counter[tuple[str, str]] = Counter()
     for a, b in [*_in_order(pair, main_a, main_b), *elsewhere]:
         if a and b:
@@ -42,22 +40,40 @@ def _inputs(call: Call) -> Hashable:
     return call.content("input")
 
 
+def _everything(call: Call) -> Hashable:
+    return call.content("input", "output")
+
+
 def _in_order(pair: Pair, a: list[Call], b: list[Call]) -> Iterator[_Partners]:
-    gaps = []
-    for same, x, y in pair.aligner.blocks(list(map(_inputs, a)), list(map(_inputs, b))):
-        if same:
-            yield from zip(a[x.start : x.stop], b[y.start : y.stop], strict=True)
-        else:
-            gaps.append((a[x.start : x.stop], b[y.start : y.stop]))
+    old, new = list(map(_everything, a)), list(map(_everything, b))
+    if old != new and Counter(old) == Counter(new):
+        pair.note("the calls came in another order, with the same inputs and outputs")
+        yield from paired_in_any_order(a, b, _everything)
+        return
+    pairs, gaps = _aligned(pair, a, b, _inputs)
+    yield from pairs
     left_a, left_b = ([call for gap in gaps for call in gap[side]] for side in (0, 1))
     if moved := [(x, y) for x, y in paired_in_any_order(left_a, left_b, _inputs) if x and y]:
         pair.note(f"{len(moved):,} of the calls came at another point, with the same inputs")
     yield from moved
     taken = {id(call) for both in moved for call in both}
+    left_a, left_b = [], []
     for gap in gaps:
-        old, new = ([call for call in calls if id(call) not in taken] for calls in gap)
-        for same, x, y in pair.aligner.blocks(list(map(Call.name, old)), list(map(Call.name, new))):
-            if same:
-                yield from zip(old[x.start : x.stop], new[y.start : y.stop], strict=True)
-            else:
-                yield from [*((old[at], None) for at in x), *((None, new[at]) for at in y)]
+        in_a, in_b = ([call for call in calls if id(call) not in taken] for calls in gap)
+        pairs, rest = _aligned(pair, in_a, in_b, Call.name)
+        yield from pairs
+        left_a += (call for calls, _ in rest for call in calls)
+        left_b += (call for _, calls in rest for call in calls)
+    yield from paired_in_any_order(left_a, left_b, Call.name)
+
+
+def _aligned(
+    pair: Pair, a: list[Call], b: list[Call], key: Callable[[Call], Hashable]
+) -> tuple[list[_Partners], list[tuple[list[Call], list[Call]]]]:
+    """The calls with equal keys, and the gaps between them."""
+    blocks = [
+        (same, a[x.start : x.stop], b[y.start : y.stop])
+        for same, x, y in pair.aligner.blocks(list(map(key, a)), list(map(key, b)))
+    ]
+    pairs: list[_Partners] = [both for same, old, new in blocks if same for both in zip(old, new, strict=True)]
+    return pairs, [(old, new) for same, old, new in blocks if not same]

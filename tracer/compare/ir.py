@@ -41,7 +41,11 @@ def _all_turns(comparer: ModuleComparer) -> Iterator[Turn]:
     pair.findings.count("pass", min(len(tree.by_id) for tree in pair.passes.values()))
     in_a, in_b = (histories(pair, run) for run in pair.runs)
     pairs = _paired(pair, in_a, in_b)
-    shared = {a.modules() for a, b in pairs if a and b} & {b.modules() for a, b in pairs if a and b}
+    shared = {each.modules() for both in pairs for each in both if each and None not in both}
+    partners = {a: b for a, b in pairs if a and b}
+    partnered = set(partners.values())
+    if [partners[a] for a in in_a if a in partners] != [b for b in in_b if b in partnered]:
+        pair.note("the compiles came in another order")
     is_quiet = True
     for a, b in pairs:
         if (alone := a or b) and not (a and b):
@@ -97,6 +101,8 @@ def _chosen_turn(comparer: ModuleComparer, reference: str) -> Iterator[Turn]:
     likeness = Likeness.DIFFERENT if failed_in else comparer.likeness(*modules)
     if effect := effect_of(before, likeness) or ("renamed" if likeness is Likeness.RENAMED else None):
         yield Turn(effect, side, node, b, False, 0, modules, None if a and b else side, failed_in)
+    elif not (a and b):
+        pair.note(f"only {pair.name(comparer.run_a)} ran {node.reference}, which made no difference to the IR")
     return None
 
 

@@ -24,7 +24,8 @@ Trees = tuple[LogTree, LogTree]
 def compare_logs(pair: Pair) -> tuple[LogDifference | None, ValueDifference | None]:
     """The first line that differs; and the first element in which a logged tensor does."""
     trees, forced = _trees(pair)
-    pair.findings.count("log line", min(int(tree.kept.sum()) for tree in trees))
+    if pair.focus.covers("logs"):
+        pair.findings.count("log line", min(int(tree.kept.sum()) for tree in trees))
     roots = [*((root, root) for root in ROOTS), *forced]
     excuses = Excuses(pair, *trees)
     aligner = TreeAligner(pair, trees, (trees[0].exact, trees[1].exact))
@@ -37,6 +38,8 @@ def compare_logs(pair: Pair) -> tuple[LogDifference | None, ValueDifference | No
         excuses.report()
     edits = list(itertools.chain(*sorted(filter(None, lanes), key=lambda lane: _when(trees, lane[0]))))
     value = _first_logged_tensor(trees, edits, excuses) if pair.focus.only != "logs" else None
+    if value:
+        pair.findings.tensors.append(value)
     return _summary(pair, trees, edits) if edits and pair.focus.covers("logs") else None, value
 
 

@@ -33,7 +33,7 @@ def compare_runs(a: RunReader, b: RunReader, settings: Settings, focus: Focus) -
         ir, code = compare_ir(pair), compare_code(pair) if focus.pass_name is None else None
     if pair.level and focus.covers("values"):
         value = compare_values(pair)
-    if focus.covers("logs") or focus.only == "values":
+    if focus.covers("logs") or (focus.only == "values" and _has_logged_tensors(pair)):
         log, logged_tensor = compare_logs(pair)
         value = value or logged_tensor
     endings = [{"status": run.info.status, "exit_code": run.info.exit_code} for run in pair.runs]
@@ -73,6 +73,15 @@ def compare_runs(a: RunReader, b: RunReader, settings: Settings, focus: Focus) -
         entries=findings.entries,
         focus=focus,
     )
+
+
+def _has_logged_tensors(pair: Pair) -> bool:
+    """For a comparison of values alone, in which the lines that hold them are not reported."""
+    in_a, in_b = (sum(each.role == "field" for each in run.tensors()) for run in pair.runs)
+    pair.findings.count("tensor", min(in_a, in_b))
+    if in_a != in_b:
+        pair.not_compared(f"{abs(in_a - in_b):,} more logged tensors in {pair.name(pair.a if in_a > in_b else pair.b)}")
+    return bool(in_a and in_b)
 
 
 def _changes(a: dict[str, Any], b: dict[str, Any]) -> list[Change]:

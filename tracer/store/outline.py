@@ -96,7 +96,9 @@ class Outline:
     def _page(self, connection: Connection, bounds: list[int]) -> _Page:
         _, first, last = bounds
         usual = Form(*connection.row(f"SELECT {_FORM} {_IN_PAGE} ORDER BY id DESC LIMIT 1", bounds))
-        joins = (f"group_concat({name})" if name in self._quick else f"group_concat({name}, x'ff')" for name in _BETWEEN)
+        joins = (
+            f"group_concat({name})" if name in self._quick else f"group_concat({name}, x'ff')" for name in _BETWEEN
+        )
         count, parents, *joined, unusual = connection.row(_COLUMNS.format(*joins), [*bounds, *usual])
         columns = {name: data or b"" for name, data in zip(_BETWEEN, joined, strict=True)}
         for name in list(self._quick):

@@ -1,0 +1,156 @@
+"""Values of runs that were fused, typed or scheduled differently."""
+
+import random
+
+import numpy as np
+import pytest
+import tvm
+from programs import call_kernel, logged, machine, matmul_function, scale_function
+from tvm import relax
+
+import tracer
+from tracer.compare.numbers import errors_between
+from tracer.compare.rules import Tolerance
+
+op, passes = relax.op, relax.transform
+X = np.random.default_rng(0).integers(-3, 4, (4, 4)).astype("float32")
+
+
+def graph(build):
+    builder = relax.BlockBuilder()
+    x = relax.Var("x", relax.TensorType((4, 4), "float32"))
+    with builder.function("main", [x]):
+        with builder.dataflow():
+            result = builder.emit_output(build(x, builder.emit))
+        builder.emit_func_output(result)
+    return builder.get()
+
+
+def run(module, *first, fuse=True, x=X):
+    steps = [*first, passes.LegalizeOps(), passes.AnnotateTIROpPattern(), passes.FoldConstant()]
+    with tracer.record(log_level=2) as recorded:
+        module = tvm.transform.Sequential(steps + [passes.FuseOps(), passes.FuseTIR()] * fuse)(module)
+        machine(module)["main"](tvm.runtime.tensor(x))
+    return recorded
+
+
+def layers(weights, x, emit):
+    """Each layer has twin projections, which only their weights tell apart."""
+    for number, (left, right) in enumerate(weights):
+        twins = [emit(op.nn.relu(emit(op.matmul(x, relax.const(each))))) for each in (left, right)]
+        x = emit(op.subtract(*twins), f"layer{number}")
+    return x
+
+
+def small_integers(seed):
+    """Sums of these are exact in any order, and in float16."""
+    return np.random.default_rng(seed).integers(-1, 2, (3, 2, 4, 4)).astype("float32")
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_under_another_fusion_only_a_planted_change_is_found(seed):
+    weights = small_integers(seed)
+    changed, layer = weights.copy(), random.Random(seed).randrange(1, 3)
+    changed[layer] += 1
+    fused = run(graph(lambda *arguments: layers(weights, *arguments)))
+    plain, other = (run(graph(lambda *arguments, w=w: layers(w, *arguments)), fuse=False) for w in (weights, changed))
+    same = tracer.diff(fused, plain, only="values")
+    assert (same.same, same.value, same.compared["tensor"]) == (None, None, 3 * 2 + 2)
+    assert "9 kernel outputs of run 2 with no counterpart" in same.not_compared[0]
+    forward, backward = tracer.diff(fused, other).value, tracer.diff(other, fused).value
+    assert 5 * layer < forward.step[0] <= 5 * (layer + 1)
+    assert (forward.index, forward.a, forward.b) == (backward.index, backward.b, backward.a)
+
+
+def test_float16_names_the_first_layer_that_leaves_the_tolerance():
+    weights = small_integers(0)
+    weights[1] *= np.float32(1.0004)  # float16 rounds this to 1.
+    module = graph(lambda *arguments: layers(weights, *arguments))
+    single, half = run(module), run(module, passes.ToMixedPrecision())
+    result = tracer.diff(single, half, diff_rtol=1e-5)
+    first = np.maximum(X @ weights[0, 0], 0) - np.maximum(X @ weights[0, 1], 0)
+    candidates = [np.maximum(first @ each, 0) for each in weights[1]]
+    value = result.value
+    assert (value.dtypes, result.ir.pass_name) == (("float32", "float16"), "ToMixedPrecision")
+    assert any(value.a == pytest.approx(each[value.index], rel=1e-6) for each in candidates)
+    assert value.b == pytest.approx(value.a / 1.0004, rel=1e-6)
+    assert tracer.diff(single, half, diff_rtol=1e-3, diff_atol=0.05).value is None
+
+
+def test_a_value_that_a_rewrite_gave_another_meaning_is_not_compared():
+    left, right = small_integers(1)[0]
+    twice = run(graph(lambda x, emit: op.matmul(emit(op.matmul(x, relax.const(left))), relax.const(right))))
+    once = run(graph(lambda x, _: op.matmul(x, relax.const(left @ right))))
+    result = tracer.diff(twice, once, only="values")
+    assert (result.same, len(result.not_compared)) == (None, 2)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_planted_element_is_found_in_the_call_that_has_it(record, seed):
+    generator = np.random.default_rng(seed)
+    inputs = generator.standard_normal((5, 4, 4), "float32")
+    call, *index = generator.integers(0, 4, 3).tolist()
+    edited = inputs.copy()
+    edited[call, *index] = np.nextafter(inputs[call, *index], np.float32("inf"))
+
+    def work(batches):
+        kernel = tvm.compile(scale_function(), target="llvm")
+        for batch in batches:
+            kernel(*map(tvm.runtime.tensor, (batch, np.full(4, 2, "float32"), np.zeros_like(batch))))
+
+    a, b = record(work, inputs), record(work, [inputs[4], *edited[:4]])
+    value, mirrored = tracer.diff(a, b).value, tracer.diff(b, a).value
+    assert (value.role, list(value.index), value.differing, value.ulp_error) == ("input", index, 1, 1)
+    assert (value.a, value.b) == (mirrored.b, mirrored.a) == (inputs[call, *index], edited[call, *index])
+    assert tracer.diff(a, b, diff_rtol=2e-7).same is True
+
+
+def test_errors_are_as_defined():
+    a = np.array([1, np.nan, 100, -0.0, np.inf, 5, -(2.0**-24)], "float16")
+    b = np.array([1, np.nan, 101, 0.0, np.inf, np.inf, 2.0**-24], "float16")
+    exact, loose = (errors_between(a, b, each) for each in (Tolerance(), Tolerance(1e-3, 0.01)))
+    assert exact == (2, 4, 4, 1, 1.0, 2.0, 1 / np.spacing(np.float16(100)))
+    assert (loose.first, loose.differing) == (5, 1)
+    large = np.array([2**62, 2**62 + 3])
+    assert errors_between(large, large[::-1], Tolerance(2))[:5] == (0, 2, 2, 0, 3.0)
+
+
+def test_a_sample_within_the_tolerance_is_not_the_same(record):
+    def work(value):
+        a = np.full((2000, 4), value, "float32")
+        call_kernel(scale_function(rows=2000), a, np.ones(4, "float32"), np.zeros_like(a))
+
+    a, b = (record(work, value, max_tensor_bytes=16) for value in (1, 1.001))
+    loose, tight = (tracer.diff(a, b, diff_atol=each) for each in (0.01, 1e-6))
+    assert (loose.same, "beyond its sample" in loose.not_compared[0]) == (None, True)
+    assert (tight.same, tight.value.is_sample) == (False, True)
+
+
+def test_stores_of_another_schedule_are_matched_by_buffer_and_index():
+    def reordered():
+        schedule = tvm.s_tir.Schedule(matmul_function())
+        i, j, k = schedule.get_loops(schedule.get_sblock("C"))
+        schedule.reorder(k, j, i)
+        return schedule.mod["main"]
+
+    changed = X.copy()
+    changed[2, 1] += 1
+    plain, _ = logged(matmul_function(), X, X, np.zeros_like(X))
+    other, _ = logged(reordered(), X, X, np.zeros_like(X))
+    result = tracer.diff(plain, other, only="values")
+    assert (result.same, result.compared["store"]) == (True, 16 * 5)
+    edited, _ = logged(reordered(), X, changed, np.zeros_like(X))
+    output = tracer.diff(plain, edited).tensors[-1]
+    assert (output.role, output.differing) == ("output", int((X @ changed != X @ X).sum()))
+
+
+def test_the_store_behind_a_differing_element_is_named():
+    def summing(last):
+        a = tvm.te.placeholder((4, 4), name="A")
+        k = tvm.te.reduce_axis((0, 4), "k")
+        total = tvm.te.compute((4,), lambda i: tvm.te.sum(a[i, k] * tvm.tirx.Select(k == 2, last, 1.0), k), name="C")
+        return logged(tvm.te.create_prim_func([a, total]), X + 4, np.zeros(4, "float32"))[0]
+
+    value = tracer.diff(summing(1.0), summing(2.0)).value
+    assert (value.role, value.index) == ("output", (0,))
+    assert [store.new for store in value.stores] == [(X + 4)[0, :3] @ [1, 1, factor] for factor in (1, 2)]
