@@ -5,7 +5,7 @@ import random
 import numpy as np
 import pytest
 import tvm
-from programs import call_kernel, logged, machine, matmul_function, scale_function
+from programs import call_kernel, logged, machine, matmul_function, prim_func, scale_function
 from tvm import relax
 
 import tracer
@@ -85,6 +85,13 @@ def test_a_value_that_a_rewrite_gave_another_meaning_is_not_compared():
     assert (result.same, len(result.not_compared)) == (None, 2)
 
 
+def test_kernels_of_one_name_that_do_other_jobs_are_not_compared():
+    left_first = run(graph(lambda x, emit: op.matmul(emit(op.matmul(x, x)), x)), fuse=False)
+    right_first = run(graph(lambda x, emit: op.matmul(x, emit(op.matmul(x, x)))), fuse=False)
+    result = tracer.diff(left_first, right_first, only="values")
+    assert (result.same, result.compared["tensor"]) == (None, 3)
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_a_planted_element_is_found_in_the_call_that_has_it(record, seed):
     generator = np.random.default_rng(seed)
@@ -109,7 +116,7 @@ def test_errors_are_as_defined():
     a = np.array([1, np.nan, 100, -0.0, np.inf, 5, -(2.0**-24)], "float16")
     b = np.array([1, np.nan, 101, 0.0, np.inf, np.inf, 2.0**-24], "float16")
     exact, loose = (errors_between(a, b, each) for each in (Tolerance(), Tolerance(1e-3, 0.01)))
-    assert exact == (2, 4, 4, 1, 1.0, 2.0, 1 / np.spacing(np.float16(100)))
+    assert exact == (2, 4, 4, 1, 1.0, 2.0, 1 / np.spacing(np.float16(100)), 5)
     assert (loose.first, loose.differing) == (5, 1)
     large = np.array([2**62, 2**62 + 3])
     assert errors_between(large, large[::-1], Tolerance(2))[:5] == (0, 2, 2, 0, 3.0)
@@ -142,6 +149,21 @@ def test_stores_of_another_schedule_are_matched_by_buffer_and_index():
     edited, _ = logged(reordered(), X, changed, np.zeros_like(X))
     output = tracer.diff(plain, edited).tensors[-1]
     assert (output.role, output.differing) == ("output", int((X @ changed != X @ X).sum()))
+
+
+def test_a_scratch_element_that_ends_up_otherwise_is_found_under_another_order():
+    def kernel(loops, last):
+        function = prim_func(f"""
+            def main(C: T.Buffer((2, 3), "int32")):
+                S = T.alloc_buffer((2, 3), "int32")
+                for {loops}:
+                    S[i, j] = T.Select(i + j == 3, {last}, 1)
+                    C[i, j] = T.min(S[i, j], 1)
+        """)
+        return logged(function, np.zeros((2, 3), "int32"))[0]
+
+    value = tracer.diff(kernel("i, j in T.grid(2, 3)", 5), kernel("j, i in T.grid(3, 2)", 7)).value
+    assert (value.role, value.buffer, value.index, value.a, value.b, value.differing) == ("store", "S", (1, 2), 5, 7, 1)
 
 
 def test_the_store_behind_a_differing_element_is_named():

@@ -150,6 +150,12 @@ def test_runs_that_end_differently_differ(project):
     assert "ok -> failed with status 3" in project.tracer("diff", status=1).stdout
 
 
+def test_the_error_that_ended_one_run_is_on_the_first_screen(project):
+    project.run("")
+    project.run("import tracer\nwith tracer.scope('load'): int('x')", status=1)
+    assert "run 2: in the scope load, ValueError: invalid literal" in project.tracer("diff", status=1).stdout
+
+
 def test_what_a_killed_run_never_reached_is_no_difference_of_its_own(project):
     project.run("print(1); print(2)")
     project.run("import os; print(1); os.kill(os.getpid(), 9)", status=137)

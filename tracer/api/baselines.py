@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tracer.api.comparing import diff
 from tracer.api.database import Database
-from tracer.api.runs import Run, reader_of
+from tracer.api.runs import Run, reader_of, shown_with
 from tracer.compare.rules import SETTINGS_OF_DIFF
 from tracer.errors import TracerError
 from tracer.render.verdict import one_line
@@ -27,6 +27,17 @@ def baseline_of(run: Run, prefix: str) -> Run:
             f"{prefix!r}. Record one with `tracer run --label {shlex.quote(prefix)}`."
         )
     return max(found, key=lambda each: (each.started, each.id))
+
+
+def differing_entries(run: Run) -> set[int] | None:
+    """The ids of the passes, calls and lines that differ from the run's baseline; None if it has none."""
+    if not (prefix := shown_with(reader_of(run), "prev_run_prefix")):
+        return None
+    try:
+        baseline = baseline_of(run, prefix)
+    except TracerError:
+        return None
+    return diff(baseline, run).entries
 
 
 def verdict_lines(database: Path, run_id: int, configuration: Configuration) -> list[str]:

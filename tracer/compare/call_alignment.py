@@ -18,7 +18,7 @@ def paired_calls(pair: Pair, in_a: list[Call], in_b: list[Call]) -> list[tuple[C
         split_by_thread(run, calls, lambda call: call.row)
         for run, calls in zip(pair.runs, unforced(pair, in_a, in_b), strict=True)
     )
-    elsewhere = paired_in_any_order(others_a, others_b, _everything, _inputs, Call.name)
+    elsewhere = paired_in_any_order(others_a, others_b, Call.everything, Call.inputs, Call.name)
     unpaired: Counter[tuple[str, str]] = Counter()
     for a, b in [*_in_order(pair, main_a, main_b), *elsewhere]:
         if a and b:
@@ -36,24 +36,16 @@ def unforced(pair: Pair, a: list[Call], b: list[Call]) -> tuple[list[Call], list
     return [call for call in a if call.row.id not in forced], [call for call in b if call.row.id not in forced.values()]
 
 
-def _inputs(call: Call) -> Hashable:
-    return call.content("input")
-
-
-def _everything(call: Call) -> Hashable:
-    return call.content("input", "output")
-
-
 def _in_order(pair: Pair, a: list[Call], b: list[Call]) -> Iterator[_Partners]:
-    old, new = list(map(_everything, a)), list(map(_everything, b))
+    old, new = list(map(Call.everything, a)), list(map(Call.everything, b))
     if old != new and Counter(old) == Counter(new):
         pair.note("the calls came in another order, with the same inputs and outputs")
-        yield from paired_in_any_order(a, b, _everything)
+        yield from paired_in_any_order(a, b, Call.everything)
         return
-    pairs, gaps = _aligned(pair, a, b, _inputs)
+    pairs, gaps = _aligned(pair, a, b, Call.inputs)
     yield from pairs
     left_a, left_b = ([call for gap in gaps for call in gap[side]] for side in (0, 1))
-    if moved := [(x, y) for x, y in paired_in_any_order(left_a, left_b, _inputs) if x and y]:
+    if moved := [(x, y) for x, y in paired_in_any_order(left_a, left_b, Call.inputs) if x and y]:
         pair.note(f"{len(moved):,} of the calls came at another point, with the same inputs")
     yield from moved
     taken = {id(call) for both in moved for call in both}

@@ -24,7 +24,16 @@ class Call(NamedTuple):
     def name(self) -> str:
         return self.row.text
 
-    def content(self, *roles: str) -> Hashable:
+    def inputs(self) -> Hashable:
+        return self._content("input")
+
+    def everything(self) -> Hashable:
+        return self._content("input", "output")
+
+    def shapes(self) -> Hashable:
+        return frozenset((each.position, each.shape) for each in self.tensors)
+
+    def _content(self, *roles: str) -> Hashable:
         return self.row.text, *((each.hash, each.shape, each.dtype) for each in self.tensors if each.role in roles)
 
 

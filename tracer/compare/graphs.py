@@ -72,6 +72,13 @@ class Graph:
                 needed.update(value.operands)
         return [value for value in self._values.values() if value in needed]
 
+    @functools.cached_property
+    def wiring(self) -> Hashable:
+        """Equal for two graphs whose kernels feed each other alike, whatever their types and constants."""
+        numbers = {value: number for number, value in enumerate(self.values())}
+        operators = [(value.operator, *map(numbers.get, value.operands)) for value in numbers]
+        return tuple(operators), tuple(numbers.get(value) for site in self.sites for value in site.outputs if value)
+
     def computation(self, value: Value) -> Hashable:
         """Equal for two values that the same code makes from the same constants."""
         text = self._run.text(self._kernels[value.kernel].text) if value.kernel in self._kernels else ""

@@ -88,6 +88,8 @@ def turns(comparer: ModuleComparer, in_a: History, in_b: History) -> Iterator[Tu
             yield Turn(
                 effect, mover.side, step.node, node_in_b, step.is_input, step.passes_before, modules, only_in, failed_in
             )
+        if any(cursor.has_failed and cursor.next is None for cursor in (a, b)):
+            return
         before, has_differed = after, effect != "removed" and (has_differed or after is Likeness.DIFFERENT)
 
 

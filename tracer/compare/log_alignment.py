@@ -75,7 +75,7 @@ class TreeAligner:
         lines_a, lines_b = a.tolist(), b.tolist()
         gaps = [(lines_a[x.start : x.stop], lines_b[y.start : y.stop]) for same, x, y in found if not same]
         moves = self._moves(gaps) if len(gaps) > 1 else {}
-        arrivals, remaining = set(moves.values()), iter(gaps)
+        arrivals, remaining = {y: x for x, y in moves.items()}, iter(gaps)
         for same, x, y in found:
             if same:
                 if self._excuse:
@@ -83,7 +83,9 @@ class TreeAligner:
                 continue
             old, new = next(remaining)
             if moves:
-                for line in (line for line in old if line in moves):
+                # A move is listed where the earlier run has the line.
+                here = (arrivals.get(line) for line in new) if self._pair.is_backward else old
+                for line in (line for line in here if line is not None and line in moves):
                     yield Edit([line], [moves[line]], moved=True)
                     yield from self._paired([line], [moves[line]])
                 old, new = [line for line in old if line not in moves], [line for line in new if line not in arrivals]
@@ -124,10 +126,9 @@ class TreeAligner:
             count = 0
         if count:
             yield from self._paired(a[:count], b[:count])
-        if len(a) > count and not (is_open[1] and len(b) == count):
-            yield Edit(a[count:], [])
-        if len(b) > count and not (is_open[0] and len(a) == count):
-            yield Edit([], b[count:])
+        removed = [Edit(a[count:], [])] if len(a) > count and not (is_open[1] and len(b) == count) else []
+        added = [Edit([], b[count:])] if len(b) > count and not (is_open[0] and len(a) == count) else []
+        yield from added + removed if self._pair.is_backward else removed + added
 
     def _in_any_order(self, a: Array, b: Array, is_open: list[bool]) -> _Work:
         old, new = a.tolist(), b.tolist()

@@ -23,6 +23,8 @@ _NOISE = re.compile(
     ),
     re.IGNORECASE,
 )
+# With all digits zeroed, each of those holds one of these, which are far quicker to look for.
+_SIGN_OF_NOISE = re.compile(r"0(?::00|\.0| ?[nuµms])|/tmp|/pytest", re.IGNORECASE)
 _NAME_LENGTH = 8
 _POSSIBLE_NAMES = re.compile(rf"[a-z0-9_]{{{_NAME_LENGTH},}}")
 _DIGITS_TO_ZERO = bytes.maketrans(b"123456789", b"0" * 9)
@@ -32,13 +34,16 @@ TIMING_HEADER = "median (ms)"  # Of the table that time_evaluator's result print
 
 
 def without_noise(text: str, temporary_names: Container[str] = ()) -> str:
-    def without_names(word: re.Match[str]) -> str:
+    return _without_names(_NOISE.sub("…", text), temporary_names)
+
+
+def _without_names(text: str, temporary_names: Container[str]) -> str:
+    def masked(word: re.Match[str]) -> str:
         pieces = (word[0][at : at + _NAME_LENGTH] for at in range(len(word[0]) - _NAME_LENGTH + 1))
         name = next((piece for piece in pieces if piece in temporary_names), None)
         return word[0].replace(name, "…") if name else word[0]
 
-    text = _NOISE.sub("…", text)
-    return _POSSIBLE_NAMES.sub(without_names, text) if temporary_names else text
+    return _POSSIBLE_NAMES.sub(masked, text) if temporary_names else text
 
 
 def without_timings(text: str) -> str:
@@ -65,7 +70,9 @@ class Noise:
     def _find_quiet_spans(self, shape: bytes) -> list[tuple[int, int]] | None:
         """The stretches between the noise; None where it takes the very digits to tell."""
         text = shape.decode(errors="replace")
-        if "0x" in text.lower() or (self.names and without_noise(text, self._zeroed_names) != without_noise(text)):
+        if "0x" in text.lower() or _without_names(text, self._zeroed_names) != text:
             return None
+        if not _SIGN_OF_NOISE.search(text):
+            return [(0, len(shape))]
         edges = [len(text[:edge].encode()) for found in _NOISE.finditer(text) for edge in found.span()]
         return list(zip([0, *edges[1::2]], [*edges[::2], len(shape)], strict=True))

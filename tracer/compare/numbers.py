@@ -1,5 +1,6 @@
 """How far apart the elements of two arrays are."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +22,7 @@ class Errors(NamedTuple):
     absolute: float | None = None
     relative: float | None = None
     ulp: int | None = None
+    worst: int | None = None  # The first with a NaN or an inf; else the one with the greatest error.
 
 
 def beyond(a: Array, b: Array, tolerance: Tolerance) -> Array:
@@ -36,12 +38,13 @@ def beyond(a: Array, b: Array, tolerance: Tolerance) -> Array:
 def errors_between(a: Array, b: Array, tolerance: Tolerance) -> Errors:
     """Of two flat arrays of one size."""
     found = [_errors(a[at : at + _BLOCK], b[at : at + _BLOCK], tolerance, at) for at in range(0, a.size, _BLOCK)]
-    first, *counts, absolute, relative, ulp = (
+    first, *counts, absolute, relative, ulp, _ = (
         [value for value in column if value is not None] for column in zip(Errors(), *found, strict=True)
     )
     differing, unequal, nonfinite = map(sum, counts)
     greatest = max(absolute, default=None), max(relative, default=None), max(ulp, default=None)
-    return Errors(min(first, default=None), differing, unequal, nonfinite, *greatest)
+    worst = max(found, key=lambda each: math.inf if each.nonfinite else each.absolute or 0, default=Errors()).worst
+    return Errors(min(first, default=None), differing, unequal, nonfinite, *greatest, worst)
 
 
 def _errors(a: Array, b: Array, tolerance: Tolerance, start: int) -> Errors:
@@ -52,10 +55,11 @@ def _errors(a: Array, b: Array, tolerance: Tolerance, start: int) -> Errors:
         distance, size = _distance(a, b)
         finite = np.isfinite(size)
         counts = int(outside[0]) + start if len(outside) else None, len(outside), len(places), int((~finite).sum())
+        worst = int(places[np.where(finite, distance, np.inf).argmax()]) + start if len(places) else None
         if not finite.any():
-            return Errors(*counts)
+            return Errors(*counts, worst=worst)
         relative = np.nan_to_num(distance[finite] / size[finite])
-        return Errors(*counts, float(distance[finite].max()), float(relative.max()), _ulps(a[finite], b[finite]))
+        return Errors(*counts, float(distance[finite].max()), float(relative.max()), _ulps(a[finite], b[finite]), worst)
 
 
 def _distance(a: Array, b: Array) -> tuple[Array, Array]:

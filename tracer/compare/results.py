@@ -2,7 +2,7 @@
 
 import itertools
 from collections import Counter
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 
@@ -96,6 +96,12 @@ class CodeDifference(msgspec.Struct, frozen=True):
     excerpt: Excerpt
 
 
+class Element(NamedTuple):
+    at: tuple[int, ...]
+    a: Any
+    b: Any
+
+
 class ValueDifference(msgspec.Struct, frozen=True):
     """With no `index`, the tensors could not be compared by element, and `a` and `b` describe them.
 
@@ -117,6 +123,7 @@ class ValueDifference(msgspec.Struct, frozen=True):
     relative_error: float | None = None
     ulp_error: int | None = None
     nonfinite: int = 0
+    worst: Element | None = None
     is_sample: bool = False
     dtypes: tuple[str, str] | None = None
     kernel_in_a: str | None = None  # If it has another name there.
@@ -194,6 +201,7 @@ class Comparison(msgspec.Struct, frozen=True):
     code_changes: list[FunctionChange]
     entries: set[int]  # The ids in `b` of the passes, calls and lines that were kept as differences.
     focus: Focus
+    last_words: tuple[str | None, str | None]  # Where and why each run ended, if they ended differently.
 
     def as_dict(self) -> dict[str, Any]:
         """What `tracer diff --json` prints."""

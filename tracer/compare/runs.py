@@ -72,6 +72,7 @@ def compare_runs(a: RunReader, b: RunReader, settings: Settings, focus: Focus) -
         code_changes=findings.code,
         entries=findings.entries,
         focus=focus,
+        last_words=(_last_words(a), _last_words(b)) if outcome else (None, None),
     )
 
 
@@ -86,6 +87,16 @@ def _has_logged_tensors(pair: Pair) -> bool:
 
 def _changes(a: dict[str, Any], b: dict[str, Any]) -> list[Change]:
     return [Change(name, a.get(name), b.get(name)) for name in a | b if a.get(name) != b.get(name)]
+
+
+def _last_words(run: RunReader) -> str | None:
+    """The pass or call that a run died in, or the last error of one that failed."""
+    if run.info.status == "failed" and (errors := list(run.of_kind("error"))):
+        above = run.entry(errors[-1].parent)
+        return f"in the {above.kind} {above.text}, {errors[-1].text}" if above else errors[-1].text
+    spans = (row for kind in ("pass", "codegen", "call") for row in run.of_kind(kind) if row.status == "unfinished")
+    last = max(spans, key=lambda row: row.started, default=None) if run.info.status != "ok" else None
+    return last and f"it ended inside the {last.kind} {last.text}"
 
 
 def _versions(run: RunReader) -> dict[str, Any]:

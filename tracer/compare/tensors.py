@@ -7,7 +7,7 @@ import numpy as np
 
 from tracer.compare.numbers import Errors, errors_between
 from tracer.compare.pair import Pair
-from tracer.compare.results import ValueDifference
+from tracer.compare.results import Element, ValueDifference
 from tracer.store import arrays
 from tracer.store.sources import tensor_type
 from tracer.store.tensors import Tensor
@@ -27,12 +27,14 @@ def tensor_difference(pair: Pair, a: Tensor, b: Tensor, *, types_count: bool = T
     whole = a.whole and b.whole
     left, right = (np.asarray(each).reshape(-1) if whole else each.sample for each in (a, b))
     errors = errors_between(left, right, pair.tolerance)
+
+    def element(flat: int) -> Element:
+        position = flat if whole else int(arrays.sample_positions(math.prod(a.shape))[flat])
+        return Element(tuple(map(int, np.unravel_index(position, a.shape))), left[flat].item(), right[flat].item())
+
     if errors.first is not None:
-        position = errors.first if whole else int(arrays.sample_positions(math.prod(a.shape))[errors.first])
-        index = tuple(map(int, np.unravel_index(position, a.shape)))
-        found = ValueDifference(
-            b.kernel, b.buffer, index, left[errors.first].item(), right[errors.first].item(), b.role
-        )
+        worst = element(errors.worst) if errors.worst is not None else None
+        found = ValueDifference(b.kernel, b.buffer, *element(errors.first), b.role, worst=worst)
     elif a.dtype != b.dtype and types_count and not pair.tolerance:
         return described
     elif not whole and a.dtype == b.dtype and not (pair.tolerance or a.nan or b.nan):

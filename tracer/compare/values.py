@@ -41,7 +41,7 @@ class _ValueComparer:
         self._stores = StoreComparer(pair)
         self._graphs = Graphs(pair, pair.a), Graphs(pair, pair.b)
         self._matching = functools.cache(matching_values)
-        self._unmatched: Counter[RunReader] = Counter()
+        self._unmatched: Counter[tuple[RunReader, str]] = Counter()
         self._met: set[Hashable] = set()
         self._first: ValueDifference | None = None
 
@@ -50,10 +50,10 @@ class _ValueComparer:
         _check_kernel(pair.focus.kernel, calls[0] + calls[1])
         for a, b in paired_calls(pair, *calls):
             self._compare(_Calls(a, b))
-        for run, count in (+self._unmatched).items():
+        for (run, why), count in (+self._unmatched).items():
             pair.not_compared(
                 f"{count:,} kernel {'output' if count == 1 else 'outputs'} of {pair.name(run)} with no counterpart in "
-                f"{pair.name(pair.other(run))}, which fused or computed that part differently"
+                f"{pair.name(pair.other(run))}, which {why}"
             )
         if tolerated := self._findings.differing.pop("tolerated", 0):
             pair.note(
@@ -91,18 +91,21 @@ class _ValueComparer:
         return self._pair.focus.kernel in (None, calls.a.name(), calls.b.name())
 
     def _compare_kernels(self, a: Call, b: Call) -> None:
+        """Kernels are numbered as they are met, so equal names alone do not prove that two do the same job."""
         in_a, in_b = unforced(self._pair, a.inner, b.inner)
+        is_in_step = list(map(Call.name, in_a)) == list(map(Call.name, in_b))
+        if not is_in_step or list(map(Call.everything, in_a)) != list(map(Call.everything, in_b)):
+            old, new = self._graphs[0].behind(a), self._graphs[1].behind(b)
+            if old and new and not (is_in_step and old.graph.wiring == new.graph.wiring):
+                return self._compare_graph_values(a, b, old, new)
+            is_in_step = is_in_step and list(map(Call.shapes, in_a)) == list(map(Call.shapes, in_b))
+        pairs = list(zip(in_a, in_b, strict=True)) if is_in_step else paired_in_any_order(in_a, in_b, Call.inputs)
         steps = {call.row.id: (position, len(b.inner)) for position, call in enumerate(b.inner, 1)}
-        if list(map(Call.name, in_a)) == list(map(Call.name, in_b)):
-            pairs: list[tuple[Call | None, Call | None]] = list(zip(in_a, in_b, strict=True))
-        elif (old := self._graphs[0].behind(a)) and (new := self._graphs[1].behind(b)):
-            return self._compare_graph_values(a, b, old, new)
-        else:  # Kernels are numbered as they are met, so a name alone proves nothing.
-            pairs = paired_in_any_order(in_a, in_b, lambda call: call.content("input"))
         for x, y in pairs:
             if x and y:
                 self._compare(_Calls(x, y, steps[y.row.id]))
-        return self._count_unmatched([x for x, y in pairs if x and not y], [y for x, y in pairs if y and not x], set())
+        alone = [x for x, y in pairs if x and not y], [y for x, y in pairs if y and not x]
+        return self._count_unmatched(_Calls(a, b), alone, set())
 
     def _compare_graph_values(self, a: Call, b: Call, old: Traced, new: Traced) -> None:
         held = [
@@ -117,13 +120,15 @@ class _ValueComparer:
                 self._compare_tensors(calls, x.tensor, y.tensor, name)
         if self._stores.has_stores():
             self._pair.not_compared(f"the stores inside the kernels of {b.name()}, which are other kernels in each run")
-        self._count_unmatched(a.inner, b.inner, {id(holder.tensor) for each in held for holder in each[:2]})
+        matched = {id(holder.tensor) for each in held for holder in each[:2]}
+        self._count_unmatched(_Calls(a, b), (a.inner, b.inner), matched)
 
-    def _count_unmatched(self, in_a: list[Call], in_b: list[Call], matched: set[int]) -> None:
-        for run, calls in zip(self._pair.runs, (in_a, in_b), strict=True):
+    def _count_unmatched(self, outer: _Calls, kernels: tuple[list[Call], list[Call]], matched: set[int]) -> None:
+        for run, calls, other in zip(self._pair.runs, kernels, (outer.b, outer.a), strict=True):
+            why = "fused or computed that part differently" if other.row.status == "ok" else "did not finish the call"
             chosen = (call for call in with_inner(calls) if self._pair.focus.kernel in (None, call.name()))
             outputs = (each for call in chosen for each in call.tensors if each.role == "output")
-            self._unmatched[run] += sum(id(each) not in matched for each in outputs)
+            self._unmatched[run, why] += sum(id(each) not in matched for each in outputs)
 
     def _compare_tensors(
         self, calls: _Calls, old: records.Tensor | None, new: records.Tensor | None, graph_value: str | None = None

@@ -7,7 +7,7 @@ from tracer.compare.results import Comparison, ValueDifference
 from tracer.render.diff_report import Hunks, Item
 from tracer.render.lines import Line, Styled, dim, table
 from tracer.render.store_text import Naming
-from tracer.render.words import counted, element, phrases, shortened, told_apart
+from tracer.render.words import counted, decimals_apart, element, phrases, shortened, told_apart
 
 _GROWTH_ROWS = 5
 _PLACES = {"input": "the input of ", "constant": "a constant of ", "store": "a store of ", "field": "the log event "}
@@ -36,11 +36,12 @@ def value_items(result: Comparison, names: tuple[str, str], naming: Naming) -> I
         value.nonfinite and f"{value.nonfinite:,} with a NaN or inf on one side",
     ]
     yield from ([dim(f"  {text}")] for text in (phrases(about, "; "), phrases(errors, ", ")) if text)
+    if (worst := value.worst) and worst.at != value.index:
+        a, b = told_apart(worst.a, worst.b, naming.decimals)
+        yield [dim(f"  worst in {element(value.buffer, worst.at)}: {a} -> {b}")]
     if value.stores:
         precise, (old, new) = copy.copy(naming), value.stores
-        precise.decimals = max(
-            len(told_apart(old.new, new.new, naming.decimals)[0].partition(".")[2].partition("e")[0]), 1
-        )
+        precise.decimals = decimals_apart(old.new, new.new, naming.decimals)
         yield Hunks.of([precise.store(old)], [precise.store(new)])
     if value.role == "output" and min(run.setting("log_level") for run in (result.a, result.b)) < 2:
         yield [dim("  to see inside the call, record both runs with --log-level=2")]

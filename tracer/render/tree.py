@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
 from tracer.render.lines import Line, Styled, dim, status_word
 from tracer.render.words import counted, duration, listed, outcome_text, place_text
@@ -33,26 +33,34 @@ def header_lines(run: RunInfo) -> Iterator[Line]:
     yield [dim(", ".join(filter(None, about)))]
 
 
-def tree_lines(reader: RunReader, *, fold: bool) -> Iterator[Line]:
-    """With `fold`, a stretch of passes that changed nothing is one line, and so is one of repeated calls."""
+def tree_lines(reader: RunReader, *, fold: bool, differing: Container[int] = ()) -> Iterator[Line]:
+    """With `fold`, a stretch of passes that changed nothing is one line, and so is one of repeated calls.
+
+    The entries in `differing` are marked, and never folded.
+    """
     yield from header_lines(reader.info)
     yield []
-    levels = [_siblings(reader, TOP, fold)]
+    levels = [_siblings(reader, TOP, fold, differing)]
     while levels:
         if (item := next(levels[-1], None)) is None:
             levels.pop()
             continue
         indent = "  " * (len(levels) - 1)
         if isinstance(item, Row):
-            yield from ([indent, *line] for line in _entry_lines(reader, item, len(levels) == 1))
+            first, *more = _entry_lines(reader, item, len(levels) == 1)
+            yield [indent, *first, Styled("  differs" * (item.id in differing), "red bold")]
+            yield from ([indent, *line] for line in more)
             if item.status:
-                levels.append(_siblings(reader, item.id, fold))
+                levels.append(_siblings(reader, item.id, fold, differing))
         else:
             yield [indent, dim(f"… {item}")]
 
 
-def _siblings(reader: RunReader, parent: int, fold: bool) -> Iterator[Row | str]:
-    for group, rows in itertools.groupby(reader.children(parent), lambda row: _group(reader, row) if fold else None):
+def _siblings(reader: RunReader, parent: int, fold: bool, differing: Container[int]) -> Iterator[Row | str]:
+    def group_of(row: Row) -> str | None:
+        return _group(reader, row) if fold and row.id not in differing else None
+
+    for group, rows in itertools.groupby(reader.children(parent), group_of):
         if group is None:
             yield from rows
         elif group == "":

@@ -29,7 +29,7 @@ def report_of(
         Section("IR", _ir(result, names)),
         Section("code", _code(result)),
         Section("values", value_items(result, names, naming)),
-        Section("growth", growth_lines(result.tensors)),
+        Section("growth", [] if result.focus.kernel else growth_lines(result.tensors)),
         Section("logs", _log(result)),
         Section("in all", _counts(result)),
     ]
@@ -37,7 +37,7 @@ def report_of(
         Section("settings", _changes([each for each in result.settings if each.name not in SETTINGS_OF_DIFF])),
         Section("versions", _changes(result.versions)),
         Section("target", _changes(result.target)),
-        Section("outcome", [[f"{outcome_text(result.a)} -> {outcome_text(result.b)}"]] if result.outcome else []),
+        Section("outcome", _outcome(result, names)),
         *(stat_sections(result) if stat else first),
         Section("unknown", _remarks([Styled(text, "yellow") for text in result.not_compared], everything)),
         Section("notes", _remarks(list(map(dim, result.notes)), everything)),
@@ -86,6 +86,14 @@ def _changes(changes: list[Change]) -> Iterator[Line]:
         return shown(name, value) or "none"
 
     return ([f"{each.name}: {text(each.name, each.a)} -> {text(each.name, each.b)}"] for each in changes)
+
+
+def _outcome(result: Comparison, names: Names) -> Iterator[Line]:
+    if result.outcome:
+        yield [f"{outcome_text(result.a)} -> {outcome_text(result.b)}"]
+    for name, words in zip(names, result.last_words, strict=True):
+        if words:
+            yield [dim(shortened(f"  run {name}: {words.splitlines()[0]}", 140))]
 
 
 def _remarks(remarks: list[Styled], everything: bool) -> Iterator[Line]:
@@ -171,7 +179,7 @@ def _counts(result: Comparison) -> Iterator[Line]:
     ]
     text = ", ".join(f"{counted(number, noun)} {what}" for number, noun, what in parts if number)
     if text and sum(result.differing.values()) > 1:
-        yield [text, dim("" if result.focus.everything else "   (--all lists them)")]
+        yield [text, dim("" if result.focus.everything or result.focus.kernel else "   (--all lists them)")]
 
 
 def _next_commands(result: Comparison, names: Names) -> Iterator[list[str]]:

@@ -57,10 +57,15 @@ def number(value: Any, decimals: int) -> str:
     return f"{value:.{decimals}e}" if abs(value) >= 1e9 or (value and not float(fixed)) else fixed
 
 
-def told_apart(a: Any, b: Any, decimals: int) -> tuple[str, str]:
-    """Two values with as many decimals as it takes to see that they differ."""
+def decimals_apart(a: Any, b: Any, decimals: int) -> int:
+    """As many decimals as it takes to see that two values differ, and at least those given."""
     while number(a, decimals) == number(b, decimals) and decimals < 40 and repr(a) != repr(b):
         decimals += 1
+    return decimals
+
+
+def told_apart(a: Any, b: Any, decimals: int) -> tuple[str, str]:
+    decimals = decimals_apart(a, b, decimals)
     return number(a, decimals), number(b, decimals)
 
 
