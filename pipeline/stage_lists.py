@@ -83,7 +83,6 @@ def _lowering(settings: Settings, backend: Backend) -> list[Any]:
     """TVM's own TIR pipeline, which it offers only as one opaque pass, with tracer's passes in their places."""
     blocks, loops = s_tir.transform, tirx.transform
     options = tvm.transform.PassContext.current().config
-    vectorizes = backend.has_vector_types and not options.get("tirx.disable_vectorize", False)
     return [
         loops.BindTarget(backend.target.with_host(backend.host)),
         blocks.CanonicalizeLoop(),
@@ -108,7 +107,7 @@ def _lowering(settings: Settings, backend: Backend) -> list[Any]:
         loops.BF16ComputeLegalize(),
         *_when(not settings.big_models, loops.NarrowDataType(32)),
         blocks.LoopPartition(),
-        loops.VectorizeLoop(vectorizes),
+        loops.VectorizeLoop(False) if options.get("tirx.disable_vectorize", False) else backend.vectorize_pass(),
         blocks.InjectVirtualThread(),
         blocks.InjectDoubleBuffer(),
         *_when(not options.get("tirx.disable_storage_rewrite", False), loops.StorageRewrite()),

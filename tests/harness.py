@@ -94,3 +94,9 @@ def wait_until(condition):
     while not condition():
         assert time.monotonic() < deadline, "the condition never came true"
         time.sleep(0.02)
+
+
+def refusal(attempt, *args, **kwargs):
+    with pytest.raises(tracer.TracerError) as raised:
+        attempt(*args, **kwargs)
+    return str(raised.value)

@@ -91,3 +91,26 @@ def matmul_function(size=4, dtype="float32"):
     a, b = (te.placeholder((size, size), dtype, name=name) for name in "AB")
     k = te.reduce_axis((0, size), "k")
     return te.create_prim_func([a, b, te.compute((size, size), lambda i, j: te.sum(a[i, k] * b[k, j], k), name="C")])
+
+
+def product(rows=24, columns=40, depth=20, dtype="float32"):
+    """The TE tensor `C = A @ B`."""
+    a, b = te.placeholder((rows, depth), dtype, "A"), te.placeholder((depth, columns), dtype, "B")
+    k = te.reduce_axis((0, depth), "k")
+    return te.compute((rows, columns), lambda i, j: te.sum(a[i, k] * b[k, j], k), name="C")
+
+
+def graph(compute, **inputs):
+    """A module whose main is `compute` of inputs that are given as `name=(shape, dtype)`, or just by their shape."""
+    builder = relax.BlockBuilder()
+    typed = {name: each if isinstance(each[0], tuple) else (each, "float32") for name, each in inputs.items()}
+    parameters = [relax.Var(name, relax.TensorType(*each)) for name, each in typed.items()]
+    with builder.function("main", parameters):
+        with builder.dataflow():
+            result = builder.emit_output(compute(*parameters), "result")
+        builder.emit_func_output(result)
+    return builder.get()
+
+
+def normal(*shape, seed=0):
+    return np.random.default_rng([seed, *shape]).standard_normal(shape, "float32")

@@ -19,7 +19,6 @@ class Backend:
 
     device_kind = "cpu"
     generates_code = True
-    has_vector_types = True
     has_threads = True
     needs_library = False  # Whether its code can run only from a shared library.
     target: Any
@@ -36,6 +35,9 @@ class Backend:
             *([schedule_matmul(settings, bits, threads=threads)] if settings.matmul_tile else []),
             *([schedule_loops(bits, threads=threads)] if settings.use_vectorized_exec else []),
         ]
+
+    def vectorize_pass(self) -> Any:
+        return tirx.transform.VectorizeLoop(True)
 
     def codegen_passes(self) -> list[Any]:
         return [tirx.transform.LowerTVMBuiltin(), tirx.transform.LowerIntrin()]

@@ -11,13 +11,12 @@ from tvm import tirx
 from tracer.pipeline.backends import toolchain
 from tracer.pipeline.backends.base import Backend
 from tracer.pipeline.backends.targets import as_target, cpu_target, given_target
-from tracer.pipeline.passes.for_c import finished_c, lower_for_c
+from tracer.pipeline.passes.for_c import finished_c, lower_for_c, vectorize_for_c
 from tracer.probes.builds import generate_code
 from tracer.settings.schema import Settings
 
 
 class CBackend(Backend):
-    has_vector_types = False  # The compiler finds the vectors itself.
     needs_library = True
 
     def __init__(self, settings: Settings) -> None:
@@ -26,6 +25,9 @@ class CBackend(Backend):
         self.target = self.host = as_target(given_target(settings, "c") or {"kind": "c"})
         is_native = "-march=native" in settings.cc_backend_arch_flags
         self.logged_as = cpu_target(settings, None if is_native else {"kind": "llvm"})
+
+    def vectorize_pass(self) -> Any:
+        return vectorize_for_c()
 
     def codegen_passes(self) -> list[Any]:
         lower = tirx.transform
@@ -64,9 +66,8 @@ class CBackend(Backend):
             *shlex.split(settings.cc_backend_arch_flags),
             # Not -ffast-math, with which loading the library would turn off denormals for the whole process.
             *(_FAST_MATH if settings.cc_backend_fast_math else []),
-            *["-fopenmp"] * self.has_threads,
-            # TVM's C reinterprets through pointers, and means integers to wrap as LLVM's do.
-            *("-fPIC", "-w", "-fno-strict-aliasing", "-fwrapv", "-fno-math-errno"),
+            "-fopenmp" if self.has_threads else "-fopenmp-simd",
+            *("-fPIC", "-w", "-fno-strict-aliasing", "-fno-math-errno"),  # TVM's C reinterprets through pointers.
             *(f"-I{folder}" for folder in headers),
         ]
 

@@ -15,6 +15,7 @@ from tracer.errors import TracerError
 from tracer.pipeline.backends import Backend
 from tracer.pipeline.calling.sites import Site, last_line
 from tracer.pipeline.calling.threads import use_threads
+from tracer.pipeline.interpreter import Interpreter
 from tracer.pipeline.products import Product
 from tracer.pipeline.signatures import Signature
 from tracer.probes import kernels, virtual_machines
@@ -35,6 +36,7 @@ class Runner(ABC):
         self.site = site
         self.backend = backend
         self._signature, self._build = signature, product.build
+        self._lock: contextlib.AbstractContextManager[Any] = threading.RLock()
         self._is_present = site.is_present()
         if self._is_present:
             self._load(product)
@@ -75,8 +77,8 @@ class _Local(Runner):
         with Muted():
             self._module = relax.VirtualMachine(module, self.site.device).module if self._signature.is_graph else module
         self._function = self._module.get_function(self._signature.name)
-        # A virtual machine has one stack.
-        self._lock = threading.RLock() if self._signature.is_graph else contextlib.nullcontext()
+        if not self._signature.is_graph:  # Only a virtual machine has a stack to protect.
+            self._lock = contextlib.nullcontext()
 
     def run(self, arguments: Sequence[Any]) -> Any:
         if self.backend.settings.backend == "llvm":
@@ -94,7 +96,6 @@ class _Remote(Runner):
         assert product.library is not None
         self._module = self.site.load(product.library)
         self._graph = GraphCalls(self._build, f"this routine runs on the server at {self.site.address}")
-        self._lock = threading.Lock()
         with Muted():
             self._machine = relax.VirtualMachine(self._module, self.site.device) if self._signature.is_graph else None
 
@@ -117,8 +118,6 @@ class _Remote(Runner):
 
 class _Interpreted(Runner):
     def _load(self, product: Product) -> None:
-        from tracer.pipeline.interpreter import Interpreter
-
         self._graph = GraphCalls(self._build)
         self._interpreter = Interpreter(product.module, self._around_kernel)
 
@@ -126,7 +125,8 @@ class _Interpreted(Runner):
         return self._watched(self._graph, self._call, arguments)
 
     def _call(self, *arguments: Any) -> Any:
-        result = self._interpreter.call(self._signature.name, *map(_for_numpy, arguments))
+        with self._lock:
+            result = self._interpreter.call(self._signature.name, *map(_for_numpy, arguments))
         with Muted():
             return _for_tvm(result)
 

@@ -67,14 +67,17 @@ def require_varying(frame: Frame, store: "Access") -> None:
     shape = np.broadcast_shapes((1,) * len(frame.shape), store.address.shape, mask_shape)
     repeating = [batch.loop for batch in frame.batches if shape[batch.loop.axis] == 1]
     if repeating:
-        _separate(repeating, store)
+        log = frame.batches[-1].logs.get(store.buffer.memory.group, {})
+        # Copies cannot help a sum, and trying them would narrow the loops around it for good.
+        is_sum = any(not stores and np.array_equal(each.address, store.address) for each, stores in log.items())
+        _separate(repeating, store, may_copy=not is_sum)
 
 
-def _separate(loops: list["Loop"], access: "Access") -> NoReturn:
+def _separate(loops: list["Loop"], access: "Access", *, may_copy: bool = True) -> NoReturn:
     """Keep the iterations of loops from meeting in some memory: with copies if that may work, or else by order."""
     memory = access.buffer.memory
     for loop in loops:
-        if memory.is_scratch and memory.group not in loop.private_groups:
+        if may_copy and memory.is_scratch and memory.group not in loop.private_groups:
             loop.private_groups.add(memory.group)
         else:
             loop.widest = 1

@@ -1,8 +1,9 @@
-"""What TVM's C generator gets wrong or lacks: exact constants, some mathematics, and parallel loops.
+"""What TVM's C generator gets wrong or lacks: exact constants, some mathematics, and parallel and vector loops.
 
-The pass leaves marks in the IR, and `finished_c` turns them into C.
+The passes leave marks in the IR, and `finished_c` turns them into C.
 """
 
+import functools
 import math
 import re
 from typing import Any
@@ -13,25 +14,39 @@ from tvm import tirx
 
 from tracer.pipeline.passes.nodes import kernel_pass
 
-_LITERAL = "tracer_literal"
-_PARALLEL = "tracer_parallel_"
+_LITERAL = "tracer_literal_"  # Followed by the text, in hexadecimal.
+_PARALLEL, _VECTOR = "tracer_parallel_", "tracer_vector_"
 _LIBM = frozenset(
     "acos acosh asin asinh atan atan2 atanh ceil copysign cos cosh erf exp exp2 fabs floor fma fmod hypot log log10 "
     "log1p log2 nearbyint nextafter pow sin sinh sqrt tan tanh trunc".split()
 )
 _PARALLEL_LOOP = re.compile(rf"^( *)(for \(\w+ {_PARALLEL}(\w+) .*\n)((?:.*\n)*?)\1}}\n", re.MULTILINE)
+_LITERAL_DECLARATION = re.compile(
+    rf'^(?:#ifdef __cplusplus\nextern "C"\n#endif\n)?\w[\w ]* {_LITERAL}\w+\(\);\n', re.MULTILINE
+)
+_VECTOR_LOOP = re.compile(rf"^( *)for \(\w+ {_VECTOR}", re.MULTILINE)
 _PRELUDE = "#include <stdint.h>\n#include <stdlib.h>\n"
 
 
+def vectorize_for_c() -> Any:
+    """In place of VectorizeLoop, since the generator has no vector types."""
+    return _rewriting("VectorizeForC", [(tirx.For, functools.partial(_marked, tirx.ForKind.VECTORIZED, _VECTOR))])
+
+
 def lower_for_c(*, threads: bool) -> Any:
-    rules = [(tirx.FloatImm, _exact), (tvm.ir.Call, _from_libm), *([(tirx.For, _marked)] if threads else [])]
-    return kernel_pass("LowerForC", lambda function: function.with_body(tvm_ffi.structural_map(function.body, rules)))
+    parallel = [(tirx.For, functools.partial(_marked, tirx.ForKind.PARALLEL, f"{_PARALLEL}task_"))] if threads else []
+    return _rewriting("LowerForC", [(tirx.FloatImm, _exact), (tvm.ir.Call, _from_libm), *parallel])
+
+
+def _rewriting(name: str, rules: list[Any]) -> Any:
+    return kernel_pass(name, lambda function: function.with_body(tvm_ffi.structural_map(function.body, rules)))
 
 
 def finished_c(source: str, threads: int | None) -> str:
-    source = re.sub(rf'{_LITERAL}_\w+\("([^"]*)"\)', r"\1", source)
-    source = re.sub(rf"^.* {_LITERAL}_\w+\(.*\);\n", "", source, flags=re.MULTILINE)
+    source = _LITERAL_DECLARATION.sub("", source)
+    source = re.sub(rf"{_LITERAL}(\w+)\(\)", lambda call: bytes.fromhex(call[1]).decode(), source)
     source = _PARALLEL_LOOP.sub(lambda loop: _with_threads(loop, threads), source).replace(_PARALLEL, "")
+    source = _VECTOR_LOOP.sub(r"\1#pragma omp simd\n\g<0>", source).replace(_VECTOR, "lane_")
     half = "typedef _Float16 half;\n" if re.search(r"\bhalf\b", source) else ""
     return _PRELUDE + half + source
 
@@ -43,7 +58,7 @@ def _exact(number: Any) -> Any:
         return number
     text = "NAN" if math.isnan(value) else repr(value).replace("inf", "INFINITY")
     c_type = {"float16": "half", "float32": "float"}.get(dtype, "double")
-    return tirx.call_pure_extern(dtype, f"{_LITERAL}_{dtype}", f"(({c_type}){text})")
+    return tirx.call_pure_extern(dtype, _LITERAL + f"(({c_type}){text})".encode().hex())
 
 
 def _from_libm(call: Any) -> Any:
@@ -56,11 +71,13 @@ def _from_libm(call: Any) -> Any:
     return tirx.call_pure_extern(dtype, name + suffix, *arguments).astype(str(call.ty))
 
 
-def _marked(loop: Any) -> Any:
-    if loop.kind != tirx.ForKind.PARALLEL:
+def _marked(kind: Any, mark: str, loop: Any) -> Any:
+    """The generator ignores a loop's kind, and keeps the name of its variable."""
+    if loop.kind != kind:
         return loop
-    old, new = loop.loop_var, tirx.Var(_PARALLEL + "task_" + loop.loop_var.name, loop.loop_var.ty)
-    return tvm_ffi.structural_map(loop, [(tvm.ir.Var, lambda each: new if each.same_as(old) else each)])
+    old, new = loop.loop_var, tirx.Var(mark + loop.loop_var.name, loop.loop_var.ty)
+    serial = tirx.For(old, loop.min, loop.extent, tirx.ForKind.SERIAL, loop.body, step=loop.step)
+    return tvm_ffi.structural_map(serial, [(tvm.ir.Var, lambda each: new if each.same_as(old) else each)])
 
 
 def _with_threads(loop: re.Match[str], threads: int | None) -> str:
