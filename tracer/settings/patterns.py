@@ -24,10 +24,19 @@ class Pattern:
         try:
             return self._compiled.search(text, timeout=_SECONDS_A_TEXT)
         except TimeoutError:
-            raise TracerError(
-                f"{self._where}: the pattern {self._compiled.pattern!r} ran for over {_SECONDS_A_TEXT:g} "
-                "seconds on one text. Simplify it; repeats inside repeats are the usual cause."
-            ) from None
+            raise self._ran_away() from None
+
+    def removed_from(self, text: str) -> str:
+        try:
+            return self._compiled.sub("", text, timeout=_SECONDS_A_TEXT)
+        except TimeoutError:
+            raise self._ran_away() from None
+
+    def _ran_away(self) -> TracerError:
+        return TracerError(
+            f"{self._where}: the pattern {self._compiled.pattern!r} ran for over {_SECONDS_A_TEXT:g} "
+            "seconds on one text. Simplify it; repeats inside repeats are the usual cause."
+        )
 
 
 def compile_pattern(text: str, where: str) -> Pattern:
