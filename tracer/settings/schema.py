@@ -16,9 +16,9 @@ _LARGEST = 2**62
 
 
 def _about(description: str, unit: str = "", **limits: Any) -> Meta:
-    """`unit` says how text is read: as `bytes`, a `path`, a `pattern`, a `command` or a `target`.
+    """`unit` says how text is read: as `bytes`, a `path`, `paths`, a `pattern`, a `command` or a `target`.
 
-    Any other unit only describes the value to people.
+    A unit of time, such as `ms`, is that of a plain number. Any other unit only describes the value to people.
     """
     return Meta(description=description, extra={"unit": unit}, **limits)
 

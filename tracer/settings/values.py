@@ -19,8 +19,10 @@ _BYTE_UNITS = {"": 1, "b": 1} | {
     for power, prefix in enumerate("kmgt", 1)
     for suffix, base in [("", 1024), ("ib", 1024), ("b", 1000)]
 }
+_SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "sec": 1, "min": 60, "h": 3600, "d": 86400}
 _UNITS_IN_WORDS = {
     "path": "a path",
+    "paths": "paths with commas between them",
     "pattern": "a regular expression",
     "command": "words as a shell would split them",
     "target": 'a kind such as llvm, or JSON such as {"kind": "llvm", "mcpu": "haswell"}',
@@ -89,6 +91,8 @@ def allowed(declaration: Declaration) -> str:
         if most < 10:
             return "one of " + ", ".join(map(str, range(least, most + 1)))
         return f"a whole number from {least}" + (f" to {most:,}" if most < 2**60 else " up")
+    if declaration.unit in _SECONDS:
+        return f"a time such as 250ms, 2s or 1.5h; a plain number is in {declaration.unit}"
     if declaration.type is float:
         return f"a number from {meta.ge}" + (f" to {meta.le:,}" if meta.le else " up")
     return _UNITS_IN_WORDS.get(declaration.unit, declaration.unit)
@@ -124,8 +128,13 @@ def _read(declaration: Declaration, given: Given, exedir: str) -> Any:
         return _TRUTH.get(str(value).strip().lower(), value)
     if declaration.type is int:
         return _quantity(str(value), _BYTE_UNITS if declaration.unit == "bytes" else {"": 1})
+    if declaration.unit in _SECONDS:
+        return _duration(str(value), declaration.unit)
     if declaration.type is float:
         return float(str(value))
+    if declaration.unit == "paths":
+        items = value if isinstance(value, list | tuple) else re.split(r"[,;]", str(value))
+        return [_path(os.fspath(item).strip(), given.folder, exedir) for item in items if str(item).strip()]
     if get_origin(declaration.type) is tuple:
         return _items(value, get_args(declaration.type)[0])
     if declaration.unit == "target" and not isinstance(value, str):
@@ -160,6 +169,13 @@ def _quantity(text: str, units: dict[str, int]) -> int:
     if amount != int(amount) and units[match[2]] == 1:
         raise ValueError(text)
     return int(amount)
+
+
+def _duration(text: str, unit: str) -> float:
+    number, written = re.findall(r"^(.*?)\s*([a-zµ]*)$", text.strip().lower(), re.DOTALL)[0]
+    if (written or unit) not in _SECONDS:
+        raise ValueError(text)
+    return float(Decimal(str(float(number))) * Decimal(str(_SECONDS[written or unit])) / Decimal(str(_SECONDS[unit])))
 
 
 def _path(text: str, folder: str, exedir: str) -> str:
