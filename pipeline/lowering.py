@@ -15,6 +15,9 @@ from tracer.probes.tracing.explaining import is_named
 from tracer.probes.tracing.messages import say, warn
 from tracer.settings.schema import Settings
 
+# In place of a loop of one step, LoopPartition writes a 32-bit 0, which breaks 64-bit indices.
+_PASS_OPTIONS = {"s_tir.LoopPartition": {"no_unroll_loop_with_extent_one": True}}
+
 
 class Lowering:
     """`modules` has the module after each stage that has run. `program` takes a graph's bytecode."""
@@ -33,7 +36,7 @@ class Lowering:
             raise unknown("stage", stop_after, STAGES)
         has_graph = any(isinstance(each, relax.Function) for each in module.functions.values())
         traced.start(module)
-        with inner_context(self._settings.opt_level, self._disabled()), self._backend.target:
+        with inner_context(self._settings.opt_level, self._disabled(), _PASS_OPTIONS), self._backend.target:
             for stage in STAGES[: STAGES.index(stop_after) + 1]:
                 if stage == "lowered" and has_graph and self._backend.generates_code:
                     module = _kernels_of(tvm.get_global_func("relax.VMCodeGen")(self.program, module))

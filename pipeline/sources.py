@@ -14,7 +14,6 @@ import tvm_ffi
 from tvm import relax, te, tirx
 
 from tracer.errors import TracerError
-from tracer.pipeline.passes.nodes import find_all
 from tracer.pipeline.signatures import Signature, signature_of
 from tracer.probes.tensors import as_array
 from tracer.store import arrays
@@ -70,10 +69,19 @@ class _ModuleSource:
 
     def fingerprint(self) -> str:
         digest = hashlib.sha256(self._module.script().encode())
-        for tensor in find_all(self._module, tvm_ffi.Tensor):  # The text leaves out their values.
+        for tensor in _tensors_in(self._module):  # The text leaves out their values.
             digest.update(f"{tensor.dtype}{tensor.shape}".encode())
             digest.update(arrays.raw_bytes(np.asarray(as_array(tensor))))
         return digest.hexdigest()
+
+
+def _tensors_in(module: Any) -> list[Any]:
+    found: list[Any] = []
+    functions = [each for _, each in sorted(module.functions_items(), key=lambda item: str(item[0].name_hint))]
+    visitors = [(tvm.ir.GenericConst, lambda each: found.append(each.value)), (tvm.runtime.Tensor, found.append)]
+    for part in [*functions, module.attrs]:
+        tvm_ffi.structural_walk(part, visitors)
+    return [each for each in found if isinstance(each, tvm_ffi.Tensor)]
 
 
 def _as_module(source: Any) -> Any:

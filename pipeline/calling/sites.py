@@ -15,7 +15,7 @@ from tracer.probes.watching import Muted
 from tracer.settings.schema import Settings
 
 _PATIENCE_SECONDS = 10
-_CLIENT = b"client:"
+_STRANGER = b"client:tracer-checks-that-you-listen"
 _sessions: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
 
 
@@ -63,18 +63,26 @@ def _connect(address: str) -> Any:
     host, _, port = address.rpartition(":")
     host = host.strip("[]")
     _greet(address, host, int(port))
-    session = _sessions[address] = rpc.connect(host, int(port))
+    try:
+        session = _sessions[address] = rpc.connect(host, int(port))
+    except RuntimeError as error:
+        raise TracerError(
+            f"the RPC server at {address} refuses a session: {last_line(error)}. Start it without --key."
+        ) from None
     return session
 
 
 def _greet(address: str, host: str, port: int) -> None:
-    """The start of TVM's handshake. Its own client has no time limit, and gives no reason."""
-    from tvm.rpc.base import RPC_CODE_SUCCESS, RPC_MAGIC
+    """TVM's own client has no time limit, and gives no reason.
+
+    This handshake has a key that the server turns down, since a session that is dropped halfway stops the server.
+    """
+    from tvm.rpc.base import RPC_CODE_MISMATCH, RPC_MAGIC
 
     advice = f"Start one there with `python -m tvm.exec.rpc_server --port {port}`, or unset remote."
     try:
         with socket.create_connection((host, port), _PATIENCE_SECONDS) as server:
-            server.sendall(struct.pack("<ii", RPC_MAGIC, len(_CLIENT)) + _CLIENT)
+            server.sendall(struct.pack("<ii", RPC_MAGIC, len(_STRANGER)) + _STRANGER)
             answer = server.recv(4, socket.MSG_WAITALL)
     except TimeoutError:
         raise TracerError(
@@ -84,5 +92,5 @@ def _greet(address: str, host: str, port: int) -> None:
     except (OSError, OverflowError) as error:
         reason = getattr(error, "strerror", None) or error
         raise TracerError(f"cannot reach an RPC server at {address}: {reason}. {advice}") from None
-    if answer != struct.pack("<i", RPC_CODE_SUCCESS):
-        raise TracerError(f"what answers at {address} is no TVM RPC server, or wants a key. {advice}")
+    if answer != struct.pack("<i", RPC_CODE_MISMATCH):
+        raise TracerError(f"what answers at {address} is no TVM RPC server. {advice}")

@@ -13,6 +13,9 @@ from tracer.pipeline.passes.nodes import constant, find_all, kernel_pass
 
 MOST_ELEMENTS = 2**31 - 1
 
+# Otherwise it comes out of a pass as a RuntimeError.
+tvm_ffi.register_error("TracerError", TracerError)
+
 
 def too_large(what: str, elements: int) -> TracerError:
     return TracerError(
@@ -60,8 +63,13 @@ def _widen(function: Any) -> Any:
         bounds = wide(loop.min), wide(loop.extent)
         return tirx.For(counter, *bounds, loop.kind, loop.body, loop.thread_binding, loop.annotations, step)
 
+    def wide_hint(hint: Any) -> Any:
+        counter = counters.get(hint.node) if isinstance(hint.node, tvm.ir.Var) else None
+        return hint if counter is None else tirx.AttrStmt(counter, hint.attr_key, hint.value, hint.body)
+
     rules = [
         (tirx.For, wide_loop),
+        (tirx.AttrStmt, wide_hint),
         (tirx.LT, lambda less: tirx.LT(wide(less.a), wide(less.b))),
         (tvm.ir.TensorLoad, lambda load: tirx.BufferLoad(load.source, list(map(wide, load.indices)))),
         (tirx.BufferStore, lambda store: tirx.BufferStore(store.buffer, store.value, list(map(wide, store.indices)))),

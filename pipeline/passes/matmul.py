@@ -42,7 +42,7 @@ def _tile(settings: Settings, bits: int, threads: bool, nest: Nest) -> None:
     first, second = (row_tiles, column_tiles) if row and settings.matmul_invert_loops else (column_tiles, row_tiles)
     strips, sums = _strips(nest, depth, settings.matmul_unroll_factor)
     unrolled = [in_row]
-    if lanes < columns and not columns % lanes:
+    if 1 < lanes < columns and not columns % lanes:
         vectors, in_column = nest.split(in_column, lanes)
         unrolled.append(vectors)
     order = [*batch, first, strips, second, *sums, *unrolled, in_column]

@@ -155,7 +155,7 @@ def test_a_parallel_loop_in_c_may_allocate():
 
 def test_the_target_decides_the_instructions():
     def code(**settings):
-        return pipeline.compile(product(), **settings).code()
+        return pipeline.compile(product(columns=64), **settings).code()
 
     assert "<4 x float>" in code(target="llvm") and "<8 x float>" not in code(target="llvm")
     assert "<8 x float>" in code(target={"kind": "llvm", "mcpu": "haswell"})

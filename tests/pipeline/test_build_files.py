@@ -44,7 +44,7 @@ def test_a_programs_own_build_has_a_folder_too(record):
 def test_the_files_stay_when_a_pass_raises():
     stages = pipeline.stages()
     stages["schedule"].append(module_pass("Broken", lambda _: 1 / 0))
-    with pytest.raises(ZeroDivisionError):
+    with pytest.raises(RuntimeError, match="division by zero"):
         pipeline.compile(layer(), stages=stages, output_debug_files_in_build_directory=True)
     assert any("FuseOps" in name for name in names("build_files/main"))
 

@@ -1,3 +1,4 @@
+import contextlib
 import os
 import socket
 import subprocess
@@ -17,17 +18,23 @@ from tracer import pipeline
 SERVER = """
 import sys
 from tvm import rpc
-server = rpc.Server("127.0.0.1", port=20000, port_end=40000, silent=True)
+server = rpc.Server("127.0.0.1", port=20000, port_end=40000, silent=True, {})
 print(server.port, flush=True)
 sys.stdin.read()
 server.terminate()
 """
 
 
+@contextlib.contextmanager
+def serving(options=""):
+    with subprocess.Popen([sys.executable, "-c", SERVER.format(options)], stdin=-1, stdout=-1, text=True) as process:
+        yield f"127.0.0.1:{int(process.stdout.readline())}"
+
+
 @pytest.fixture(scope="module")
 def server():
-    with subprocess.Popen([sys.executable, "-c", SERVER], stdin=-1, stdout=-1, text=True) as process:
-        yield f"127.0.0.1:{int(process.stdout.readline())}"
+    with serving() as address:
+        yield address
 
 
 @pytest.mark.parametrize("backend", ["llvm", "sync_cc"])
@@ -38,7 +45,7 @@ def test_routines_run_on_the_server_and_are_recorded_here(server, backend):
     np.testing.assert_array_equal(results, [np.maximum(X @ WEIGHTS, 0)] * 2 + [X @ WEIGHTS])
     assert texts(run, "call") == ["main"] * 3
     assert texts(run, "transfer").count(f"x from the host to {server}/cpu:0") == 1
-    np.testing.assert_array_equal([each.array() for each in run.tensors() if each.role == "output"], results)
+    np.testing.assert_array_equal([each.values for each in run.tensors() if each.role == "output"], results)
     assert "its kernel calls are not recorded" in texts(run, "note")[0]
 
 
@@ -54,6 +61,11 @@ def test_several_outputs_and_a_profile(server):
     routine = pipeline.compile(graph(lambda a: relax.Tuple([a + a, a * a]), a=(2,)), remote=server, treps=3)
     assert [each.tolist() for each in routine([3, 4])] == [[6, 8], [9, 16]]
     assert len(routine.profile([3, 4]).seconds) == 3
+
+
+def test_a_server_that_wants_a_key():
+    with serving("key='mine'") as address:
+        assert "Start it without --key" in refusal(pipeline.compile, layer(), remote=address)
 
 
 @pytest.mark.parametrize(("listens", "words"), [(False, "Connection refused"), (True, "is no TVM RPC server")])

@@ -24,6 +24,34 @@ def test_a_model_runs_on_inputs_from_the_seed_or_from_files(project):
     assert project.json("diff", 1, 3, status=1)["value"]["buffer"] == "x"
 
 
+def mixed(bits):
+    bits = (bits ^ bits >> 16) * 0x85EBCA6B % 2**32
+    bits = (bits ^ bits >> 13) * 0xC2B2AE35 % 2**32
+    return bits ^ bits >> 16
+
+
+def test_the_generator_for_tests_is_the_documented_one(project):
+    save_model("model.onnx")
+    project.tracer("run", "model.onnx", *SHAPES, "--randomness-lib=for_tests", "--fixed-state-for-init=7")
+    x, mask, _ = map(np.asarray, project.last().tensors())
+
+    def words(position, count):
+        start = mixed((7 + position * 0x9E3779B9) % 2**32)
+        return [mixed((start + n * 0x9E3779B9) % 2**32) for n in range(1, count + 1)]
+
+    assert x.ravel().tolist() == [(word >> 8) / 2**23 - 1 for word in words(0, 8)]
+    assert mask.ravel().tolist() == [word >> 31 for word in words(1, 16)]
+
+
+def test_a_model_follows_the_settings_and_short_flags(project):
+    session = onnxruntime.InferenceSession(save_model("model.onnx"))
+    done = project.tracer("run", "model.onnx", *SHAPES, "--no-automatic-host-transfers", env={"TRACER": "I,SCM,TC,SW,D:0"})
+    assert "R.matmul" in done.stderr and "to_device asks for it" in done.stderr
+    x, mask, y = map(np.asarray, project.last().tensors())
+    np.testing.assert_allclose(y, session.run(None, {"x": x, "mask": mask})[0], rtol=1e-5, atol=1e-6)
+    assert "tirx.FlattenBuffer" not in [each.name for each in project.last().passes()]
+
+
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [

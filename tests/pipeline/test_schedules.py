@@ -142,13 +142,14 @@ def test_stack_threshold(size, threshold, on_the_stack):
 def test_big_models():
     small = graph(lambda x: relax.op.exp(x), x=(40, 40))
     for source in (small, product()):
-        widths = [
-            set(
-                re.findall(r"in range\((T.int64)?", pipeline.compile(source, big_models=big).stages["lowered"].script())
-            )
-            for big in (False, True)
-        ]
-        assert widths == [{""}, {"T.int64"}]
+        texts = [pipeline.compile(source, big_models=big).stages["lowered"].script() for big in (False, True)]
+        assert [set(re.findall(r"\b_?i\w* \* (T.int64)?", text)) for text in texts] == [{""}, {"T.int64"}]
+
+
+def test_a_ragged_loop_whose_indices_stay_wide():
+    table, rows = normal(9, 21), np.array([8, 0, 3])
+    lookup = graph(lambda table, rows: relax.op.take(table, rows, axis=0), table=(9, 21), rows=((3,), "int64"))
+    np.testing.assert_array_equal(pipeline.compile(lookup)(table, rows), table[rows])
 
 
 def test_a_tensor_past_32_bits():

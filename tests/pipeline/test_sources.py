@@ -14,14 +14,10 @@ from tracer import pipeline
 KERNELS = """
     @I.ir_module
     class Module:
-        @T.prim_func(s_tir=True, private=True)
-        def twice(x: T.float32) -> T.float32:
-            return x * 2
-
         @T.prim_func(s_tir=True)
         def scale(factor: T.float32, A: T.Buffer((4,), "float32"), B: T.Buffer((4,), "float32")):
             for i in range(4):
-                B[i] = Module.twice(A[i]) * factor
+                B[i] = A[i] * 2 * factor
 """
 
 
@@ -29,7 +25,7 @@ KERNELS = """
 def test_a_tvmscript_file_of_kernels(project, backend):
     routine = pipeline.compile(project.write("kernels.py", KERNELS), backend=backend)
     np.testing.assert_array_equal(routine(np.float32(3), A=X[0]), X[0] * 6)
-    assert refusal(routine, 3, X).endswith("That comes from: scale at kernels.py:8.")
+    assert refusal(routine, 3, X).endswith("That comes from: scale at kernels.py:4.")
     assert "factor of scale must be one number" in refusal(routine, "3", X[0])
 
 

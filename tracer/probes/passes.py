@@ -88,11 +88,11 @@ def watch_current_context() -> None:
 
 
 @contextlib.contextmanager
-def inner_context(opt_level: int, disabled: list[str]) -> Iterator[None]:
+def inner_context(opt_level: int, disabled: list[str], defaults: dict[str, Any]) -> Iterator[None]:
     """The current pass context with these changed. Its instruments go on seeing passes, and are not entered again."""
     outer = _Context.current()
     disabled = [*outer.disabled_pass, *disabled]
-    with _Context(opt_level, list(outer.required_pass), disabled, config=dict(outer.config)) as context:
+    with _Context(opt_level, list(outer.required_pass), disabled, config=defaults | dict(outer.config)) as context:
         _set_instruments(context, _users_instruments(outer))
         try:
             watch_current_context()
