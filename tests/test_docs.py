@@ -12,7 +12,7 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
 
 
-@pytest.mark.parametrize("page", ["docs/python.md", "docs/logging.md"])
+@pytest.mark.parametrize("page", ["docs/python.md", "docs/logging.md", "docs/pipeline.md"])
 def test_the_python_on_a_page_runs(project, page):
     project.write("page.py", "\n".join(blocks(page, "python")))
     done = project.python("page.py")

@@ -20,14 +20,14 @@ _TRIAL = "import tvm; tvm.ir.load_json(tvm.ir.save_json(tvm.tirx.const(1)))"
 def faults(settings: Settings, module: Any) -> dict[str, str]:
     """By check, the end of a sentence that begins with a pass's name."""
     found = {}
-    if settings.verify_each_pass and (reason := _ill_formed(module)):
+    if settings.verify_each_pass and (reason := ill_formed(module)):
         found["form"] = f"leaves the IR ill-formed: {reason}"
     if settings.check_serialization and _can_serialize() and (reason := _lost_in_saving(module)):
         found["serialization"] = f"leaves IR that does not survive saving and loading: {reason}"
     return found
 
 
-def _ill_formed(module: Any) -> str:
+def ill_formed(module: Any) -> str:
     where = ""
     try:
         if any(isinstance(each, relax.Function) for each in module.functions.values()):
