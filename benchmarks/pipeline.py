@@ -46,7 +46,12 @@ def call_times(contenders: dict[str, Callable[[], object]]) -> dict[str, float]:
 
 def speed_row(name: str, times: dict[str, float]) -> list[str]:
     ours, plain, peer = times.values()
-    return [name, *(f"{each * 1e3:.1f} ms" for each in (ours, plain, peer)), f"{plain / ours:.1f}", f"{ours / peer:.1f}"]
+    return [
+        name,
+        *(f"{each * 1e3:.1f} ms" for each in (ours, plain, peer)),
+        f"{plain / ours:.1f}",
+        f"{ours / peer:.1f}",
+    ]
 
 
 def matmul_row(rows: int, columns: int, depth: int) -> list[str]:
@@ -115,7 +120,9 @@ def main(parts: list[str], folder: Path) -> None:
     ratios = ["plain / pipeline", "pipeline / peer"]
     if "matmul" in parts:
         sizes = [(512, 512, 512), (509, 511, 513), (500, 520, 480)]
-        print_table(["float32 matmul", "pipeline", "plain TVM", "NumPy", *ratios], (matmul_row(*each) for each in sizes))
+        print_table(
+            ["float32 matmul", "pipeline", "plain TVM", "NumPy", *ratios], (matmul_row(*each) for each in sizes)
+        )
     loaded = list(models(folder))
     if "models" in parts:
         print_table(["model", "pipeline", "plain TVM", "onnxruntime", *ratios], (model_row(*each) for each in loaded))

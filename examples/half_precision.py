@@ -27,4 +27,4 @@ for precision in ("single", "half"):
     runs.append(run)
 
 value = tracer.diff(*runs, diff_rtol=0.01).value
-print(f"{value.kernel} is the first to be off by 1%: {value.a:.4g} in float32, {value.b:.4g} in float16")
+print(f"{value.graph_value} is the first to be off by 1%: {value.a:.4g} in float32, {value.b:.4g} in float16")

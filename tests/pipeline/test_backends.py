@@ -202,7 +202,8 @@ def test_the_c_compiler_gets_its_settings(compiler):
 
 def test_the_wait_for_a_library(compiler):
     late = compiler(
-        'for last; do :; done; cc "$@" && mv "$last" "$last.late"\n(sleep 0.5; mv "$last.late" "$last") >/dev/null 2>&1 &'
+        'for last; do :; done; cc "$@" && mv "$last" "$last.late"\n'
+        '(sleep 0.5; mv "$last.late" "$last") >/dev/null 2>&1 &'
     )
     settings = {"backend": "sync_cc", "cc_backend_compiler_command": late}
     assert pipeline.compile(product(1, 1, 1), **settings)([[2]], [[3]]) == 6

@@ -57,7 +57,9 @@ def test_a_gpu_and_a_cpu_log_alike_when_asked(record):
 
 def test_a_diff_of_a_cpu_and_a_gpu(record):
     module = graph(lambda x: relax.op.nn.softmax(relax.op.matmul(x, relax.const(normal(64, 64)))), x=(8, 64))
-    runs = [record(lambda: pipeline.compile(module)(normal(8, 64)), backend=each, log_level=2) for each in ("llvm", "cuda")]
+    runs = [
+        record(lambda: pipeline.compile(module)(normal(8, 64)), backend=each, log_level=2) for each in ("llvm", "cuda")
+    ]
     assert tracer.diff(*runs, only="values", diff_atol=1e-4).value is None
     assert tracer.diff(*runs, only="values").value is not None
 

@@ -45,7 +45,9 @@ def test_the_generator_for_tests_is_the_documented_one(project):
 
 def test_a_model_follows_the_settings_and_short_flags(project):
     session = onnxruntime.InferenceSession(save_model("model.onnx"))
-    done = project.tracer("run", "model.onnx", *SHAPES, "--no-automatic-host-transfers", env={"TRACER": "I,SCM,TC,SW,D:0"})
+    done = project.tracer(
+        "run", "model.onnx", *SHAPES, "--no-automatic-host-transfers", env={"TRACER": "I,SCM,TC,SW,D:0"}
+    )
     assert "R.matmul" in done.stderr and "to_device asks for it" in done.stderr
     x, mask, y = map(np.asarray, project.last().tensors())
     np.testing.assert_allclose(y, session.run(None, {"x": x, "mask": mask})[0], rtol=1e-5, atol=1e-6)
