@@ -7,6 +7,8 @@ from programs import module_pass, scale_function
 from tvm import relax, te
 
 import tracer
+from tracer.compare.renaming import real_changes
+from tracer.compare.sequences import Aligner
 
 op = relax.op
 
@@ -45,6 +47,18 @@ def test_another_operand_is_no_renaming(record):
     a, b = (record(becomes, chain([op.exp] * 3, skip=skip)) for skip in (1, 2))
     ir = tracer.diff(a, b).ir
     assert (ir.effect, ir.excerpt.changed_lines) == ("introduced", 2)
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "removed", "added"),
+    [
+        ("y = f(x); return y", "t = f(x); y = g(t); return y", "y = f(x)", "t = f(x); y = g(t)"),
+        ("p = f(x); q = g(x); return p", "q = f(x); p = g(x); return p", "p = f(x); q = g(x)", "q = f(x); p = g(x)"),
+    ],
+)
+def test_a_line_of_the_same_text_is_never_shown_as_changed(a, b, removed, added):
+    changed = [each for each in real_changes(a.split("; "), b.split("; "), {}, Aligner(200)) if not each.same]
+    assert [("; ".join(each.a), "; ".join(each.b)) for each in changed] == [(removed, added)]
 
 
 def test_a_renaming_is_reported_as_one_and_gives_way_to_a_real_change(record):

@@ -40,7 +40,7 @@ def real_changes(a: list[str], b: list[str], functions: Mapping[str, str], align
             rows.append((False, in_a, in_b))
     stretches: list[Stretch] = []
     for agrees, in_a, in_b in rows:
-        same = agrees and names.strings_agree(in_a.start, in_b.start)
+        same = agrees and in_a.start not in names.misleading and names.strings_agree(in_a.start, in_b.start)
         if not stretches or stretches[-1].same != same:
             stretches.append(Stretch(same, [], []))
         stretches[-1].a.extend(a[in_a.start : in_a.stop])
@@ -84,12 +84,18 @@ def _defined_in(line: str) -> Iterator[str]:
 
 
 class _Correspondence:
-    """Which variable of one text is which of the other, as far as both have been read."""
+    """Which variable of one text is which of the other, as far as both have been read.
+
+    Two lines of the same text may use variables that do not correspond. The change is then shown where it can be
+    seen: `misleading` has the lines of the first text that paired those variables with others.
+    """
 
     def __init__(self, a: _Text, b: _Text, functions: Mapping[str, str]) -> None:
         self._a, self._b = a, b
         self._forward: dict[str, str] = {}
         self._backward: dict[str, str] = {}
+        self._paired_in: dict[tuple[str, str], int] = {}
+        self.misleading: set[int] = set()
         self._ever = {(_undecorated(x), _undecorated(y)) for x, y in functions.items()}
 
     def agree(self, line_a: int, line_b: int) -> bool:
@@ -102,7 +108,11 @@ class _Correspondence:
             if is_new or (x in self._a.defined[line_a] and y in self._b.defined[line_b]):
                 self._forward[x], self._backward[y] = y, x
                 if x != y:
+                    self._paired_in[x, y] = line_a
                     self._ever.add((_undecorated(x), _undecorated(y)))
+            elif self._a.lines[line_a] == self._b.lines[line_b]:
+                pairs = (x, self._forward.get(x, x)), (self._backward.get(y, y), y)
+                self.misleading.update(self._paired_in[each] for each in pairs if each != (x, y))
             elif (self._forward.get(x), self._backward.get(y)) != (y, x):
                 agrees = False
         return agrees

@@ -25,7 +25,7 @@ def value_items(result: Comparison, names: tuple[str, str], naming: Naming) -> I
     yield [f"{_place(value)}: ", Styled(a, "red"), " -> ", Styled(b, "green"), dim(count)]
     about = [
         value.step and f"kernel call {value.step[0]:,} of {value.step[1]:,}",
-        value.graph_value and f"the graph's {value.graph_value}",
+        value.graph_value and f"graph value {value.graph_value}",
         value.kernel_in_a and f"from {value.kernel_in_a} in run {names[0]}",
         value.dtypes and " -> ".join(value.dtypes),
     ]
