@@ -6,15 +6,13 @@ from harness import Project
 import tracer
 from tracer.settings import process
 
+FROM_OUTSIDE = ("TRACER", "_TRACER", "PYTHONUNBUFFERED", "PYTHONDONTWRITEBYTECODE", "NO_COLOR", "COLUMNS", "LINES")
+
 
 @pytest.fixture(autouse=True)
 def project(tmp_path, monkeypatch):
     """Each test works in an empty folder, with no settings from outside and none from an earlier test."""
-    clean = {
-        name: value
-        for name, value in os.environ.items()
-        if not name.upper().startswith(("TRACER", "_TRACER", "PYTHONUNBUFFERED", "PYTHONDONTWRITEBYTECODE", "NO_COLOR"))
-    }
+    clean = {name: value for name, value in os.environ.items() if not name.upper().startswith(FROM_OUTSIDE)}
     before = dict(os.environ)
     os.environ.clear()
     os.environ.update(clean)
