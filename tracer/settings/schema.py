@@ -89,6 +89,33 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         ),
     ] = False
 
+    snapshot_every_sec: (
+        Annotated[float, _about("While a run is live, write a snapshot this often.", "s", ge=0.05, le=10**9)] | None
+    ) = None
+    keep_runs: Annotated[int, _about("Keep only this many of the newest runs.", ge=1, le=_LARGEST)] | None = None
+    keep_days: (
+        Annotated[float, _about("Keep only the runs that are younger than this.", "d", ge=0, le=10**6)] | None
+    ) = None
+    keep_snapshots: Annotated[int, _about("Keep only this many of the newest snapshots.", ge=1, le=_LARGEST)] | None = (
+        None
+    )
+    max_db_size: (
+        Annotated[int, _about("Remove the oldest runs until the database fits this.", "bytes", ge=0, le=_LARGEST)]
+        | None
+    ) = None
+    clean_up_log_files_on_startup: Annotated[
+        bool, _about("When a recording starts, remove the automatic reports of finished runs.")
+    ] = True
+    clean_up_build_files_on_startup: Annotated[
+        bool, _about("The same for their build files, but never the cache or a reproducer.")
+    ] = True
+    watch_paths: Annotated[
+        tuple[str, ...], _about("What `tracer watch` follows, in place of the program's own files.", "paths")
+    ] = ()
+    watch_debounce_ms: Annotated[
+        float, _about("How long the files must be quiet before `tracer watch` acts.", "ms", ge=0, le=10**7)
+    ] = 200.0
+
     prev_run_prefix: (
         Annotated[
             str,
