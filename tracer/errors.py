@@ -1,13 +1,24 @@
 """The one error that tracer raises for bad input."""
 
 import difflib
+import errno
 from collections.abc import Iterable
 
 _MOST_CHOICES = 100
+_FULL_OR_READ_ONLY = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES, errno.EPERM)
 
 
 class TracerError(Exception):
     """Bad input. The message says what is wrong, where, and what to do."""
+
+
+class CannotWrite(TracerError):
+    """The disk is full, or the place is read-only. That is no reason to stop a program, or to refuse to read."""
+
+
+def write_error(error: Exception, message: str) -> TracerError:
+    is_the_disks = getattr(error, "errno", None) in _FULL_OR_READ_ONLY
+    return CannotWrite(message) if is_the_disks else TracerError(message)
 
 
 def suggestion(name: str, choices: Iterable[str]) -> str:

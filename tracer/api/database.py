@@ -16,11 +16,15 @@ _IN_FILE = re.compile(r"(.+\.db)(?::(.*))?", re.IGNORECASE)
 
 
 class Database:
-    """The runs of one file. Reading it never imports TVM. It can be used in a `with` statement."""
+    """The runs of one file. Reading it never imports TVM. It can be used in a `with` statement.
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
+    A reader brings live runs up to date, and closes those whose processes have gone. With `read_only` it does not.
+    """
+
+    def __init__(self, path: str | os.PathLike[str], *, read_only: bool = False) -> None:
         self.path = Path(path).expanduser()
-        self._connection = Connection(self.path)
+        self._read_only = read_only
+        self._connection = Connection(self.path, read_only=read_only)
 
     def runs(self) -> list[Run]:
         """All runs, oldest first."""
@@ -34,7 +38,7 @@ class Database:
         """
         path, which = split_reference(str(which))
         if path is not None:
-            return Database(path).run(which)
+            return Database(path, read_only=self._read_only).run(which)
         settle(self._connection)
         if (info := self._find(which)) is None:
             runs = catalog.all_runs(self._connection)[::-1]
@@ -71,9 +75,9 @@ class Database:
         return Run(self.path.absolute(), info.id, self._connection, info)
 
 
-def open(path: str | os.PathLike[str] | None = None) -> Database:
+def open(path: str | os.PathLike[str] | None = None, *, read_only: bool = False) -> Database:
     """Open a database for reading: by default `<log_dir>/<log_file_stem>.db`."""
-    return Database(path or process.current().database_path())
+    return Database(path or process.current().database_path(), read_only=read_only)
 
 
 def split_reference(reference: str) -> tuple[Path | None, str]:

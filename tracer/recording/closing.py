@@ -2,6 +2,7 @@
 
 import contextlib
 
+from tracer.errors import CannotWrite
 from tracer.store import catalog, writer
 from tracer.store.connection import Connection
 from tracer.store.spool import Counter, Ending, Spool
@@ -26,13 +27,16 @@ def close_run(connection: Connection, spool: Spool) -> None:
 
 def settle(connection: Connection) -> None:
     """Bring live runs up to date, and close those whose processes have all gone."""
-    for run in catalog.live_runs(connection) if connection.writable else []:
-        spool = Spool.of(connection.path, run.key)
-        if not spool.is_held():
-            close_run(connection, spool)
-        else:
-            with contextlib.suppress(FileNotFoundError):  # Its owner has just closed it.
-                writer.ingest(connection, run.key, spool)
+    try:
+        for run in catalog.live_runs(connection) if connection.writable else []:
+            spool = Spool.of(connection.path, run.key)
+            if not spool.is_held():
+                close_run(connection, spool)
+            else:
+                with contextlib.suppress(FileNotFoundError):  # Its owner has just closed it.
+                    writer.ingest(connection, run.key, spool)
+    except CannotWrite:  # On a full disk, what is in the database can still be read.
+        connection.writable = False
 
 
 def _collect_leftovers(connection: Connection, spool: Spool) -> None:

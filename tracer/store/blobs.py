@@ -1,7 +1,10 @@
 """Texts and tensors by content hash. Neighbours are compressed together, in packs."""
 
+import contextlib
 import functools
+import hashlib
 import sqlite3
+from collections.abc import Iterator
 
 import zstandard
 
@@ -9,6 +12,8 @@ from tracer.store.connection import Connection, damaged
 from tracer.store.records import Blob
 
 _LARGEST_PACK = 1 << 30
+_LARGEST_AT_ONCE = 24 << 20
+_PIECE = 1 << 20
 
 
 class PackWriter:
@@ -52,8 +57,17 @@ class BlobReader:
         self._pack = functools.lru_cache(maxsize=6)(functools.partial(_read_pack, connection))
 
     def find(self, blob_hash: bytes) -> bytes | None:
-        row = self._connection.row("SELECT pack, start, size FROM blobs WHERE hash = ?", [blob_hash])
-        return row and self._pack(row[0])[row[1] : row[1] + row[2]]
+        tried = None
+        # Twice, if a prune has moved it in between. The number of a pack is never used again.
+        while place := self._connection.row("SELECT pack, start, size FROM blobs WHERE hash = ?", [blob_hash]):
+            if place == tried:
+                raise damaged(self._connection.path, f"blob {blob_hash.hex()} is not in its pack")
+            pack, start, size = tried = place
+            content, is_frame = self._pack(pack)
+            data = self._streamed(content, start, size, blob_hash) if is_frame else content[start : start + size]
+            if len(data) == size:
+                return data
+        return None
 
     def read(self, blob_hash: bytes) -> bytes:
         data = self.find(blob_hash)
@@ -61,16 +75,48 @@ class BlobReader:
             raise damaged(self._connection.path, f"blob {blob_hash.hex()} is missing")
         return data
 
+    def _streamed(self, frame: bytes, start: int, size: int, blob_hash: bytes) -> bytes:
+        """A blob of a large pack gets its memory only once it has proved to be what its hash says."""
+        digest = hashlib.sha256()
+        with _checked(self._connection), zstandard.ZstdDecompressor().stream_reader(frame) as stream:
+            stream.seek(max(start, 0))
+            for done in range(0, size, _PIECE):
+                if not (piece := stream.read(min(_PIECE, size - done))):
+                    break
+                digest.update(piece)
+            if stream.tell() != start + size or not digest.digest().startswith(blob_hash):
+                raise damaged(self._connection.path, f"blob {blob_hash.hex()} is not what its hash says")
+        with zstandard.ZstdDecompressor().stream_reader(frame) as stream:
+            stream.seek(start)
+            return stream.read(size)
+
 
 def decompress(connection: Connection, frame: bytes) -> bytes:
-    try:
-        if not 0 <= zstandard.frame_content_size(frame) <= _LARGEST_PACK:
-            raise damaged(connection.path, "compressed data claims a size that tracer never writes")
+    """A chunk, or a pack of the usual size."""
+    claimed_size(connection, frame, _LARGEST_AT_ONCE)
+    with _checked(connection):
         return zstandard.decompress(frame)
-    except zstandard.ZstdError as error:
+
+
+def claimed_size(connection: Connection, frame: bytes, limit: int = _LARGEST_PACK) -> int:
+    """What a frame says that it holds. Its first 18 bytes tell."""
+    with _checked(connection):
+        if not 0 <= (size := zstandard.frame_content_size(frame)) <= limit:
+            raise damaged(connection.path, "compressed data claims a size that tracer never writes")
+    return size
+
+
+def _read_pack(connection: Connection, pack: int) -> tuple[bytes, bool]:
+    """Its content; or with True, its frame, if it is too large to unpack on trust."""
+    if (row := connection.row("SELECT data FROM packs WHERE id = ?", [pack])) is None:
+        return b"", False
+    is_large = claimed_size(connection, row[0]) > _LARGEST_AT_ONCE
+    return row[0] if is_large else decompress(connection, row[0]), is_large
+
+
+@contextlib.contextmanager
+def _checked(connection: Connection) -> Iterator[None]:
+    try:
+        yield
+    except (zstandard.ZstdError, TypeError) as error:
         raise damaged(connection.path, str(error)) from None
-
-
-def _read_pack(connection: Connection, pack: int) -> bytes:
-    row = connection.row("SELECT data FROM packs WHERE id = ?", [pack])
-    return decompress(connection, row[0] if row else b"")

@@ -1,12 +1,17 @@
 """The runs of a database."""
 
+import uuid
 from typing import Any
 
 import msgspec
 
 from tracer.settings.schema import DECLARATIONS, Settings
-from tracer.store.connection import Connection
+from tracer.store.connection import Connection, damaged
 from tracer.store.records import TEMPORARY_NAMES
+from tracer.store.spool import Ending, Spool
+
+PINNED = "pinned"  # A key among the facts of a run.
+LIVE = "status = 'running' AND seconds IS NULL"
 
 
 class RunInfo(msgspec.Struct, frozen=True):
@@ -22,6 +27,14 @@ class RunInfo(msgspec.Struct, frozen=True):
     settings: dict[str, dict[str, Any]]
     facts: dict[str, Any]
     temporary_names: frozenset[str]
+    pinned: bool = False
+    # Of a run that is over, but that nobody who may write has closed: the bytes still waiting in its spool.
+    unread: int = 0
+
+    @property
+    def is_snapshot(self) -> bool:
+        """Whether this is a copy of the run as it was after `seconds`, while it was live."""
+        return self.status == "running" and self.seconds is not None
 
     def setting(self, name: str) -> Any:
         """The value that the run was recorded with; the default, for a setting that came later."""
@@ -36,7 +49,16 @@ def all_runs(connection: Connection) -> list[RunInfo]:
 
 
 def live_runs(connection: Connection) -> list[RunInfo]:
-    return _select(connection, "WHERE status = 'running' ORDER BY id")
+    return _select(connection, f"WHERE {LIVE} ORDER BY id")
+
+
+def run_with_key(connection: Connection, key: str) -> RunInfo | None:
+    return _newest(connection, "key = ?", key)
+
+
+def progress(connection: Connection, run: int) -> int:
+    """How many bytes of a live run's spool are in the database."""
+    return int(connection.row("SELECT total(done) FROM spool_offsets WHERE run = ?", [run])[0])
 
 
 def run_numbered(connection: Connection, number: int) -> RunInfo | None:
@@ -62,12 +84,35 @@ def _newest(connection: Connection, condition: str, *parameters: Any) -> RunInfo
 
 
 def _select(connection: Connection, clauses: str, *parameters: Any) -> list[RunInfo]:
+    runs = _stored(connection, clauses, *parameters)
+    return runs if connection.writable else [_as_it_is(connection, run) for run in runs]
+
+
+def _stored(connection: Connection, clauses: str, *parameters: Any) -> list[RunInfo]:
     columns = "id, key, label, program, command, status, exit_code, started, seconds, settings, facts"
-    return list(map(_run_info, connection.rows(f"SELECT {columns} FROM runs {clauses}", parameters)))
+    try:
+        return list(map(_run_info, connection.rows(f"SELECT {columns} FROM runs {clauses}", parameters)))
+    except (ValueError, TypeError, AttributeError) as error:
+        raise damaged(connection.path, f"the header of a run cannot be read: {error}") from None
 
 
 def _run_info(row: Any) -> RunInfo:
-    settings, facts = map(msgspec.json.decode, row[-2:])
-    temporary_names = frozenset(facts.pop(TEMPORARY_NAMES, ()))
-    values: list[Any] = [*row[:-2], settings, facts, temporary_names]
+    uuid.UUID(row[1])
+    settings, facts = (msgspec.json.decode(text, type=dict) for text in row[-2:])
+    temporary_names, pinned = frozenset(facts.pop(TEMPORARY_NAMES, ())), bool(facts.pop(PINNED, False))
+    values: list[Any] = [*row[:-2], settings, facts, temporary_names, pinned]
     return RunInfo(*values)
+
+
+def _as_it_is(connection: Connection, run: RunInfo) -> RunInfo:
+    """A reader that cannot close a run whose processes have gone still tells how it ended."""
+    if run.status != "running" or run.is_snapshot or (spool := Spool.of(connection.path, run.key)).is_held():
+        return run
+    try:
+        ending, unread = spool.ending() or Ending("killed"), spool.size() - progress(connection, run.id)
+    except OSError:
+        ending, unread = Ending("killed"), 0
+    for again in _stored(connection, "WHERE key = ? AND status != 'running'", run.key):
+        return again  # Its owner has closed it meanwhile.
+    outcome = {"status": ending.status, "exit_code": ending.exit_code, "seconds": ending.seconds}
+    return msgspec.structs.replace(run, **outcome, unread=max(unread, 0))

@@ -7,33 +7,37 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from tracer.errors import TracerError
+from tracer.errors import CannotWrite, TracerError, write_error
 
 FORMAT_VERSION = 1
 APPLICATION_ID = int.from_bytes(b"TVMt")
 _PATIENCE_SECONDS = 120
+_UNWRITABLE = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_READONLY, sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_IOERR)
 
 
 class Connection:
-    """One open database. SQLite's own errors leave it as `TracerError`s that name the file."""
+    """One open database. SQLite's own errors leave it as `TracerError`s that name the file.
 
-    def __init__(self, path: Path, *, create: bool = False) -> None:
+    It is not `writable` if it was opened `read_only`, or lies on a disk that is read-only or too full to open it.
+    """
+
+    def __init__(self, path: Path, *, create: bool = False, read_only: bool = False) -> None:
         self.path = path
         if os.path.isdir(path):
             raise TracerError(f"{path} is a folder, not a tracer database. Name the .db file in it.")
         if not create and not os.path.exists(path):
             raise TracerError(f"there is no database {path}. Record a run with `tracer run`, or name one with --db.")
-        self.writable = create or (os.access(path, os.W_OK) and os.access(path.resolve().parent, os.W_OK))
-        with self._translated():
+        may_write = os.access(path, os.W_OK) and os.access(path.resolve().parent, os.W_OK)
+        self.writable = create or (may_write and not read_only)
+        try:
+            self._open("mode=rwc" if create else "mode=rw" if self.writable else "mode=ro", create)
+        except CannotWrite:
             if create:
-                path.parent.mkdir(parents=True, exist_ok=True)
-            self._sqlite = sqlite3.connect(
-                path.absolute().as_uri() + self._mode(create),
-                uri=True,
-                timeout=_PATIENCE_SECONDS,
-                check_same_thread=False,
-            )
-            self._prepare(create)
+                raise
+            # SQLite cannot make the index that the users of a WAL share. So nobody is writing, and we need no locks.
+            self.writable = False
+            has_log = os.path.exists(f"{path.resolve()}-wal")
+            self._open("mode=ro&vfs=unix-none" if has_log else "mode=ro&immutable=1", create, alone=has_log)
 
     def rows(self, sql: str, parameters: Sequence[Any] = ()) -> Iterator[Any]:
         with self._translated():
@@ -46,6 +50,11 @@ class Connection:
         with self._translated():
             return self._sqlite.execute(sql, parameters).fetchone()
 
+    def start_of(self, table: str, row: int, size: int) -> bytes:
+        """The first bytes of a row's `data`, without reading the rest."""
+        with self._translated(), self._sqlite.blobopen(table, "data", row, readonly=True) as data:
+            return data.read(size)
+
     @contextlib.contextmanager
     def reading(self) -> Iterator[None]:
         """A transaction in which several queries see one moment of a live run."""
@@ -56,9 +65,23 @@ class Connection:
     @contextlib.contextmanager
     def writing(self) -> Iterator[sqlite3.Connection]:
         """A transaction that holds the write lock from its start, so that it may read and then write."""
+        if not self.writable:
+            raise CannotWrite(f"cannot write to {self.path}: it is read-only, or its disk is full.")
         with self._translated(), self._sqlite:
             self._sqlite.execute("BEGIN IMMEDIATE")
             yield self._sqlite
+
+    def stand_alone(self) -> None:
+        """For a new file that nobody else has open: it can then be read without files appearing beside it."""
+        self.row("PRAGMA journal_mode = MEMORY")
+
+    def shrink(self) -> None:
+        """Hand the free pages back. While another process is reading them, the file shrinks when that ends."""
+        with self._translated():
+            self._sqlite.executescript("PRAGMA incremental_vacuum; PRAGMA busy_timeout = 200")
+            self._sqlite.executescript(
+                f"PRAGMA wal_checkpoint(TRUNCATE); PRAGMA busy_timeout = {1000 * _PATIENCE_SECONDS}"
+            )
 
     def copy_to(self, path: Path) -> None:
         """Replace `path` with a compact copy, in one step. The copy can be read without files appearing beside it."""
@@ -74,19 +97,25 @@ class Connection:
         if hasattr(self, "_sqlite"):
             self.close()
 
-    def _mode(self, create: bool) -> str:
-        if self.writable:
-            return "?mode=rwc" if create else "?mode=rw"
-        # On read-only media SQLite cannot make the files that WAL mode needs.
-        return "?mode=ro" if Path(f"{self.path}-wal").exists() else "?mode=ro&immutable=1"
+    def _open(self, options: str, create: bool, *, alone: bool = False) -> None:
+        with self._translated():
+            if create:
+                self.path.parent.mkdir(parents=True, exist_ok=True)
+            address = f"{self.path.absolute().as_uri()}?{options}"
+            self._sqlite = sqlite3.connect(address, uri=True, timeout=_PATIENCE_SECONDS, check_same_thread=False)
+            if alone:
+                self._sqlite.execute("PRAGMA locking_mode = EXCLUSIVE")
+            self._prepare(create)
 
     def _prepare(self, create: bool) -> None:
         self._sqlite.execute("PRAGMA trusted_schema = OFF")
         application, version, tables = self.row(
             "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
         )
-        if application != APPLICATION_ID and (tables or application or not create):
+        if application != APPLICATION_ID and (tables or application):
             raise self._foreign()
+        if not tables and not create:  # Another process is making it, or was killed while it did.
+            raise TracerError(f"{self.path} is empty, so not a tracer database yet. Record a run with `tracer run`.")
         if version > FORMAT_VERSION:
             raise TracerError(
                 f"{self.path} has format {version}, and this tracer reads formats up to {FORMAT_VERSION}. "
@@ -108,14 +137,15 @@ class Connection:
         try:
             yield
         except OSError as error:
-            raise TracerError(f"cannot use {error.filename or self.path}: {error.strerror}.") from error
+            raise write_error(error, f"cannot use {error.filename or self.path}: {error.strerror}.") from error
         except sqlite3.Error as error:
-            code = getattr(error, "sqlite_errorcode", None)
+            code = getattr(error, "sqlite_errorcode", 0) & 0xFF
             if code == sqlite3.SQLITE_NOTADB:
                 raise self._foreign() from None
             if code == sqlite3.SQLITE_CORRUPT:
                 raise damaged(self.path, str(error)) from None
-            raise TracerError(f"cannot use the database {self.path}: {error}.") from error
+            kind = CannotWrite if code in _UNWRITABLE else TracerError
+            raise kind(f"cannot use the database {self.path}: {error}.") from error
 
 
 def damaged(path: Path, detail: str) -> TracerError:

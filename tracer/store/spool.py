@@ -103,7 +103,9 @@ class Spool:
 
     def ending(self) -> Ending | None:
         text = (self.folder / "ending").read_bytes()
-        return msgspec.json.decode(text, type=Ending) if text.strip() else None
+        with contextlib.suppress(ValueError):  # It is blank until the end, and after a power cut it may be anything.
+            return msgspec.json.decode(text, type=Ending)
+        return None
 
     def hold(self) -> int:
         """Keep the run alive for as long as the returned descriptor stays open."""

@@ -16,6 +16,7 @@ from msgspec.structs import astuple
 
 from tracer.store import records
 from tracer.store.blobs import PackWriter
+from tracer.store.catalog import LIVE
 from tracer.store.connection import Connection
 from tracer.store.spool import Ending, Spool, read_batches
 
@@ -95,7 +96,7 @@ def discard_run(connection: Connection, key: str) -> None:
 
 
 def _live_run(sql: sqlite3.Connection, key: str) -> int | None:
-    row = sql.execute("SELECT id FROM runs WHERE key = ? AND status = 'running'", [key]).fetchone()
+    row = sql.execute(f"SELECT id FROM runs WHERE key = ? AND {LIVE}", [key]).fetchone()
     return int(row[0]) if row else None
 
 
