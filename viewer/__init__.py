@@ -1,1 +1,1 @@
-"""The place of the web viewer in the package. It offers nothing yet."""
+"""The web viewer: a server that only reads, and the page that it serves."""

@@ -130,6 +130,7 @@ class ValueDifference(msgspec.Struct, frozen=True):
     graph_value: str | None = None
     step: tuple[int, int] | None = None  # Which kernel call of its graph function this is in `b`, and of how many.
     stores: tuple[Store, Store] | None = None
+    tensors: tuple[str, str] | None = None  # Their keys.
 
     @property
     def is_tolerated(self) -> bool:

@@ -159,6 +159,7 @@ class _ValueComparer:
             role="constant" if is_constant else found.role,
             graph_value=graph_value or new.label or None,
             stores=stores,
+            tensors=(tensors[0].key, tensors[1].key),
         )
         return self._keep(calls, found, "tolerated" if found.is_tolerated else "tensors")
 

@@ -17,10 +17,14 @@ _ENDINGS = {
 }
 
 
-def cause_lines(root: Cause, naming: Naming, run: str, flags: list[str]) -> Iterator[Line]:
+def tree_lines(root: Cause, naming: Naming) -> Iterator[Line]:
     name = element(naming.buffer(root.call, root.buffer, None), root.index)
     yield [Styled(f"{name} = {naming.number(root.value)}", "bold"), dim(f"  in {root.kernel}, call {root.call}")]
     yield from _branches(_steps(root, naming) or [_ending(root, naming)], "")
+
+
+def cause_lines(root: Cause, naming: Naming, run: str, flags: list[str]) -> Iterator[Line]:
+    yield from tree_lines(root, naming)
     if deeper := next((cause for cause in _causes(root) if cause.origin == "limit"), None):
         where = ["--call", str(deeper.call), "--buffer", deeper.buffer, "--index", ",".join(map(str, deeper.index))]
         yield []

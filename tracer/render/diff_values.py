@@ -7,6 +7,7 @@ from tracer.compare.results import Comparison, ValueDifference
 from tracer.render.diff_report import Hunks, Item
 from tracer.render.lines import Line, Styled, dim, table
 from tracer.render.store_text import Naming
+from tracer.render.text_diff import unified_lines
 from tracer.render.words import counted, decimals_apart, element, phrases, shortened, told_apart
 
 _GROWTH_ROWS = 5
@@ -20,13 +21,24 @@ def value_text(value: ValueDifference, decimals: int) -> str:
 def value_items(result: Comparison, names: tuple[str, str], naming: Naming) -> Iterator[Item]:
     if (value := result.value) is None:
         return
+    yield from _items(value, names[0], naming)
+    if value.role == "output" and min(run.setting("log_level") for run in (result.a, result.b)) < 2:
+        yield [dim("  to see inside the call, record both runs with --log-level=2")]
+
+
+def value_lines(value: ValueDifference, earlier: str, naming: Naming, width: int) -> Iterator[Line]:
+    for item in _items(value, earlier, naming):
+        yield from unified_lines(item.stretches, width) if isinstance(item, Hunks) else [item]
+
+
+def _items(value: ValueDifference, earlier: str, naming: Naming) -> Iterator[Item]:
     a, b = told_apart(value.a, value.b, naming.decimals)
     count = f"   ({value.differing:,} of {counted(value.size or 0, _element(value))})" if value.differing else ""
     yield [f"{_place(value)}: ", Styled(a, "red"), " -> ", Styled(b, "green"), dim(count)]
     about = [
         value.step and f"kernel call {value.step[0]:,} of {value.step[1]:,}",
         value.graph_value and f"graph value {value.graph_value}",
-        value.kernel_in_a and f"from {value.kernel_in_a} in run {names[0]}",
+        value.kernel_in_a and f"from {value.kernel_in_a} in run {earlier}",
         value.dtypes and " -> ".join(value.dtypes),
     ]
     errors = [
@@ -43,8 +55,6 @@ def value_items(result: Comparison, names: tuple[str, str], naming: Naming) -> I
         precise, (old, new) = copy.copy(naming), value.stores
         precise.decimals = decimals_apart(old.new, new.new, naming.decimals)
         yield Hunks.of([precise.store(old)], [precise.store(new)])
-    if value.role == "output" and min(run.setting("log_level") for run in (result.a, result.b)) < 2:
-        yield [dim("  to see inside the call, record both runs with --log-level=2")]
 
 
 def growth_lines(tensors: Sequence[ValueDifference]) -> Iterator[Line]:

@@ -39,16 +39,18 @@ def listing_diff_lines(
     for name in changed_functions(before, after):
         if function in (None, name):
             yield [Styled(f"@@ {name} @@", "cyan bold")]
-            a, b = (function_text(reader, listing, name, fill_limit).splitlines() for listing in (before, after))
-            yield from unified_lines(
-                [Stretch(same, a[x.start : x.stop], b[y.start : y.stop]) for same, x, y in blocks(a, b)]
-            )
+            yield from unified_lines(function_stretches(reader, before, after, name, fill_limit))
+
+
+def function_stretches(reader: RunReader, before: Listing, after: Listing, name: str, fill_limit: int) -> list[Stretch]:
+    a, b = (function_text(reader, listing, name, fill_limit).splitlines() for listing in (before, after))
+    return [Stretch(same, a[x.start : x.stop], b[y.start : y.stop]) for same, x, y in blocks(a, b)]
 
 
 def rows_of(stretches: Sequence[Stretch]) -> Iterator[Row]:
     for position, stretch in enumerate(stretches):
         if not stretch.same:
-            yield from (_changed_row(a, b) for a, b in _facing(stretch.a, stretch.b))
+            yield from (changed_row(a, b) for a, b in facing(stretch.a, stretch.b))
             continue
         head = _CONTEXT_LINES if position else 0
         tail = _CONTEXT_LINES if position < len(stretches) - 1 else 0
@@ -97,7 +99,7 @@ def _skipped(row: Row) -> Styled:
     return dim(f"  … {row.skipped} lines alike")
 
 
-def _facing(removed: list[str], added: list[str]) -> Iterator[tuple[str | None, str | None]]:
+def facing(removed: list[str], added: list[str]) -> Iterator[tuple[str | None, str | None]]:
     """Each line beside the one that it most likely became."""
     if len(removed) == len(added) or not 0 < len(removed) * len(added) <= _MOST_SEARCHED_PAIRS:
         yield from itertools.zip_longest(removed, added)
@@ -111,12 +113,12 @@ def _facing(removed: list[str], added: list[str]) -> Iterator[tuple[str | None, 
     if likeness[x, y] < _LEAST_LIKENESS:
         yield from [*((line, None) for line in removed), *((None, line) for line in added)]
     else:
-        yield from _facing(removed[:x], added[:y])
+        yield from facing(removed[:x], added[:y])
         yield removed[x], added[y]
-        yield from _facing(removed[x + 1 :], added[y + 1 :])
+        yield from facing(removed[x + 1 :], added[y + 1 :])
 
 
-def _changed_row(a: str | None, b: str | None) -> Row:
+def changed_row(a: str | None, b: str | None) -> Row:
     if a is None or b is None or max(len(a), len(b)) > _LONGEST_MARKED_LINE:
         return Row(None if a is None else [(a, False)], None if b is None else [(b, False)], False)
     old, new = _WORD.findall(a.replace("\n", "\\n")), _WORD.findall(b.replace("\n", "\\n"))

@@ -37,6 +37,7 @@ SHORT_FLAGS = [
     _switch("SW", "show_why"),
     _switch("SS", "show_state"),
     _switch("MC", "minimize_copies"),
+    _switch("H", "headless"),
     _switch("CSSAL", "verify_each_pass"),
     ShortFlag(("P", "PROFILE"), {"enable_profiling": True}),
     ShortFlag(("I", "INTERPRET"), {"backend": "interpret"}),

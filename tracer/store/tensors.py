@@ -25,6 +25,7 @@ class Tensor:
         self.kernel = entry.text
         self.call = entry.id
         self.role = record.role
+        self.key = f"{entry.id}:{record.role}:{record.position}"
         self.buffer = record.name
         self.label = record.label or None
         self.dtype = record.dtype

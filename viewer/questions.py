@@ -1,0 +1,75 @@
+"""One request: its parameters, and the runs that they name."""
+
+import contextlib
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from tracer.api.database import Database
+from tracer.api.runs import Run, reader_of
+from tracer.errors import TracerError
+from tracer.render.lines import Line, Styled
+from tracer.render.words import printable
+from tracer.store.reader import RunReader
+
+T = TypeVar("T")
+_REQUIRED: Any = object()
+_LARGEST = 2**62  # SQLite's integers have 64 bits.
+
+
+class Question(contextlib.ExitStack):
+    """Each has connections of its own, so that a slow one holds up no other."""
+
+    def __init__(self, path: Path, parameters: Mapping[str, str]) -> None:
+        super().__init__()
+        self.path, self._parameters = path, parameters
+
+    def get(self, name: str, kind: type[T], default: T = _REQUIRED) -> T:
+        if not (text := self._parameters.get(name)):
+            if default is _REQUIRED:
+                raise TracerError(f"the address lacks {name}. Start again from the list of runs.")
+            return default
+        return _read(name, text, kind)
+
+    def optional(self, name: str, kind: type[T]) -> T | None:
+        return self.get(name, kind) if self._parameters.get(name) else None
+
+    def numbers(self, name: str) -> list[int]:
+        return [_read(name, each, int) for each in self.get(name, str, "").split(",") if each]
+
+    def database(self, snapshot: str | None = None) -> Database:
+        if snapshot is not None and snapshot not in (each.name for each in self.snapshots()):
+            raise TracerError(f"there is no snapshot {snapshot} of {self.path.name}. Choose from the list of runs.")
+        path = self.path if snapshot is None else self.path.parent / "snapshots" / snapshot
+        return self.enter_context(Database(path, read_only=True))
+
+    def run(self, name: str = "run") -> Run:
+        """By its number, its label, `last` or `prev`; or a snapshot by its file's name, and never by a path."""
+        which = self.get(name, str)
+        return self.database(which).run() if ".db" in which.lower() else self.database().run(which)
+
+    def reader(self, name: str = "run") -> RunReader:
+        return reader_of(self.run(name))
+
+    def snapshots(self) -> dict[Path, int]:
+        """Each with the number of its run."""
+        name = re.compile(rf"{re.escape(self.path.stem)}-(\d+)-\d+\.db")
+        files = sorted((self.path.parent / "snapshots").glob("*.db"), key=lambda each: (len(each.name), each.name))
+        return {each: int(found[1]) for each in files if (found := name.fullmatch(each.name)) and not each.is_symlink()}
+
+
+def pieces(line: Line) -> list[Styled]:
+    """A line as the page takes it: pairs of text and style."""
+    styled = (each if isinstance(each, Styled) else Styled(each, "") for each in line)
+    return [Styled(printable(each.text), each.style) for each in styled if each.text]
+
+
+def _read(name: str, text: str, kind: type[T]) -> T:
+    with contextlib.suppress(msgspec.ValidationError):
+        value = msgspec.convert(text, kind, strict=False)
+        if not isinstance(value, int | float) or abs(value) < _LARGEST:
+            return value
+    raise TracerError(f"{name} cannot be {text[:80]!r} in the address. Start again from the list of runs.")

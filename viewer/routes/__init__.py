@@ -1,0 +1,1 @@
+"""What each route answers. Every function here takes a question, and gives what JSON can hold."""

@@ -1,0 +1,97 @@
+"""The passes of a run, and what each did to the IR."""
+
+from typing import Any
+
+from tracer.api.runs import shown_with
+from tracer.compare import lineage
+from tracer.errors import TracerError, unknown
+from tracer.render.text_diff import function_stretches
+from tracer.render.words import duration, printable
+from tracer.store.listings import MODULE, Listing, changed_functions
+from tracer.store.passes import PassNode, PassTree
+from tracer.store.reader import Row, RunReader
+from tracer.viewer.memory import Recent
+from tracer.viewer.questions import Question
+from tracer.viewer.sheets import Sheet
+
+_sheets: Recent[Sheet] = Recent(4)
+
+
+def listed(question: Question) -> dict[str, Any]:
+    """With the entries of generated code after them."""
+    reader = question.reader()
+    tree = PassTree(reader)
+    passes = [_item(reader, node) for node in tree.by_id.values()]
+    return {"passes": [*passes, *(_code_item(row) for row in _code_entries(reader))]}
+
+
+def sheet(question: Question) -> dict[str, Any]:
+    """One `function`, or those that the pass changed; all, if it changed none."""
+    reader, function = question.reader(), question.optional("function", str)
+    sides = _sides(reader, question.get("pass", int))
+    before, after = map(reader.listing, sides)
+    changed, names = changed_functions(before, after), list(dict.fromkeys(after.names() + before.names()))
+    if function is not None and function not in names:
+        raise unknown("function", function, names, "the IR at this pass")
+    limit = shown_with(reader, "limit_constant_fill_size")
+
+    def make() -> Sheet:
+        chosen = [function] if function else changed or names
+        return Sheet(after.language, ((name, function_stretches(reader, before, after, name, limit)) for name in chosen))
+
+    answer = _sheets.get((sides, function, limit), make).answer(question)
+    return answer if "rows" in answer else answer | {"changed": changed, "functions": sorted(names)}
+
+
+def history(question: Question) -> dict[str, Any]:
+    """The passes that changed a function, then the code that was generated for it."""
+    reader, function = question.reader(), question.get("function", str)
+    passes = [_item(reader, each.node) | {"depth": 1} for each in lineage.versions(reader, PassTree(reader), function)]
+    code = (row for row in _code_entries(reader) if _code(reader, row).named(function))
+    return {"passes": [*passes, *map(_code_item, code)]}
+
+
+def origin(question: Question) -> dict[str, Any]:
+    """The pass that wrote a `line` of the IR on one `side` of a pass; null if the program brought it."""
+    reader, function = question.reader(), question.get("function", str)
+    tree = PassTree(reader)
+    node = tree.find(question.get("pass", int))
+    module = _sides(reader, node.row.id)[question.get("side", str) == "b"]
+    parts, line = tuple(reader.listing(module).named(function)), question.get("line", int) - 1
+    found = lineage.origin(reader, tree, function, parts, line, node)
+    return {"pass": found and _item(reader, found)}
+
+
+def _sides(reader: RunReader, entry: int) -> tuple[bytes, bytes]:
+    """Where only one side is in the record, it stands for both."""
+    before, after, code = (reader.attachments.get((entry, role)) for role in ("before", "after", "code"))
+    if not (known := before or after or code):
+        raise TracerError(f"run {reader.info.id} holds no IR for entry {entry}. The tree has a note that says why.")
+    return known, after or known
+
+
+def _item(reader: RunReader, node: PassNode) -> dict[str, Any]:
+    return {
+        "id": node.row.id,
+        "name": printable(node.reference),
+        "depth": node.depth,
+        "status": node.row.status,
+        "took": duration(node.row.seconds),
+        "changed": sum(name != MODULE for name in node.changed(reader)),
+        "idle": node.before is not None and node.before == node.after,
+        "wrapper": any(child.before != child.after and child.row.parent == node.row.id for child in node.children),
+        "missing": [side for side in ("before", "after") if getattr(node, side) is None],
+    }
+
+
+def _code_entries(reader: RunReader) -> list[Row]:
+    return [row for row in reader.of_kind("codegen") if (row.id, "code") in reader.attachments]
+
+
+def _code(reader: RunReader, row: Row) -> Listing:
+    return reader.listing(reader.attachments[row.id, "code"])
+
+
+def _code_item(row: Row) -> dict[str, Any]:
+    name = f"generated code ({printable(row.text)})"
+    return {"id": row.id, "name": name, "depth": 1, "status": row.status, "took": duration(row.seconds), "code": True}

@@ -1,0 +1,101 @@
+"""Tensors, and the stores behind one element."""
+
+import itertools
+from typing import Any
+
+import numpy as np
+
+from tracer.api.runs import naming_for
+from tracer.compare.causes import why
+from tracer.errors import TracerError
+from tracer.render import planes
+from tracer.render.causes import tree_lines
+from tracer.render.lines import Line, dim
+from tracer.render.words import counted, printable
+from tracer.store.reader import RunReader
+from tracer.store.sources import tensor_type
+from tracer.store.stores import Selection, StoreLog
+from tracer.store.tensor_pages import TensorFilter, entries_with_tensors, tensor_at
+from tracer.store.tensors import Tensor, tensors_of
+from tracer.viewer.questions import Question, pieces
+
+_PAGE = 100
+_MOST_STORES = 200
+_WHY_DEPTH = 8
+
+
+def listed(question: Question) -> dict[str, Any]:
+    """The tensors of a page of calls, `from` an entry on. `earlier` and `later` are where other pages begin."""
+    reader, start = question.reader(), question.get("from", int, 0)
+    chosen = TensorFilter(question.get("filter", str, ""), question.get("nonfinite", bool, False))
+    entries, earlier = (entries_with_tensors(reader, chosen, start, count) for count in (_PAGE + 1, -_PAGE))
+    rows = filter(None, map(reader.entry, entries[:_PAGE]))
+    return {
+        "calls": [
+            {"id": row.id, "name": printable(row.text), "tensors": list(map(_item, tensors_of(reader, row)))}
+            for row in rows
+        ],
+        "earlier": earlier[0] if earlier else None,
+        "later": entries[_PAGE] if len(entries) > _PAGE else None,
+        "level": reader.info.setting("log_level"),
+    }
+
+
+def plane(question: Question) -> dict[str, Any]:
+    """Of a `tensor`, or of what it differs by from the tensor `against` in the run `with`."""
+    tensor, other = _tensors(question)
+    about = {"tensor": _item(tensor), "against": other and _item(other)}
+    is_whole = tensor.whole and (other is None or other.whole)
+    new, old = (each and (np.asarray(each) if is_whole else each.sample) for each in (tensor, other))
+    assert new is not None
+    values = planes.real(new) if old is None else planes.difference(old, new)
+    about |= {"histogram": planes.histogram(values), "counted": values.size, "nonzero": int(np.count_nonzero(values))}
+    if not (is_whole and values.size):
+        return about
+    cut = planes.Cut.of(tensor.shape, *map(question.numbers, ("axes", "at", "window")))
+    cells, block = planes.pooled(cut.taken_from(values))
+    return about | cut._asdict() | {"block": block, "cells": cells.tolist()}
+
+
+def cell(question: Question) -> dict[str, Any]:
+    """The element `at`, its stores, and the tree of `tracer why`. `missing` says why there are none."""
+    tensor, other = _tensors(question)
+    index = planes.Cut.of(tensor.shape, [], question.numbers("at"), []).at
+    values = {"value": str(np.asarray(tensor)[index]), "against": other and str(np.asarray(other)[index])}
+    try:
+        return values | _history(question.reader(), tensor, index)
+    except TracerError as error:
+        return values | {"missing": printable(str(error))}
+
+
+def _history(reader: RunReader, tensor: Tensor, index: tuple[int, ...]) -> dict[str, Any]:
+    cause, naming = why(reader, tensor.buffer, index, None, tensor.call, _WHY_DEPTH), naming_for(reader)
+    lines: list[Line] = []
+    if cause.steps and (call := reader.entry((last := cause.steps[-1].store).call)):
+        stores = StoreLog(reader).stores(call, Selection(last.buffer, last.index))
+        lines = [[naming.store(store)] for store in itertools.islice(stores, _MOST_STORES)]
+        if rest := sum(1 for _ in stores):
+            lines.append([dim(f"and {counted(rest, 'more store')}; `tracer stores` prints them all")])
+    return {"stores": list(map(pieces, lines)), "why": list(map(pieces, tree_lines(cause, naming)))}
+
+
+def _tensors(question: Question) -> tuple[Tensor, Tensor | None]:
+    tensor = tensor_at(question.reader(), question.get("tensor", str))
+    other = (key := question.optional("against", str)) and tensor_at(question.reader("with"), key)
+    if other and other.shape != tensor.shape:
+        raise TracerError(
+            f"{other.buffer} has the shape {list(other.shape)} and {tensor.buffer} has {list(tensor.shape)}, "
+            "so they cannot be subtracted. Choose tensors of one shape."
+        )
+    return tensor, other or None
+
+
+def _item(tensor: Tensor) -> dict[str, Any]:
+    return {
+        "key": tensor.key,
+        "kernel": printable(tensor.kernel),
+        "name": printable(tensor.buffer),
+        "label": tensor.label and printable(tensor.label),
+        "type": tensor_type(tensor.dtype, tensor.shape),
+        **{name: getattr(tensor, name) for name in ("call", "role", "shape", "whole", "min", "max", "mean", "nan", "inf")},
+    }
