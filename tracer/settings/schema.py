@@ -127,6 +127,52 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         | None
     ) = None
 
+    debug_highlights: (
+        Annotated[str, _about("Literal terms to mark, with the path to each.", "terms with a bar between them")] | None
+    ) = None
+    debug_highlight_pcre: Annotated[str, _about("Matches of this are marked too.", "pattern")] | None = None
+    debug_log_prune_upto: (
+        Annotated[
+            int,
+            _about(
+                "Hide each scope at this depth or less that holds no highlight and no difference.", ge=0, le=_LARGEST
+            ),
+        ]
+        | None
+    ) = None
+    debug_log_truncate_children: (
+        Annotated[int, _about("Show only this many of an entry's last children.", ge=0, le=_LARGEST)] | None
+    ) = None
+    debug_backend: Annotated[
+        Literal["db", "text", "html", "markdown", "flushing"],
+        _about(
+            "The report that is written beside the database when a run ends, and at each snapshot. `flushing` is "
+            "text, written line by line as it happens."
+        ),
+    ] = "db"
+    log_main_domain_to_stdout: Annotated[bool, _about("Also print the main thread's entries as they happen.")] = False
+    time_tagged: Annotated[
+        Literal["elapsed", "clock", "not_tagged"], _about("How the time of each entry is shown.")
+    ] = "elapsed"
+    elapsed_times: Annotated[
+        Literal["not_reported", "seconds", "milliseconds", "microseconds", "nanoseconds"],
+        _about("The unit in which each scope's duration is shown."),
+    ] = "not_reported"
+    location_format: Annotated[
+        Literal["no_location", "file_only", "beg_line", "beg_pos", "range_line", "range_pos"],
+        _about("How much of an entry's place in the source is shown."),
+    ] = "beg_pos"
+    hyperlink_prefix: Annotated[
+        str, _about("What goes before a file of the project to make a link.", "text such as vscode://file/home/me/")
+    ] = "./"
+    logs_print_scope_ids: Annotated[bool, _about("Show the id of each scope.")] = False
+    logs_verbose_scope_ids: Annotated[bool, _about("Show the id of every entry.")] = False
+    toc_entry_minimal_depth: (
+        Annotated[int, _about("A scope in the table of contents is higher than this.", ge=0, le=_LARGEST)] | None
+    ) = None
+    toc_entry_minimal_size: Annotated[int, _about("It holds more entries than this.", ge=0, le=_LARGEST)] | None = None
+    toc_entry_minimal_span: Annotated[float, _about("It lasts longer than this.", "ns", ge=0)] | None = None
+
     debug_log_from_routines: Annotated[
         bool, _about("Log every store that kernels make. It needs a `log_level` of 2 or more.")
     ] = False
