@@ -12,7 +12,9 @@ _CODES = {
     "green": "32",
     "yellow": "33",
     "blue": "34",
+    "magenta": "35",
     "cyan": "36",
+    "match": "30;43",
     "mark": "1;4",
 }
 
@@ -22,16 +24,31 @@ class Styled(NamedTuple):
     style: str
 
 
+class Link(Styled):
+    """A piece that leads to `address`, which must be percent-encoded."""
+
+    address: str
+
+    def __new__(cls, text: str, style: str, address: str) -> "Link":
+        link = super().__new__(cls, text, style)
+        link.address = address
+        return link
+
+
 Line = Sequence[str | Styled]
 
 
 def line_text(line: Line, *, colour: bool = False) -> str:
-    pieces = []
-    for piece in line:
-        text, style = piece if isinstance(piece, Styled) else (piece, "")
-        codes = ";".join(_CODES[name] for name in style.split())
-        pieces.append(f"\x1b[{codes}m{printable(text)}\x1b[0m" if colour and codes and text else printable(text))
-    return "".join(pieces)
+    if colour:
+        return "".join(printable(piece) if isinstance(piece, str) else _coloured(piece) for piece in line)
+    return printable("".join([piece if isinstance(piece, str) else piece.text for piece in line]))
+
+
+def _coloured(piece: Styled) -> str:
+    text, codes = printable(piece.text), ";".join(_CODES[name] for name in piece.style.split())
+    if isinstance(piece, Link):
+        text = f"\x1b]8;;{piece.address}\x1b\\{text}\x1b]8;;\x1b\\"
+    return f"\x1b[{codes}m{text}\x1b[0m" if codes and text else text
 
 
 def plain_text(lines: Iterable[Line]) -> str:

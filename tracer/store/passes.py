@@ -39,7 +39,7 @@ class PassNode(msgspec.Struct, eq=False):
 
     @classmethod
     def of(cls, reader: RunReader, row: Row, use: int = 1, depth: int = 1) -> "PassNode":
-        before, after = (reader.attachments.get((row.id, role)) for role in ("before", "after"))
+        before, after = (reader.attachment(row.id, role) for role in ("before", "after"))
         return cls(row, use, depth, before, after)
 
     def changed(self, reader: RunReader) -> list[str]:
@@ -55,6 +55,10 @@ class PassNode(msgspec.Struct, eq=False):
     def reference(self) -> str:
         """What to type to mean this pass."""
         return self.name if self.use == 1 and not self.name.isdecimal() else f"{self.name}#{self.use}"
+
+    @property
+    def is_idle(self) -> bool:
+        return self.before is not None and self.before == self.after
 
     @property
     def ir_is_missing(self) -> bool:

@@ -34,11 +34,16 @@ class Row(NamedTuple):
     def seconds(self) -> float | None:
         return None if self.ended is None else (self.ended - self.started) / 1e9
 
+    def order(self) -> tuple[int, int]:
+        """Siblings are in the order of this."""
+        return self.started, self.id
+
     def values(self) -> dict[str, Any]:
         return decode_fields(self.fields)
 
 
 _ENTRIES = f"SELECT {', '.join(Row._fields)} FROM entries"
+_CHILDREN = "INDEXED BY entries_in_tree WHERE run = ? AND parent = ?"
 
 
 class RunReader:
@@ -52,8 +57,16 @@ class RunReader:
     def entry(self, entry_id: int) -> Row | None:
         return next(self._entries("WHERE run = ? AND id = ?", entry_id), None)
 
-    def children(self, parent: int) -> Iterator[Row]:
-        return self._entries("INDEXED BY entries_in_tree WHERE run = ? AND parent = ? ORDER BY started, id", parent)
+    def children(self, parent: int, *, since: Row | None = None, backward: bool = False) -> Iterator[Row]:
+        """In order or in reverse, from the child `since` on."""
+        sign, order = ("<=", "started DESC, id DESC") if backward else (">=", "started, id")
+        start, bounds = (f"AND (started, id) {sign} (?, ?)", since.order()) if since else ("", ())
+        return self._entries(f"{_CHILDREN} {start} ORDER BY {order}", parent, *bounds)
+
+    def child_count(self, parent: int, *, before: Row | None = None, most: int | None = None) -> int:
+        end, bounds = ("AND (started, id) < (?, ?)", before.order()) if before else ("", ())
+        query = f"SELECT count(*) FROM (SELECT 1 FROM entries {_CHILDREN} {end} LIMIT ?)"
+        return int(self._connection.row(query, [self.info.id, parent, *bounds, -1 if most is None else most])[0])
 
     def ancestors(self, row: Row) -> Iterator[Row]:
         """From its parent upward."""
@@ -62,16 +75,25 @@ class RunReader:
             seen.add(above.id)
             yield (row := above)
 
-    def walk(self) -> Iterator[tuple[int, Row]]:
-        """Every entry with its depth, each before its children."""
-        open_levels = [self.children(records.TOP)]
+    def walk(self, parent: int = records.TOP) -> Iterator[tuple[int, Row]]:
+        """Every entry under `parent` with its depth there, each before its children."""
+        open_levels = [self.children(parent)]
         while open_levels:
             if (row := next(open_levels[-1], None)) is None:
                 open_levels.pop()
                 continue
             yield len(open_levels), row
-            if row.status:
+            if row.status and row.id != parent:
                 open_levels.append(self.children(row.id))
+
+    def in_any_order(self) -> Iterator[Row]:
+        return self._entries("WHERE run = ?")
+
+    def top_notes(self) -> Iterator[Row]:
+        return self._entries(
+            "INDEXED BY entries_by_kind WHERE run = ? AND kind = 'note' AND kind != 'log' AND parent = 0 "
+            "ORDER BY started, id"
+        )
 
     def of_kind(self, kind: str) -> Iterator[Row]:
         """The entries of one kind, in the order they began."""
@@ -105,6 +127,13 @@ class RunReader:
         """The hash of each listing, by entry and role."""
         return {(entry, role): listing for entry, role, listing in self._select(records.Attachment, "attachments", "")}
 
+    def attachment(self, entry: int, role: str) -> bytes | None:
+        rows = self._select(records.Attachment, "attachments", "AND entry = ? AND role = ?", entry, role)
+        return next((listing for _, _, listing in rows), None)
+
+    def place(self, place: int) -> records.Place | None:
+        return next((records.Place(*row) for row in self._select(records.Place, "places", "AND id = ?", place)), None)
+
     def text(self, text_hash: bytes) -> str:
         return self.blobs.read(text_hash).decode()
 
@@ -131,8 +160,11 @@ class RunReader:
             self._entries("WHERE run = ?1 AND id IN (SELECT call FROM chunks WHERE run = ?1) ORDER BY started, id")
         )
 
-    def store_count(self) -> int:
-        return int(self._connection.row("SELECT total(count) FROM chunks WHERE run = ?", [self.info.id])[0])
+    def store_count(self, call: int | None = None) -> int:
+        """That of one call, or of the whole run."""
+        condition, parameters = ("", []) if call is None else ("AND call = ?", [call])
+        query = f"SELECT total(count) FROM chunks WHERE run = ? {condition}"
+        return int(self._connection.row(query, [self.info.id, *parameters])[0])
 
     def _entries(self, clauses: str, *parameters: Any) -> Iterator[Row]:
         return map(Row._make, self._connection.rows(f"{_ENTRIES} {clauses}", [self.info.id, *parameters]))

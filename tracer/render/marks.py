@@ -1,0 +1,38 @@
+"""The entries that are highlighted or differ from the baseline, and the paths to them."""
+
+from collections.abc import Iterable
+
+from tracer.render.contents import Contents
+from tracer.render.wording import matches_header
+from tracer.store.id_set import IdSet
+from tracer.store.reader import Row, RunReader
+from tracer.store.records import TOP
+
+
+class Marks:
+    """`own` holds the marked entries, and `paths` those and their ancestors."""
+
+    def __init__(self, reader: RunReader, rows: Iterable[Row]) -> None:
+        self.own, self.paths = IdSet(), IdSet()
+        for row in rows:
+            self.own.add(row.id)
+            self.paths.add(row.id)
+            while row.parent != TOP and row.parent not in self.paths and (above := reader.entry(row.parent)):
+                self.paths.add(above.id)
+                row = above
+
+
+def highlighted(reader: RunReader, contents: Contents) -> Marks:
+    """This reads the whole run, if there is anything to look for."""
+    highlighter = contents.highlighter
+
+    def matches(row: Row) -> bool:
+        if row.kind == "truncated":  # What it stands for is gone, but it remembers what was found there.
+            return row.values().get("highlighted_by") == highlighter.sought
+        if matches_header(highlighter, row):
+            return True
+        if row.kind == "call" and reader.store_count(row.id):
+            return any(map(highlighter.finds, contents.routine_lines(row)))
+        return row.kind == "pass" and any(contents.matching_changes(row))
+
+    return Marks(reader, filter(matches, reader.in_any_order()) if highlighter else ())
