@@ -18,6 +18,8 @@ lint: .venv/.lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/deno lint
+	$(BIN)/deno fmt --check
 
 # Rewrites the generated tables at the end of the settings page.
 docs: .venv/.runtime

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from tracer.log.logger import get_logger
     from tracer.log.scopes import scope
     from tracer.settings.process import config, configure
+    from tracer.viewer.server import view
 
 __version__ = "0.1.0"
 __all__ = [
@@ -30,6 +31,7 @@ __all__ = [
     "record",
     "scope",
     "sink",
+    "view",
 ]
 
 _HOMES = {
@@ -44,6 +46,7 @@ _HOMES = {
     "record": "api.session",
     "scope": "log.scopes",
     "sink": "log.hosts",
+    "view": "viewer.server",
 }
 
 

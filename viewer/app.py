@@ -1,10 +1,12 @@
 """Which address leads to what."""
 
-from collections.abc import Callable
+import asyncio
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Any
 
 from starlette.applications import Starlette
+from starlette.concurrency import run_in_threadpool
 from starlette.middleware import Middleware
 from starlette.middleware.trustedhost import TrustedHostMiddleware
 from starlette.requests import Request
@@ -14,6 +16,7 @@ from starlette.staticfiles import StaticFiles
 
 from tracer.errors import TracerError
 from tracer.render.as_json import dumps
+from tracer.render.words import printable
 from tracer.viewer.guards import HOSTS, same_origin_only
 from tracer.viewer.questions import Question
 from tracer.viewer.routes import comparisons, passes, runs, timeline, tree, values
@@ -25,6 +28,7 @@ ROUTES: dict[str, Answer] = {
     "runs": runs.listed,
     "run": runs.described,
     "children": tree.children,
+    "stores": tree.stores,
     "entry": tree.entry,
     "search": tree.search,
     "passes": passes.listed,
@@ -43,17 +47,36 @@ ROUTES: dict[str, Answer] = {
 
 
 def application(database: Path) -> Starlette:
-    def route(name: str, answer: Answer) -> Route:
-        def endpoint(request: Request) -> Response:  # Not async, so Starlette gives each request a thread.
-            try:
-                with Question(database, request.query_params) as question:
-                    body, status = answer(question), 200
-            except TracerError as error:
-                body, status = {"error": str(error)}, 400
-            return Response(dumps(body), status, media_type="application/json")
-
-        return Route(f"/api/{name}", endpoint)
-
+    routes = [Route(f"/api/{name}", _endpoint(database, answer)) for name, answer in ROUTES.items()]
     page = Mount("/", StaticFiles(directory=Path(__file__).parent / "page", html=True))
     guards = [Middleware(same_origin_only), Middleware(TrustedHostMiddleware, HOSTS, www_redirect=False)]
-    return Starlette(routes=[*(route(*each) for each in ROUTES.items()), page], middleware=guards)
+    return Starlette(routes=[*routes, page], middleware=guards)
+
+
+def _endpoint(database: Path, answer: Answer) -> Callable[[Request], Awaitable[Response]]:
+    def respond(question: Question) -> Response:
+        try:
+            with question:
+                body, status = answer(question), 200
+        except TracerError as error:
+            body, status = {"error": printable(str(error))}, 400
+        return Response(dumps(body), status, media_type="application/json")
+
+    async def endpoint(request: Request) -> Response:
+        question = Question(database, request.query_params)
+        watcher = asyncio.create_task(_withdraw_when_gone(request, question))
+        try:
+            return await run_in_threadpool(respond, question)
+        finally:
+            watcher.cancel()
+
+    return endpoint
+
+
+async def _withdraw_when_gone(request: Request, question: Question) -> None:
+    """Or when the server stops."""
+    try:
+        while (await request.receive())["type"] != "http.disconnect":
+            pass
+    finally:
+        question.withdrawn.set()

@@ -2,13 +2,14 @@
 
 import contextlib
 import re
+import threading
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
 
-from tracer.api.database import Database
+from tracer.api.database import Database, connection_of
 from tracer.api.runs import Run, reader_of
 from tracer.errors import TracerError
 from tracer.render.lines import Line, Styled
@@ -21,11 +22,12 @@ _LARGEST = 2**62  # SQLite's integers have 64 bits.
 
 
 class Question(contextlib.ExitStack):
-    """Each has connections of its own, so that a slow one holds up no other."""
+    """Each has connections of its own, so that a slow one holds up no other. Their queries stop once it is withdrawn."""
 
     def __init__(self, path: Path, parameters: Mapping[str, str]) -> None:
         super().__init__()
         self.path, self._parameters = path, parameters
+        self.withdrawn = threading.Event()
 
     def get(self, name: str, kind: type[T], default: T = _REQUIRED) -> T:
         if not (text := self._parameters.get(name)):
@@ -44,7 +46,9 @@ class Question(contextlib.ExitStack):
         if snapshot is not None and snapshot not in (each.name for each in self.snapshots()):
             raise TracerError(f"there is no snapshot {snapshot} of {self.path.name}. Choose from the list of runs.")
         path = self.path if snapshot is None else self.path.parent / "snapshots" / snapshot
-        return self.enter_context(Database(path, read_only=True))
+        database = self.enter_context(Database(path, read_only=True))
+        connection_of(database).stop_when(self.withdrawn.is_set)
+        return database
 
     def run(self, name: str = "run") -> Run:
         """By its number, its label, `last` or `prev`; or a snapshot by its file's name, and never by a path."""

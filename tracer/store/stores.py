@@ -112,6 +112,17 @@ class StoreLog:
                 decoded = chunks.decode(self.reader.chunk_data(call, first), first, layout, bounds)
                 yield [selection.applied(columns) for columns, want in zip(decoded, wanted, strict=True) if want]
 
+    def numbered(self, call: Row, numbers: range) -> list[Store]:
+        """The stores at these places in a call's log. Only their chunks are read."""
+        found: list[Store] = []
+        for first, count, sites, bounds in self.reader.chunk_heads(call.id):
+            if first < numbers.stop and first + count > numbers.start:
+                data = self.reader.chunk_data(call.id, first)
+                for columns in chunks.decode(data, first, self.layout(sites), _bounds(bounds)):
+                    wanted = (columns.numbers >= numbers.start) & (columns.numbers < numbers.stop)
+                    found += stores_in(call.text, call.id, columns.where(wanted))
+        return sorted(found, key=lambda store: store.number)
+
     def stores(self, call: Row, selection: Selection) -> Iterator[Store]:
         for chunk in self.chunks(call.id, selection):
             yield from heapq.merge(

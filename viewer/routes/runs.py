@@ -4,20 +4,19 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any
 
-from tracer.api.runs import reader_of
+from tracer.api.database import connection_of
+from tracer.render.heading import circumstances, last_path, verdict_text
 from tracer.render.words import duration, outcome_text, printable
 from tracer.settings.values import shown
 from tracer.store import catalog
 from tracer.store.catalog import RunInfo
-from tracer.store.connection import Connection
 from tracer.store.gaps import gaps_in
 from tracer.viewer.questions import Question
 
 
 def pulse(question: Question) -> dict[str, Any]:
     """`pulse` changes whenever something may have."""
-    with contextlib.closing(Connection(question.path, read_only=True)) as connection:
-        live = [(run.id, run.status) for run in catalog.live_runs(connection)]
+    live = [(run.id, run.status) for run in catalog.live_runs(connection_of(question.database()))]
     return {"pulse": str(hash((*live, *_stamps(question))))}
 
 
@@ -28,25 +27,27 @@ def listed(question: Question) -> dict[str, Any]:
         snapshots.setdefault(number, []).append(path.name)
     latest: dict[str, RunInfo] = {}
     found = []
-    with contextlib.closing(Connection(question.path, read_only=True)) as connection:
-        for run in catalog.all_runs(connection):
-            before, latest[run.program] = latest.get(run.program), run
-            extras = {"previous": before and before.id, "changes": list(_changes(before, run))}
-            found.append(_header(run) | extras | {"snapshots": snapshots.get(run.id, [])})
+    for run in catalog.all_runs(connection_of(question.database())):
+        before, latest[run.program] = latest.get(run.program), run
+        extras = {"previous": before and before.id, "changes": list(_changes(before, run))}
+        found.append(_header(run) | extras | {"snapshots": snapshots.get(run.id, [])})
     return {"database": printable(str(question.path)), "runs": found[::-1]}
 
 
 def described(question: Question) -> dict[str, Any]:
-    """With what the record lacks, and blame's verdict."""
-    reader = reader_of(question.run())
+    """With what the record lacks, blame's verdict, and the entry in which the run stopped."""
+    reader = question.reader()
     run, gaps = reader.info, gaps_in(reader)
     if run.unread:
         gaps.append(f"{run.unread:,} bytes are still in the run's spool. `tracer runs` moves them in.")
-    verdicts = [note for note in reader.of_kind("note") if "blame" in note.values()]
+    path = last_path(reader) if run.status != "ok" else []
+    before = catalog.run_before(reader.connection, run)
     return _header(run) | {
-        "facts": run.facts,
+        "circumstances": printable(circumstances(run)),
+        "previous": before and before.id,
         "gaps": list(map(printable, gaps)),
-        "verdict": verdicts and {"entry": verdicts[-1].id, "text": verdicts[-1].text} or None,
+        "verdict": list(map(printable, verdict_text(reader).splitlines())),
+        "stopped_in": path[-1].id if path else None,
     }
 
 

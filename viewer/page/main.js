@@ -1,0 +1,96 @@
+// Shows the view that the address names, and keeps it up to date.
+//
+// A view is a function of {run, life}. It gives an `element`, its `keys`, and `update(place, news)`, which is called
+// for each new address and whenever the database has changed. `life` is a signal that ends with the view.
+
+import { addressOf, here } from "./address.js";
+import { ask, watch } from "./api.js";
+import { h, show } from "./dom.js";
+import { showHeader, showReached, TABS } from "./header.js";
+import { setKeys, showHelp } from "./keys.js";
+import { failure, notice } from "./pane.js";
+import { applyTheme, toggleTheme } from "./theme.js";
+import { compare } from "./views/compare.js";
+import { passes } from "./views/passes.js";
+import { runs } from "./views/runs.js";
+import { time } from "./views/time.js";
+import { tree } from "./views/tree.js";
+import { values } from "./views/values.js";
+import { runTitle } from "./words.js";
+
+const VIEWS = new Map(Object.entries({ runs, tree, passes, compare, values, time }));
+const main = document.querySelector("main");
+
+let listing, described, shown, lastRun;
+let turn = 0;
+let beat = 0;
+
+const everywhere = [
+  ["r", "the list of runs", () => location.hash = "#/runs"],
+  ["1 2 3 4 5", TABS.join(", "), (key) => location.hash = addressOf({ view: TABS[key - 1], run: lastRun })],
+  ["t", "light or dark", toggleTheme],
+  ["?", "these keys", showHelp],
+];
+
+async function update() {
+  const place = here();
+  const mine = ++turn;
+  try {
+    const name = place.view === "runs" ? undefined : place.run ?? "last";
+    const [list, run] = await Promise.all([listing ??= ask("runs"), name && describe(name)]);
+    if (mine !== turn) return;
+    lastRun = name ?? lastRun ?? list.runs[0]?.id.toString();
+    showHeader(place, list.runs, lastRun, run);
+    document.title = [run && runTitle(run), place.view, "tracer"].filter(Boolean).join(" – ");
+    // `last` may come to mean another run, so the view is tied to the number.
+    const fixed = run && (name.endsWith(".db") ? name : `${run.id}`);
+    mount(place.view, fixed).update(place, { list, about: run, version: run?.live ? beat : run?.took });
+  } catch (error) {
+    if (mine !== turn) return;
+    listing = described = undefined;
+    unmount();
+    showHeader(place, [], undefined, undefined);
+    show(main, failure(error, update));
+  }
+}
+
+function describe(name) {
+  if (described?.name !== name) described = { name, run: ask("run", { run: name }) };
+  return described.run;
+}
+
+function mount(name, run) {
+  if (shown?.name === name && shown.run === run) return shown.view;
+  unmount();
+  const life = new AbortController();
+  const view = (VIEWS.get(name) ?? missing)({ run, life: life.signal });
+  shown = { name, run, view, life };
+  setKeys({ [name]: view.keys, everywhere });
+  show(main, view.element);
+  return view;
+}
+
+function unmount() {
+  shown?.life.abort();
+  shown = undefined;
+  setKeys({ everywhere });
+}
+
+function missing() {
+  return {
+    element: notice("There is no such view", h("a", { href: "#/runs" }, "Go to the runs")),
+    keys: [],
+    update() {},
+  };
+}
+
+function refresh() {
+  listing = described = undefined;
+  beat++;
+  return update();
+}
+
+applyTheme();
+addEventListener("hashchange", update);
+update();
+watch(refresh, showReached);

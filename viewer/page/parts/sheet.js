@@ -1,0 +1,180 @@
+// Two texts side by side. Only the rows in sight are in the page, or even fetched.
+
+import { button, h, show, styled } from "../dom.js";
+import { failure } from "../pane.js";
+import { counted } from "../words.js";
+
+const LINE = 19; // Pixels, as in the style sheet.
+const GUTTER = 76;
+const CONTEXT = 3;
+const MARGIN = 400;
+const MOST_KEPT = 5000;
+const SIGNS = { a: { "-": "−", "~": "−" }, b: { "+": "+", "~": "+" } };
+
+export class Sheet {
+  #rows = new Map();
+  #mounted = new Map();
+  #unfolded = new Set();
+  #isFetching = false;
+  #items = [];
+  #chosen;
+
+  /** `fetchRows(numbers)` gives those rows; `onLine(line)` hears of a click on a line's number. */
+  constructor(outline, fetchRows, onLine, signal) {
+    Object.assign(this, { outline, fetchRows, onLine, signal });
+    this.isSingle = !/[-+~]/.test(outline.kinds);
+    this.canvas = h(".rows");
+    this.element = h(
+      this.isSingle ? ".sheet.single" : ".sheet",
+      { tabindex: 0, onscroll: () => this.#draw() },
+      this.canvas,
+    );
+    const watcher = new ResizeObserver(() => this.#layOut());
+    watcher.observe(this.element);
+    signal.addEventListener("abort", () => watcher.disconnect());
+  }
+
+  /** Marks one side of a row, and brings it into sight. */
+  choose(row, side) {
+    this.#chosen = { row, side, isNew: true };
+    this.#layOut();
+  }
+
+  /** Scrolls to the next change, or with -1 to the one before. */
+  step(direction) {
+    const { kinds } = this.outline;
+    const starts = this.#items.filter(({ row, count }) =>
+      !count && !"=@".includes(kinds[row]) && "=@".includes(kinds[row - 1])
+    );
+    const offsets = starts.map((item) => item.top - (CONTEXT + 1) * LINE);
+    const now = this.element.scrollTop;
+    const next = direction > 0 ? offsets.find((top) => top > now + 1) : offsets.findLast((top) => top < now - 1);
+    if (next !== undefined) this.element.scrollTop = next;
+  }
+
+  #layOut() {
+    if (!this.element.clientWidth) return;
+    const probe = this.canvas.appendChild(h("span.probe", "0".repeat(100)));
+    const room = this.element.clientWidth / (this.isSingle ? 1 : 2) - GUTTER;
+    const columns = Math.max(Math.floor(room / (probe.getBoundingClientRect().width / 100)), 20);
+    this.canvas.style.setProperty("--columns", columns);
+    let top = 0;
+    this.#items = [...this.#folded()];
+    for (const item of this.#items) {
+      const lines = Math.max(Math.ceil(this.outline.lengths[item.row] / columns), 1);
+      item.top = top;
+      top += item.height = item.count || this.outline.kinds[item.row] === "@" ? LINE + 9 : lines * LINE;
+    }
+    this.canvas.style.height = `${top}px`;
+    this.#mounted.clear();
+    show(this.canvas);
+    const target = this.#chosen?.isNew && this.#items.find((item) => item.row === this.#chosen.row);
+    const { scrollTop, clientHeight } = this.element;
+    if (target && (target.top < scrollTop || target.top > scrollTop + clientHeight)) {
+      this.element.scrollTop = target.top - clientHeight / 3;
+    }
+    if (target) this.#chosen.isNew = false;
+    this.#draw();
+  }
+
+  /** Rows, and in place of each long unchanged stretch an item with its `count`. */
+  *#folded() {
+    const { kinds } = this.outline;
+    for (const { 0: stretch, index: start } of kinds.matchAll(/=+|[^=]+/g)) {
+      const end = start + stretch.length;
+      const [from, to] = [
+        start + (kinds[start - 1] === "@" ? 0 : CONTEXT),
+        end - ((kinds[end] ?? "@") === "@" ? 0 : CONTEXT),
+      ];
+      const holdsChosen = this.#chosen?.row >= from && this.#chosen.row < to;
+      const folds = stretch[0] === "=" && !this.isSingle && to - from > 2 && !this.#unfolded.has(from) && !holdsChosen;
+      for (let row = start; row < end; row++) {
+        if (!folds || row < from || row >= to) yield { row };
+        else if (row === from) yield { row, count: to - from };
+      }
+    }
+  }
+
+  #draw() {
+    const { scrollTop, clientHeight } = this.element;
+    const wanted = this.#between(scrollTop - MARGIN, scrollTop + clientHeight + MARGIN);
+    for (const [item, element] of this.#mounted) {
+      if (!wanted.includes(item)) element.remove(), this.#mounted.delete(item);
+    }
+    for (const [position, item] of wanted.entries()) {
+      if (this.#mounted.has(item) || !(item.count || this.#rows.has(item.row))) continue;
+      const element = item.count ? this.#fold(item) : this.#row(item.row);
+      Object.assign(element.style, { top: `${item.top}px`, height: `${item.height}px` });
+      // In order, so that text can be selected across rows.
+      this.canvas.insertBefore(
+        element,
+        this.#mounted.get(wanted.slice(position).find((each) => this.#mounted.has(each))) ?? null,
+      );
+      this.#mounted.set(item, element);
+    }
+    if (wanted.some((item) => !this.#mounted.has(item))) {
+      this.#fetch(scrollTop - 3 * MARGIN, scrollTop + clientHeight + 3 * MARGIN);
+    }
+  }
+
+  #between(top, bottom) {
+    const firstBelow = (offset) => {
+      let [low, high] = [0, this.#items.length];
+      while (low < high) {
+        const middle = (low + high) >> 1;
+        this.#items[middle].top + this.#items[middle].height <= offset ? low = middle + 1 : high = middle;
+      }
+      return low;
+    };
+    return this.#items.slice(firstBelow(top), firstBelow(bottom) + 1);
+  }
+
+  async #fetch(top, bottom) {
+    if (this.#isFetching) return;
+    this.#isFetching = true;
+    if (this.#rows.size > MOST_KEPT) this.#rows.clear();
+    const numbers = this.#between(top, bottom).filter(({ row, count }) => !count && !this.#rows.has(row)).map((
+      { row },
+    ) => row);
+    try {
+      (await this.fetchRows(numbers)).rows.forEach((row, position) => this.#rows.set(numbers[position], row));
+      this.#isFetching = false;
+      this.#draw();
+    } catch (error) {
+      if (!this.signal.aborted) this.element.replaceWith(failure(error, () => location.reload()));
+    }
+  }
+
+  #fold({ row, count }) {
+    const unfold = () => {
+      this.#unfolded.add(row);
+      this.#layOut();
+    };
+    return button(`↕ ${counted(count, "unchanged line")}`, unfold, { class: "fold" });
+  }
+
+  #row(number) {
+    const row = this.#rows.get(number);
+    const kind = this.outline.kinds[number];
+    if (kind === "@") return h(".heading", row.function);
+    const half = (side) => {
+      if (!row[side]) return h(".half.absent");
+      const { line, pieces } = row[side];
+      const isChosen = this.#chosen?.row === number && this.#chosen.side === side;
+      const onclick = () => this.onLine({ row: number, side, line, function: row.function });
+      return h(
+        `.half.${SIGNS[side][kind] ? { a: "removed", b: "added" }[side] : ""}.${isChosen ? "chosen" : ""}`,
+        this.onLine
+          ? button(`${line}`, onclick, { class: "line", title: "Which pass wrote this line?" })
+          : h("span.line", `${line}`),
+        h("span.sign", SIGNS[side][kind]),
+        h("code", styled(pieces)),
+      );
+    };
+    return h(".pair", !this.isSingle && half("a"), half("b"));
+  }
+}
+
+export function sheetHeads(sheet, a, b) {
+  return h(".heads", !sheet.isSingle && h("span", "− ", a), h("span", !sheet.isSingle && "+ ", b));
+}

@@ -1,0 +1,178 @@
+// Two runs: the verdict, and each difference in turn.
+
+import { addressOf, changed, go, here } from "../address.js";
+import { button, h, select, show, styledLines } from "../dom.js";
+import { notice, Pane } from "../pane.js";
+import { barChart } from "../parts/bars.js";
+import { heatMap } from "../parts/heat_map.js";
+import { follows, listItem, markItem } from "../parts/list.js";
+import { Sheet, sheetHeads } from "../parts/sheet.js";
+import { counted, number, runTitle, statusBadge } from "../words.js";
+
+const PAGE = 100;
+const VERDICTS = { true: "ok", false: "failed", null: "unfinished" };
+
+export function compare({ run, life }) {
+  const toolbar = h(".toolbar");
+  const verdict = new Pane(".view", life);
+  const plot = h(".plot");
+  const list = new Pane(".scroll.list", life);
+  const stage = new Pane(".stage", life);
+  const position = h("span.dim.grow");
+  let moment = Date.now();
+  let summary, page, sheet;
+
+  function step(by) {
+    const to = Number(here().step ?? 0) + by;
+    if (summary) go({ step: Math.max(Math.min(to, summary.count - 1), 0) });
+  }
+
+  async function summarised(ask, pair) {
+    summary = undefined;
+    summary = await ask("comparison", pair);
+    const headline = h("summary", statusBadge(VERDICTS[summary.same], summary.headline));
+    const report = h("details.report", { open: true }, headline, styledLines(summary.lines));
+    if (!summary.count) return report;
+    const steps = h(
+      ".toolbar",
+      position,
+      button("↑", () => step(-1), { title: "Previous (k)" }),
+      button("↓", () => step(1), { title: "Next (j)" }),
+    );
+    return [h(".overview", report, plot), h(".split", h("aside.side", steps, list.element), stage.element)];
+  }
+
+  async function listed(ask, pair, at) {
+    page = await ask("differences", { ...pair, step: at });
+    const item = ({ kind, title, detail }, offset) => {
+      const step = page.first + offset;
+      return listItem(
+        step,
+        changed({ step }),
+        h("span.chip.kind", kind),
+        h(".grow.cut", h(".cut", title), h(".dim.cut.code", detail)),
+      );
+    };
+    const turn = (label, step) =>
+      step >= 0 && step < summary.count && h(".more", h("a", { href: changed({ step }) }, label));
+    return [
+      turn("↑ earlier", page.first - 1),
+      h("nav", follows((step) => go({ step })), page.differences.map(item)),
+      turn("↓ later", page.first + PAGE),
+    ];
+  }
+
+  async function staged(ask, signal, pair, at) {
+    const difference = page.differences[at - page.first];
+    sheet = undefined;
+    if (difference.kind === "value") return valueStage(ask, signal, pair, difference);
+    const question = { ...pair, step: at };
+    sheet = new Sheet(
+      await ask("difference", question),
+      (rows) => ask("difference", { ...question, rows }),
+      null,
+      signal,
+    );
+    const title = h(
+      ".toolbar",
+      h("h1.cut", `${difference.kind} ${difference.title}`),
+      h("span.dim.cut", difference.detail),
+    );
+    return [
+      title,
+      sheetHeads(sheet, `run ${pair.with}`, sheet.isSingle ? "no line shows it; see above" : `run ${run}`),
+      sheet.element,
+    ];
+  }
+
+  async function update(place, news) {
+    const other = place.with ?? news.about.previous;
+    const again = news.about.live && button("Compare again", () => (moment = Date.now(), update(here(), news)));
+    if (!toolbar.contains(document.activeElement)) show(toolbar, choices(place, news.list.runs, run, other), again);
+    if (!other) {
+      return verdict.load(
+        [],
+        () => notice("There is no earlier run", "Record the program again with `tracer run`, or choose a run above."),
+      );
+    }
+    const pair = { run, with: other, atol: place.atol, rtol: place.rtol, moment };
+    await verdict.load(pair, (ask) => summarised(ask, pair), "Comparing the runs…");
+    if (!summary?.count || here().step !== place.step) return;
+    const at = Math.max(Math.min(Math.floor(Number(place.step)) || 0, summary.count - 1), 0);
+    position.textContent = `${at + 1} of ${counted(summary.count, "difference")}`;
+    show(plot, errorChart(summary.errors, at));
+    await list.load([pair, Math.floor(at / PAGE)], (ask) => listed(ask, pair, at));
+    markItem(list.element, at);
+    await stage.load([pair, at], (ask, signal) => staged(ask, signal, pair, at));
+  }
+
+  return {
+    element: h(".view", toolbar, verdict.element),
+    update,
+    keys: [
+      ["j k", "next, previous difference", (key) => step(key === "j" ? 1 : -1)],
+      ["n N", "next, previous change in the text", (key) => sheet?.step(key === "n" ? 1 : -1)],
+      ["Enter", "open the tensor", () => stage.element.querySelector("a.button")?.click()],
+    ],
+  };
+}
+
+function choices(place, runs, run, other) {
+  const options = [
+    ...(other ? [] : [["", "choose a run"]]),
+    ...runs.flatMap((each) => [[each.id, runTitle(each)], ...each.snapshots.map((file) => [file, file])]),
+  ];
+  const tolerance = (name, title) =>
+    h(
+      "label",
+      { title },
+      name,
+      h("input.short", {
+        value: place[name],
+        placeholder: "0",
+        onchange: ({ target }) => go({ [name]: target.value, step: null }),
+      }),
+    );
+  return [
+    h("label", "Compared with", select("The other run", options, other, (chosen) => go({ with: chosen, step: null }))),
+    other && h("a.button", { href: changed({ run: other, with: run, step: null }) }, "⇄ Swap"),
+    h(".grow"),
+    tolerance("atol", "Absolute tolerance"),
+    tolerance("rtol", "Relative tolerance"),
+  ];
+}
+
+async function valueStage(ask, signal, pair, { title, lines, tensors, index }) {
+  const parts = tensors && { run: pair.run, with: pair.with, against: tensors[0], tensor: tensors[1] };
+  const open = (at) => addressOf({ view: "values", ...parts, at, cell: Boolean(at) });
+  const plane = parts && await ask("plane", { ...parts, at: index }).catch(() => null);
+  return [
+    h(".toolbar", h("h1.cut.grow", title), plane && h("a.button", { href: open(index) }, "Open in Values")),
+    h(
+      ".scroll.padded",
+      styledLines(lines),
+      plane?.cells && heatMap(plane, true, { pick: (at) => location.hash = open(at) }, signal),
+    ),
+  ];
+}
+
+/** On a logarithmic scale, since an error grows by factors. */
+function errorChart(points, chosen) {
+  if (points.length < 2) return null;
+  const powers = points.filter(({ error }) => error > 0 && Number.isFinite(error)).map(({ error }) =>
+    Math.log10(error)
+  );
+  const [low, high] = powers.length ? [Math.floor(Math.min(...powers) - 0.2), Math.ceil(Math.max(...powers))] : [0, 1];
+  const height = (power) => (power - low) / (high - low);
+  const bar = ({ kernel, error, nonfinite, step, of }) => ({
+    value: nonfinite ? 1 : Math.min(height(Math.log10(error)), 1),
+    kind: nonfinite ? "nonfinite" : step === null ? "hollow" : "",
+    text: `${kernel}: ${nonfinite ? `${nonfinite} NaN or inf` : number(error, 3)}${
+      step === null ? ", within the tolerance" : ""
+    }${of > 1 ? `, the worst of ${of}` : ""}`,
+    href: step !== null && changed({ step }),
+    isChosen: step === chosen,
+  });
+  const ticks = [...new Set([low, Math.round((low + high) / 2), high])].map((power) => [height(power), `1e${power}`]);
+  return barChart("Greatest error by kernel", points.map(bar), ticks, ["first call that differs", "last"]);
+}

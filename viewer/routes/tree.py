@@ -1,0 +1,149 @@
+"""A run's tree, a page at a time."""
+
+import itertools
+from typing import Any
+
+import msgspec
+import regex
+
+from tracer.api.runs import naming_for, shown_with
+from tracer.errors import TracerError
+from tracer.render import marks
+from tracer.render.contents import Contents
+from tracer.render.entries import Describer
+from tracer.render.items import Gap, Item, Page
+from tracer.render.view import View
+from tracer.render.wording import signs_of
+from tracer.render.words import duration, place_text, printable, shortened
+from tracer.settings.schema import Settings
+from tracer.store import catalog
+from tracer.store.field_text import fields_text
+from tracer.store.reader import Row, RunReader
+from tracer.store.records import TOP
+from tracer.store.stores import StoreLog
+from tracer.store.tree_order import entries_after, entries_before
+from tracer.viewer.memory import Recent
+from tracer.viewer.questions import Question, pieces
+
+_PAGE = 100
+_MOST_LINES = 200
+_LONGEST_PIECE = 1000
+_SHAPING = "time_tagged elapsed_times location_format logs_print_scope_ids logs_verbose_scope_ids".split()
+
+_highlights: Recent[marks.Marks] = Recent(4)
+
+
+def children(question: Question) -> dict[str, Any]:
+    """The first of a `parent`; or those at the `end`, `after`, `before` or `around` a child."""
+    view, parent = _view(question), question.get("parent", int, TOP)
+    if (around := question.optional("around", int)) is not None:
+        earlier, later = view.page(parent, _PAGE // 2, before=around), view.page(parent, _PAGE, after=around)
+        page = Page([*earlier.items, view.item(_row(view.reader, around)), *later.items], earlier.before, later.after)
+    else:
+        after, before = question.optional("after", int), question.optional("before", int)
+        page = view.page(parent, _PAGE, after=after, before=before, from_end=question.get("end", bool, False))
+    describer = Describer(view, most_lines=_MOST_LINES)
+    items = [_item(describer, each) for each in page.items]
+    return page._asdict() | {"items": items, "matches": len(view.highlights.own)}
+
+
+def stores(question: Question) -> dict[str, Any]:
+    """A page of a `call`'s routine lines, `from` a number on; by default the first that truncation leaves."""
+    reader = question.reader()
+    call = _row(reader, question.get("call", int))
+    count = reader.store_count(call.id)
+    first = question.get("from", int, max(count - question.get("truncate", int, count), 0))
+    naming = naming_for(reader, labelled=False)
+    lines = [printable(naming.store(each)) for each in StoreLog(reader).numbered(call, range(first, first + _PAGE))]
+    return {"first": first, "count": count, "page": _PAGE, "lines": lines}
+
+
+def entry(question: Question) -> dict[str, Any]:
+    """All about one `entry`, with the `path` of ids that leads to it."""
+    reader = question.reader()
+    row = _row(reader, question.get("entry", int))
+    thread = reader.threads.get(row.thread)
+    facts = {
+        "status": row.status,
+        "began": f"{row.started / 1e9:.6f} s into the run",
+        "took": duration(row.seconds),
+        "level": row.level,
+        "logger": row.logger,
+        "thread": thread and f"{thread.name}, process {thread.process}",
+        "place": place_text(reader.place(row.place)),
+    }
+    fields = {name: value if isinstance(value, str) else fields_text({"": value})[1:] for name, value in row.values().items()}
+    return {
+        "id": row.id,
+        "kind": row.kind,
+        "text": _lines(row.text),
+        "path": [above.id for above in reader.ancestors(row)][::-1],
+        "facts": [(printable(str(name)), _lines(text)) for name, text in [*facts.items(), *fields.items()] if text],
+        "has_ir": any(reader.attachment(row.id, role) for role in ("before", "code")),
+        "has_tensors": bool(reader.tensors(row.id)),
+    }
+
+
+def search(question: Question) -> dict[str, Any]:
+    """The next entry after one, or with `back` before it, that a highlight of `text` would match."""
+    reader, start = question.reader(), question.optional("entry", int)
+    contents = Contents(reader, _settings(question, reader, question.get("text", str)))
+    walk = entries_before if question.get("back", bool, False) else entries_after
+    rows = walk(reader, None if start is None else _row(reader, start))
+    return {"entry": next((row.id for row in rows if marks.matches(reader, contents, row)), None)}
+
+
+def _view(question: Question) -> View:
+    reader = question.reader()
+    settings = _settings(question, reader, question.optional("highlight", str))
+    found = None
+    if pattern := settings.debug_highlight_pcre:
+        key = reader.path, reader.info.key, reader.info.seconds, catalog.progress(reader.connection, reader.info.id)
+        found = _highlights.get((key, pattern), lambda: marks.highlighted(reader, Contents(reader, settings)))
+    return View(reader, settings, fold=not question.get("unfold", bool, False), highlights=found)
+
+
+def _settings(question: Question, reader: RunReader, sought: str | None) -> Settings:
+    """Text without a capital matches in any case. Unless it is a `regex`, `|` separates literal terms."""
+    if sought and not question.get("regex", bool, False):
+        terms = "|".join(regex.escape(term) for term in sought.split("|") if term) or regex.escape(sought)
+        sought = "(?i)" * (sought == sought.lower()) + terms
+    prune, truncate = (question.optional(name, int) for name in ("prune", "truncate"))
+    if min(prune or 0, truncate or 0) < 0:
+        raise TracerError("prune and truncate cannot be negative. Clear them, or give a count.")
+    return msgspec.structs.replace(
+        reader.info.recorded_with(),
+        **{name: shown_with(reader, name) for name in _SHAPING},
+        debug_highlights=None,
+        debug_highlight_pcre=sought,
+        debug_log_prune_upto=prune,
+        debug_log_truncate_children=truncate,
+    )
+
+
+def _item(describer: Describer, item: Item) -> dict[str, Any]:
+    line = [each._replace(text=shortened(each.text, _LONGEST_PIECE)) for each in pieces(describer.line(item))]
+    found: dict[str, Any] = {"line": line, "sign": signs_of(item)[0].strip()}
+    if isinstance(item, Gap):
+        return found | {"gap": item.reason, "first": item.first, "folded": item.is_fold}
+    row, reader = item.row, describer.view.reader
+    has_stores = row.kind == "call" and bool(reader.store_count(row.id))
+    lines = () if has_stores and not item.is_match else describer.lines_under(item)
+    return found | {
+        "id": row.id,
+        "time": describer.wording.time_tag(row.started).strip(),
+        "status": row.status,
+        "opens": bool(row.status and reader.child_count(row.id, most=1)),
+        "stores": has_stores,
+        "under": list(map(pieces, itertools.islice(lines, _MOST_LINES + 1))),
+    }
+
+
+def _lines(text: str) -> str:
+    return "\n".join(map(printable, text.split("\n")))
+
+
+def _row(reader: RunReader, entry: int) -> Row:
+    if (row := reader.entry(entry)) is None:
+        raise TracerError(f"run {reader.info.id} has no entry {entry}. It may have been pruned; choose another.")
+    return row
