@@ -4,12 +4,13 @@ import contextlib
 import functools
 import hashlib
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 import zstandard
 
 from tracer.store.connection import Connection, damaged
-from tracer.store.records import Blob
+from tracer.store.records import Blob, content_hash
 
 _LARGEST_PACK = 1 << 30
 _LARGEST_AT_ONCE = 24 << 20
@@ -31,10 +32,15 @@ class PackWriter:
         self._content = bytearray()
         self._places: dict[bytes, tuple[int, int]] = {}
 
-    def add(self, blob: Blob) -> None:
-        known = self._sql.execute("SELECT 1 FROM blobs WHERE hash = ?", [blob.hash]).fetchone()
-        if known or blob.hash in self._places:
-            return
+    def add(self, blob: Blob) -> bool:
+        """False for a new blob that does not match its hash. Kept, it would spoil every later run that has that hash."""
+        if blob.hash in self._places or self._sql.execute("SELECT 1 FROM blobs WHERE hash = ?", [blob.hash]).fetchone():
+            return True
+        if is_whole := content_hash(blob.data) == blob.hash:
+            self.put(blob)
+        return is_whole
+
+    def put(self, blob: Blob) -> None:
         self._places[blob.hash] = len(self._content), len(blob.data)
         self._content += blob.data
         if len(self._content) >= self._pack_bytes:
@@ -59,7 +65,7 @@ class BlobReader:
     def find(self, blob_hash: bytes) -> bytes | None:
         tried = None
         # Twice, if a prune has moved it in between. The number of a pack is never used again.
-        while place := self._connection.row("SELECT pack, start, size FROM blobs WHERE hash = ?", [blob_hash]):
+        while place := self._place(blob_hash):
             if place == tried:
                 raise damaged(self._connection.path, f"blob {blob_hash.hex()} is not in its pack")
             pack, start, size = tried = place
@@ -74,6 +80,15 @@ class BlobReader:
         if data is None:
             raise damaged(self._connection.path, f"blob {blob_hash.hex()} is missing")
         return data
+
+    def each(self, hashes: Iterable[bytes]) -> Iterator[tuple[bytes, bytes]]:
+        """Those that are there, with their content, in the order that unpacks each pack once."""
+        for _, blob_hash in sorted((place, each) for each in hashes if (place := self._place(each))):
+            if (data := self.find(blob_hash)) is not None:
+                yield blob_hash, data
+
+    def _place(self, blob_hash: bytes) -> Any:
+        return self._connection.row("SELECT pack, start, size FROM blobs WHERE hash = ?", [blob_hash])
 
     def _streamed(self, frame: bytes, start: int, size: int, blob_hash: bytes) -> bytes:
         """A blob of a large pack gets its memory only once it has proved to be what its hash says."""

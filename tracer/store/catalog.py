@@ -1,5 +1,6 @@
 """The runs of a database."""
 
+import sqlite3
 import uuid
 from typing import Any
 
@@ -30,6 +31,10 @@ class RunInfo(msgspec.Struct, frozen=True):
     pinned: bool = False
     # Of a run that is over, but that nobody who may write has closed: the bytes still waiting in its spool.
     unread: int = 0
+
+    @property
+    def is_live(self) -> bool:
+        return self.status == "running" and self.seconds is None
 
     @property
     def is_snapshot(self) -> bool:
@@ -79,6 +84,11 @@ def run_before(connection: Connection, run: RunInfo) -> RunInfo | None:
     return same_program or _newest(connection, "id < ?", run.id)
 
 
+def mark_pinned(sql: sqlite3.Connection, run: int, pinned: bool) -> None:
+    patch = msgspec.json.encode({PINNED: pinned or None}).decode()
+    sql.execute("UPDATE runs SET facts = json_patch(facts, ?) WHERE id = ?", [patch, run])
+
+
 def _newest(connection: Connection, condition: str, *parameters: Any) -> RunInfo | None:
     return next(iter(_select(connection, f"WHERE {condition} ORDER BY id DESC LIMIT 1", *parameters)), None)
 
@@ -106,7 +116,7 @@ def _run_info(row: Any) -> RunInfo:
 
 def _as_it_is(connection: Connection, run: RunInfo) -> RunInfo:
     """A reader that cannot close a run whose processes have gone still tells how it ended."""
-    if run.status != "running" or run.is_snapshot or (spool := Spool.of(connection.path, run.key)).is_held():
+    if not run.is_live or (spool := Spool.of(connection.path, run.key)).is_held():
         return run
     try:
         ending, unread = spool.ending() or Ending("killed"), spool.size() - progress(connection, run.id)

@@ -29,20 +29,22 @@ class Connection:
             raise TracerError(f"there is no database {path}. Record a run with `tracer run`, or name one with --db.")
         may_write = os.access(path, os.W_OK) and os.access(path.resolve().parent, os.W_OK)
         self.writable = create or (may_write and not read_only)
-        try:
-            self._open("mode=rwc" if create else "mode=rw" if self.writable else "mode=ro", create)
-        except CannotWrite:
-            if create:
-                raise
-            # SQLite cannot make the index that the users of a WAL share. So nobody is writing, and we need no locks.
-            self.writable = False
-            has_log = os.path.exists(f"{path.resolve()}-wal")
-            self._open("mode=ro&vfs=unix-none" if has_log else "mode=ro&immutable=1", create, alone=has_log)
+        has_log = os.path.exists(f"{path.resolve()}-wal")
+        if create or may_write or has_log:
+            try:
+                self._open("mode=rwc" if create else "mode=rw" if self.writable else "mode=ro", create)
+                return
+            except CannotWrite:
+                if create:
+                    raise
+        # The users of a WAL share an index beside it. There is none and we can make none, so we are alone.
+        self.writable = False
+        self._open("mode=ro&vfs=unix-none" if has_log else "mode=ro&immutable=1", create, alone=has_log)
 
-    def rows(self, sql: str, parameters: Sequence[Any] = ()) -> Iterator[Any]:
+    def rows(self, sql: str, parameters: Sequence[Any] = (), at_once: int = 512) -> Iterator[Any]:
         with self._translated():
             cursor = self._sqlite.execute(sql, parameters)
-            while rows := cursor.fetchmany(512):
+            while rows := cursor.fetchmany(at_once):
                 yield from rows
 
     def row(self, sql: str, parameters: Sequence[Any] = ()) -> Any:
@@ -148,5 +150,11 @@ class Connection:
             raise kind(f"cannot use the database {self.path}: {error}.") from error
 
 
-def damaged(path: Path, detail: str) -> TracerError:
-    return TracerError(f"{path} is damaged or cut short ({detail}). Restore it from a copy, or use another.")
+class Damaged(TracerError):
+    detail = ""
+
+
+def damaged(path: Path, detail: str) -> Damaged:
+    error = Damaged(f"{path} is damaged or cut short ({detail}). Restore it from a copy, or use another.")
+    error.detail = detail
+    return error

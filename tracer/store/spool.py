@@ -3,10 +3,12 @@
 A record is with the operating system when `write` returns, so no crash or kill of the process loses it.
 """
 
+import binascii
 import contextlib
 import enum
 import fcntl
 import os
+import re
 import resource
 import shutil
 import threading
@@ -21,6 +23,7 @@ from tracer.settings.resolve import Configuration
 from tracer.store.records import AnyRecord, Record
 
 _READ_BYTES = 1 << 20
+_BLOB = b'["blob","'
 _LARGEST_ID_BLOCK = 8192
 _encode = msgspec.json.Encoder().encode
 _decoder = msgspec.json.Decoder(AnyRecord)
@@ -153,6 +156,15 @@ class Spool:
         """The file for one thread's routine lines, named after the database, the run and the thread."""
         return f"{Path(self.folder.parent.name).stem}-{self.folder.name[:8]}-{tray}.log"
 
+    def blob_hashes(self) -> Iterator[bytes]:
+        """Those of all the blobs that the run has sent so far."""
+        for path in self.files():
+            with path.open("rb") as file:
+                starts = (line[len(_BLOB) : len(_BLOB) + 24] for line in file if line.startswith(_BLOB))
+                for start in starts:
+                    with contextlib.suppress(ValueError):
+                        yield binascii.a2b_base64(start)
+
     def size(self) -> int:
         return sum(path.stat().st_size for path in self.files())
 
@@ -170,12 +182,14 @@ class SpoolWriter:
         self._counter_lock = threading.RLock()
         path = spool.folder / f"{time.monotonic_ns():020}-{os.getpid()}.jsonl"
         self._file = out_of_the_way(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_APPEND, 0o666))
+        self._line_start = b""
         self._ids = iter(range(0))
         self._id_block = 8
 
     def write(self, record: Record) -> None:
-        line = _encode(record) + b"\n"
+        line = self._line_start + _encode(record) + b"\n"
         if os.write(self._file, line) != len(line):
+            self._line_start = b"\n"  # If there is room again, no record must run on from the cut one.
             raise OSError("the disk is full")
 
     def add(self, counter: Counter, amount: int) -> int:
@@ -231,7 +245,8 @@ def _decoded(data: bytes, end: int) -> Batch:
     with contextlib.suppress(ValueError, RecursionError):
         return Batch(_decoder.decode_lines(data), end)
     batch = Batch([], end)
-    for line in data.splitlines():
+    # A power cut can leave zeros in place of a stretch of the file, line ends and all.
+    for line in filter(None, re.sub(rb"\0+", b"\0\n", data).split(b"\n")):
         try:
             batch.records.append(_decoder.decode(line))
         except (ValueError, RecursionError):

@@ -14,13 +14,13 @@ from typing import Any
 import msgspec
 from msgspec.structs import astuple
 
-from tracer.store import records
+from tracer.store import mending, records
 from tracer.store.blobs import PackWriter
 from tracer.store.catalog import LIVE
 from tracer.store.connection import Connection
 from tracer.store.spool import Ending, Spool, read_batches
 
-_TABLES: dict[type, str] = {
+TABLES: dict[type[records.Record], str] = {
     records.Entry: "entries",
     records.Thread: "threads",
     records.Place: "places",
@@ -28,6 +28,7 @@ _TABLES: dict[type, str] = {
     records.Tensor: "tensors",
     records.Chunk: "chunks",
 }
+_DAMAGED = "damaged records before byte"
 _ROWS_A_STATEMENT = 64
 _BYTES_A_TRANSACTION = 32 << 20  # Other writers get their turn in between.
 
@@ -64,6 +65,9 @@ def end_run(connection: Connection, key: str, ending: Ending) -> None:
     with connection.writing() as sql:
         if (run := _live_run(sql, key)) is None:
             return
+        if sql.execute("SELECT 1 FROM entries WHERE run = ? AND id < 0 AND instr(text, ?)", [run, _DAMAGED]).fetchone():
+            mending.adopt_orphans(sql, run)
+            mending.drop_what_lacks_blobs(connection, sql, run)
         sql.execute(
             "UPDATE runs SET status = ?2, exit_code = ?3, seconds = coalesce(?4, "
             "(SELECT max(coalesce(ended, started)) / 1e9 FROM entries WHERE run = ?1), 0) WHERE id = ?1",
@@ -82,17 +86,23 @@ def add_note(connection: Connection, key: str, text: str, parent: int = records.
 def add_chunk(connection: Connection, key: str, chunk: records.Chunk) -> None:
     with connection.writing() as sql:
         if (run := _live_run(sql, key)) is not None:
-            _insert(sql, "chunks", run, [chunk])
+            insert(sql, "chunks", run, [chunk])
 
 
 def discard_run(connection: Connection, key: str) -> None:
     """Take back a live run whose program refused its input, and so never began."""
     with connection.writing() as sql:
-        run = _live_run(sql, key)
-        for table in [*_TABLES.values(), "spool_offsets"]:
-            sql.execute(f"DELETE FROM {table} WHERE run = ?", [run])
-        sql.execute("DELETE FROM runs WHERE id = ?", [run])
+        if (run := _live_run(sql, key)) is None:
+            return
+        delete_run(sql, run)
         sql.execute("UPDATE sqlite_sequence SET seq = seq - 1 WHERE name = 'runs' AND seq = ?", [run])
+
+
+def delete_run(sql: sqlite3.Connection, run: int) -> None:
+    """Its blobs stay, since other runs may share them."""
+    for table in [*TABLES.values(), "spool_offsets"]:
+        sql.execute(f"DELETE FROM {table} WHERE run = ?", [run])
+    sql.execute("DELETE FROM runs WHERE id = ?", [run])
 
 
 def _live_run(sql: sqlite3.Connection, key: str) -> int | None:
@@ -111,10 +121,9 @@ def _ingest_some(connection: Connection, key: str, sizes: dict[Path, int]) -> bo
         for path, size in sizes.items():
             start = done = offsets.get(path.name, 0)
             for batch in read_batches(path, start, min(size, start + allowance)):
-                _store(sql, run, batch.records, packs)
                 done = batch.end
-                if batch.damaged:
-                    text = f"{batch.damaged} damaged records before byte {done} of {path.name} were not read"
+                if damaged := batch.damaged + _store(sql, run, batch.records, packs):
+                    text = f"{damaged} {_DAMAGED} {done} of {path.name} were not read"
                     _add_note(sql, run, text, records.TOP, {"gap": "record"})
             if done != start:
                 sql.execute("INSERT OR REPLACE INTO spool_offsets VALUES (?, ?, ?)", [run, path.name, done])
@@ -124,12 +133,20 @@ def _ingest_some(connection: Connection, key: str, sizes: dict[Path, int]) -> bo
     return allowance <= 0
 
 
-def _store(sql: sqlite3.Connection, run: int, batch: Iterable[Any], packs: dict[bool, PackWriter]) -> None:
+def _store(sql: sqlite3.Connection, run: int, batch: Sequence[Any], packs: dict[bool, PackWriter]) -> int:
+    """Returns how many of the records turned out to be damaged."""
+    try:
+        return _store_all(sql, run, batch, packs)
+    except OverflowError:  # A number that no process wrote.
+        return 1 if len(batch) == 1 else sum(_store(sql, run, [record], packs) for record in batch)
+
+
+def _store_all(sql: sqlite3.Connection, run: int, batch: Iterable[Any], packs: dict[bool, PackWriter]) -> int:
     by_type = defaultdict(list)
     for record in batch:
         by_type[type(record)].append(record)
-    for record_type, table in _TABLES.items():
-        _insert(sql, table, run, by_type[record_type])
+    for record_type, table in TABLES.items():
+        insert(sql, table, run, by_type[record_type])
     sql.executemany(
         # Joined as text, since json_patch would drop a field whose value is null.
         "UPDATE entries SET ended = ?2, status = ?3, started = coalesce(?4, started), "
@@ -138,13 +155,12 @@ def _store(sql: sqlite3.Connection, run: int, batch: Iterable[Any], packs: dict[
         f"WHERE run = {run} AND id = ?1",
         map(astuple, by_type[records.End]),
     )
-    for blob in by_type[records.Blob]:
-        packs[blob.is_text].add(blob)
     for facts in by_type[records.Facts]:
         sql.execute("UPDATE runs SET facts = json_patch(facts, ?) WHERE id = ?", [_json(facts.facts), run])
+    return sum(not packs[blob.is_text].add(blob) for blob in by_type[records.Blob])
 
 
-def _insert(sql: sqlite3.Connection, table: str, run: int, rows: Sequence[records.Record]) -> None:
+def insert(sql: sqlite3.Connection, table: str, run: int, rows: Sequence[records.Record]) -> None:
     # Many rows to a statement: half the cost of executemany, which steps and resets for each.
     for start in range(0, len(rows), _ROWS_A_STATEMENT):
         group = rows[start : start + _ROWS_A_STATEMENT]
@@ -166,7 +182,7 @@ def _add_note(sql: sqlite3.Connection, run: int, text: str, parent: int, fields:
     ).fetchone()
     level = "warning" if "gap" in fields else "info"
     note = records.Entry(lowest - 1, parent, "note", last + 1, 0, 0, text, _json(fields), level)
-    _insert(sql, "entries", run, [note])
+    insert(sql, "entries", run, [note])
 
 
 def _json(value: Any) -> str:
