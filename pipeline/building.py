@@ -103,7 +103,7 @@ class _Job:
             debug = settings.output_debug_files_in_build_directory and settings.log_level >= 2
             is_kept = debug or settings.output_dlls_in_build_directory
             if is_kept or as_library or backend.needs_library:
-                product.library = (folder.path if folder and is_kept else scratch) / "library.so"
+                product.library = folder.place("library.so") if folder and is_kept else scratch / "library.so"
                 products.export(product.module, backend, product.library, debug=debug)
             if debug or backend.needs_library:  # gdb finds symbols in a library, and not in the JIT's memory.
                 product.module = None

@@ -1,16 +1,22 @@
 """`tracer.open()`: a database, and the names by which people point at its runs."""
 
+import contextlib
 import os
 import re
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-from tracer.api.runs import Run
+from tracer.api.runs import Run, reader_of
 from tracer.errors import TracerError, unknown
 from tracer.recording.closing import settle
 from tracer.settings import process
 from tracer.store import catalog
 from tracer.store.catalog import RunInfo
-from tracer.store.connection import Connection
+from tracer.store.connection import Connection, Damaged
+
+if TYPE_CHECKING:
+    from tracer.api.merging import MergedRun
+    from tracer.api.retaining import Retention
 
 _IN_FILE = re.compile(r"(.+\.db)(?::(.*))?", re.IGNORECASE)
 
@@ -51,6 +57,44 @@ class Database:
             raise unknown("run", which, choices, str(self.path))
         return self._run(info)
 
+    def snapshot(self, run: int | str = "last", path: str | os.PathLike[str] | None = None) -> Path:
+        """Write a run, as far as it has come, to a database of its own, and return that file.
+
+        By default it is `<log_dir>/snapshots/<stem>-<run>-<n>.db`.
+        """
+        return snapshot_of(self.run(run), path)
+
+    def merge(self, *others: str | os.PathLike[str]) -> list["MergedRun"]:
+        """Take in the runs of other databases that this one lacks. Returns what became of each."""
+        from tracer.api.merging import merge
+
+        return merge(self._writable(), [Path(other).expanduser() for other in others])
+
+    def pin(self, run: int | str = "last", pinned: bool = True) -> Run:
+        """Keep a run from retention and pruning; or with False, no longer."""
+        self._writable()
+        found = self.run(run)
+        with contextlib.closing(Connection(found.path)) as connection, connection.writing() as sql:
+            catalog.mark_pinned(sql, found.id, pinned)
+        return Run(found.path, found.id)
+
+    def prune(self, *, apply: bool = False, **limits: Any) -> "Retention":
+        """The runs and snapshots beyond the limits, such as `keep_runs=10`. They are removed only with `apply`."""
+        from tracer.api.retaining import LIMITS, retain
+
+        if stranger := next((name for name in limits if name not in LIMITS), None):
+            raise unknown("limit", stranger, LIMITS)
+        settings = process.current().with_arguments(limits).settings
+        return retain(self._writable() if apply else self.path, settings, apply=apply)
+
+    def check(self) -> list[str]:
+        """Verify the file's structure and every hash. Returns the faults, of which a whole database has none."""
+        from tracer.store.checking import faults_in
+
+        with contextlib.suppress(Damaged):  # The check says more.
+            settle(self._connection)
+        return faults_in(self._connection)
+
     def close(self) -> None:
         self._connection.close()
 
@@ -62,6 +106,11 @@ class Database:
 
     def __repr__(self) -> str:
         return f"<Database {self.path}>"
+
+    def _writable(self) -> Path:
+        if self._read_only:
+            raise TracerError(f"{self.path} was opened read-only. Open it without read_only to change it.")
+        return self.path
 
     def _find(self, which: str) -> RunInfo | None:
         if which.isdecimal() and len(which) < 20:
@@ -78,6 +127,14 @@ class Database:
 def open(path: str | os.PathLike[str] | None = None, *, read_only: bool = False) -> Database:
     """Open a database for reading: by default `<log_dir>/<log_file_stem>.db`."""
     return Database(path or process.current().database_path(), read_only=read_only)
+
+
+def snapshot_of(run: Run, path: str | os.PathLike[str] | None) -> Path:
+    from tracer.api.snapshotting import take_snapshot
+
+    info = reader_of(run).info
+    with contextlib.closing(Connection(run.path)) as connection:
+        return take_snapshot(connection, info, process.current().settings, Path(path).expanduser() if path else None)
 
 
 def split_reference(reference: str) -> tuple[Path | None, str]:

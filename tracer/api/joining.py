@@ -2,6 +2,7 @@
 
 import atexit
 import os
+import signal
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -23,9 +24,15 @@ def join(folder: str) -> None:
     with spool.gate():
         spool.hold()
     manifest = spool.manifest()
+    if manifest.launched and not spool.is_registered():
+        os._exit(128 + signal.SIGKILL)  # Tracer was killed before the program began. Nothing would keep its record.
     first_process = manifest.launched and manifest.owner == os.getppid()
     recorder = Recorder(spool, first_process=first_process, base=spawning.inherited_parent(spool.folder.name))
     enter(recorder)
+    if manifest.keeps_sources:
+        from tracer.recording.source_files import follow_imports
+
+        follow_imports()
     atexit.register(_at_exit, recorder)  # The first to be registered, so the last to run.
 
 

@@ -3,14 +3,14 @@
 import contextlib
 import os
 import shlex
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from tracer.api.finishing import finish
+from tracer.api.housekeeping import Housekeeper
 from tracer.api.remarks import settings_line, warnings_for
 from tracer.errors import TracerError
 from tracer.recording.endings import ending_of
-from tracer.recording.launcher import Program, has_stragglers, launch
+from tracer.recording.launcher import Child, Program, has_stragglers, launch
 from tracer.recording.opening import OpenRun
 from tracer.render.lines import line_text
 from tracer.render.words import counted, duration, outcome_text, path_text, place_text
@@ -19,14 +19,23 @@ from tracer.store import catalog, writer
 from tracer.store.connection import Connection
 from tracer.store.gaps import gaps_in
 from tracer.store.reader import RunReader
+from tracer.store.spool import Ending
 
 
 def run_program(program: Program, configuration: Configuration, database: Path | None, label: str | None) -> int:
-    """Record a program to its end. Returns its exit status, or 128 plus the signal that ended it."""
-    run = OpenRun(configuration, database, label, launched=True)
-    for warning in warnings_for(configuration):
-        _say(warning)
-    ending = ending_of(launch(run, program), run.seconds())
+    """Record a program to its end. Returns its exit status, or 128 plus the signal that ended it.
+
+    It raises `CannotWrite` only before the program has begun.
+    """
+    return record_program(OpenRun(configuration, database, label, launched=True), program).exit_code or 0
+
+
+def record_program(run: OpenRun, program: Program, supervise: Callable[[Child], None] | None = None) -> Ending:
+    for warning in warnings_for(run.configuration):
+        say(warning)
+    housekeeper = Housekeeper(run)
+    ending = ending_of(launch(run, program, housekeeper.start, supervise), run.seconds())
+    housekeeper.stop_snapshots()
     run.capture.finish()
     with contextlib.suppress(OSError, TracerError):
         ending = run.spool.ending() or ending  # A model that was refused has left word.
@@ -37,27 +46,29 @@ def run_program(program: Program, configuration: Configuration, database: Path |
                 writer.add_note(
                     connection, run.key, "processes that the program left running are not recorded from here on"
                 )
-    trouble, verdict = finish(run, ending)
+    remarks, closing = housekeeper.finish(ending)
     if ending.refusal is not None:
         raise TracerError(ending.refusal)
+    for message in remarks:
+        say(message)
     with contextlib.suppress(TracerError):
-        for message in trouble or _summary(run, verdict):
-            _say(message)
-    return ending.exit_code or 0
+        for message in closing.trouble or _summary(run, closing.verdict, with_next=supervise is None):
+            say(message)
+    return ending
 
 
-def _say(message: str) -> None:
+def say(message: str) -> None:
     with contextlib.suppress(OSError):  # With nowhere to say it, the program's status still counts.
         os.write(2, line_text([f"tracer: {message}"]).encode() + b"\n")
 
 
-def _summary(run: OpenRun, verdict: list[str]) -> Iterator[str]:
+def _summary(run: OpenRun, verdict: list[str], *, with_next: bool) -> Iterator[str]:
     yield settings_line(run.configuration)
     if run.is_temporary:
         yield from verdict
         return
     with contextlib.closing(Connection(run.database)) as connection:
-        if (info := catalog.run_numbered(connection, run.id)) is None:
+        if (info := catalog.run_with_key(connection, run.key)) is None:
             return
         reader = RunReader(connection, info)
         counts = {"pass": reader.count("pass"), "call": reader.count("call"), "store": reader.store_count()}
@@ -76,7 +87,7 @@ def _summary(run: OpenRun, verdict: list[str]) -> Iterator[str]:
             )
         if gaps := gaps_in(reader):
             yield gaps[0] + (f" (and {counted(len(gaps) - 1, 'more note')})" if len(gaps) > 1 else "")
-        if verdict:
+        if verdict or not with_next:
             yield from verdict
             return
         before = catalog.run_before(connection, info)

@@ -14,6 +14,12 @@ def warnings_for(configuration: Configuration) -> Iterator[str]:
             f"debug_log_from_routines is on, but log_level is {settings.log_level}, so no stores are logged. "
             "Set log_level to 2, or use TRACER=T."
         )
+    if settings.snapshot_every_sec is not None and settings.log_file_stem == "-":
+        yield "snapshot_every_sec is set, but log_file_stem is -, so no file is written and no snapshot either."
+
+
+def unrecorded(error: Exception) -> str:
+    return f"{error} The program runs unrecorded."
 
 
 def settings_line(configuration: Configuration) -> str:

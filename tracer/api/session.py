@@ -11,11 +11,11 @@ from pathlib import Path
 from types import TracebackType
 from typing import Any
 
-from tracer.api.finishing import finish
+from tracer.api.housekeeping import Housekeeper
 from tracer.api.joining import enter
-from tracer.api.remarks import settings_line, warnings_for
+from tracer.api.remarks import settings_line, unrecorded, warnings_for
 from tracer.api.runs import Run
-from tracer.errors import TracerError
+from tracer.errors import CannotWrite, TracerError
 from tracer.log import state
 from tracer.log.recorder import Recorder
 from tracer.recording.capture import flush_streams
@@ -43,6 +43,7 @@ class _Recording:
 
     def __init__(self, label: str | None, database: Path | None, configuration: Configuration) -> None:
         self._label, self._database, self._configuration = label, database, configuration
+        self._process: int | None = None  # Until it records.
 
     def __enter__(self) -> Run:
         if not _one_thread.acquire(blocking=False):
@@ -51,13 +52,13 @@ class _Recording:
             )
         with contextlib.ExitStack() as stack:
             stack.callback(_one_thread.release)
-            script = (sys.argv or [""])[0]
-            run = self._run = OpenRun(self._configuration, self._database, self._label, launched=False)
             try:
-                run.register(os.path.abspath(script) if os.path.isfile(script) else script, shlex.join(sys.argv))
-            except BaseException:
-                run.abandon()
-                raise
+                run = self._run = self._opened()
+            except CannotWrite as error:
+                _say(unrecorded(error))
+                return Run(self._database or self._configuration.database_path(), 0)
+            self._housekeeper = Housekeeper(run)
+            self._housekeeper.start()
             self._process = os.getpid()
             if outer := state.recorder:
                 outer.note(
@@ -74,9 +75,12 @@ class _Recording:
             for warning in warnings_for(self._configuration):
                 self._recorder.say(warning)
             self._undo = stack.pop_all()
-        return Run(run.database, run.id)
+        self._result = Run(run.database, run.id)
+        return self._result
 
     def __exit__(self, _: object, error: BaseException | None, __: TracebackType | None) -> None:
+        if self._process is None:
+            return None
         if os.getpid() != self._process:  # A forked child has run off the end of the block.
             return self._recorder.catch_up()
         ending = ending_of_block(error, self._run.seconds())
@@ -84,9 +88,27 @@ class _Recording:
             self._recorder.error(error, TOP)
         self._undo.close()
         self._run.capture.finish()
-        for message in itertools.chain(*finish(self._run, ending)):
-            print(printable(f"tracer: {message}"), file=sys.stderr)
+        remarks, closing = self._housekeeper.finish(ending)
+        if remarks:  # The database may be a new one, and the run's number with it.
+            vars(self._result).update(vars(Run(self._run.database, self._run.id)))
+        for message in itertools.chain(remarks, *closing):
+            _say(message)
         return None
+
+    def _opened(self) -> OpenRun:
+        script = (sys.argv or [""])[0]
+        run = OpenRun(self._configuration, self._database, self._label, launched=False)
+        try:
+            run.register(os.path.abspath(script) if os.path.isfile(script) else script, shlex.join(sys.argv))
+        except BaseException:
+            run.abandon()
+            raise
+        return run
+
+
+def _say(message: str) -> None:
+    with contextlib.suppress(OSError):  # It may go to the very disk that is full.
+        print(printable(f"tracer: {message}"), file=sys.stderr)
 
 
 @contextlib.contextmanager

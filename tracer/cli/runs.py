@@ -3,7 +3,7 @@ from tracer.cli.options import database, json_option, subcommand
 from tracer.cli.output import print_json, print_lines
 from tracer.render.tables import run_lines
 
-_KEYS = ("id", "label", "status", "command", "exit_code", "started", "seconds", "facts", "settings")
+_KEYS = ("id", "label", "status", "command", "exit_code", "started", "seconds", "pinned", "facts", "settings")
 
 
 @subcommand("runs")

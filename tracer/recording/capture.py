@@ -17,6 +17,7 @@ from tracer.store.spool import Channel, Spool
 
 FORWARDED_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
 _WITNESS_SECONDS = 0.25
+DETACHED = ["/bin/sh", "-c", '"$@" &', "sh"]  # Starts a command that is not our child.
 
 
 class Route(msgspec.Struct, frozen=True):
@@ -60,6 +61,11 @@ class Capture:
         statuses = {descriptor: os.fstat(end) for descriptor, end in self.ends.items()}
         return tuple(Channel(descriptor, status.st_dev, status.st_ino) for descriptor, status in statuses.items())
 
+    def discard(self) -> None:
+        """In place of starting the relay."""
+        for descriptor in {*self.ends.values(), *(route.source for route in self._routes)}:
+            os.close(descriptor)
+
     def start_relay(self, spool: Spool, database: str | None) -> None:
         """With a `database`, the caller is the program itself, and the relay is kept out of its children."""
         control, self._control = os.pipe()
@@ -67,7 +73,7 @@ class Capture:
         self._witness, witness = os.pipe()
         orders = RelayOrders(str(spool.folder), self._routes, control, done, witness, spool.hold(), database)
         passed = [control, done, witness, orders.hold, *(route.source for route in self._routes)]
-        detach = ["/bin/sh", "-c", '"$@" &', "sh"] if database else []
+        detach = DETACHED if database else []
         command = [*detach, *python_running("tracer.recording.relay"), msgspec.json.encode(orders).decode()]
         environment = {name: value for name, value in os.environ.items() if name != RUN_VARIABLE}
         # Blocked until the relay has its handlers, so that an early Ctrl-C does not cut off the output.

@@ -27,16 +27,20 @@ def close_run(connection: Connection, spool: Spool) -> None:
 
 def settle(connection: Connection) -> None:
     """Bring live runs up to date, and close those whose processes have all gone."""
+    connection.is_behind = False
+    if not (connection.writable and (live := catalog.live_runs(connection))):
+        return
     try:
-        for run in catalog.live_runs(connection) if connection.writable else []:
-            spool = Spool.of(connection.path, run.key)
-            if not spool.is_held():
-                close_run(connection, spool)
-            else:
-                with contextlib.suppress(FileNotFoundError):  # Its owner has just closed it.
-                    writer.ingest(connection, run.key, spool)
-    except CannotWrite:  # On a full disk, what is in the database can still be read.
-        connection.writable = False
+        # SQLite would not wait for the write lock on a connection whose caller is in the middle of a query.
+        with contextlib.closing(Connection(connection.path)) as own:
+            for spool in (Spool.of(connection.path, run.key) for run in live):
+                if not spool.is_held():
+                    close_run(own, spool)
+                else:
+                    with contextlib.suppress(FileNotFoundError):  # Its owner has just closed it.
+                        writer.ingest(own, spool.folder.name, spool)
+    except (CannotWrite, PermissionError):  # What is in the database can still be read.
+        connection.is_behind = True
 
 
 def _collect_leftovers(connection: Connection, spool: Spool) -> None:

@@ -6,8 +6,8 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple, NoReturn
 
 from tracer.recording.capture import FORWARDED_SIGNALS
 from tracer.recording.ingesting import Ingester
@@ -24,19 +24,37 @@ class Program(NamedTuple):
     arguments: Sequence[str]
 
 
-def launch(run: OpenRun, program: Program) -> int:
-    """Run the program to its end. Returns its return code, which is negative for a signal."""
+Child = subprocess.Popen[bytes]
+
+
+def launch(
+    run: OpenRun,
+    program: Program,
+    prepare: Callable[[], None] = lambda: None,
+    supervise: Callable[[Child], None] | None = None,
+) -> int:
+    """Run the program to its end. Returns its return code, which is negative for a signal.
+
+    `prepare` is called once the run is registered, before the program begins. If `supervise` returns while the
+    program still runs, the program is killed, with the processes that it started.
+    """
     environment = os.environ | run.configuration.for_children() | run.environment()
     ends = run.capture.ends
     # Python starts up while the database is made ready. At the gate, it has run none of the program yet.
     with run.spool.gate(closed=True):
         child = subprocess.Popen(
-            program.arguments, stdout=ends.get(1), stderr=ends.get(2), env=environment, close_fds=False
+            program.arguments,
+            stdout=ends.get(1),
+            stderr=ends.get(2),
+            env=environment,
+            close_fds=False,
+            start_new_session=supervise is not None,
         )
         try:
             # sqlite-utils loads these for features that tracer does not use, at more cost than all the rest.
             with _hidden("numpy", "pandas"):
                 run.register(program.name, program.command)
+            prepare()
         except BaseException:
             child.kill()
             child.wait()
@@ -48,11 +66,20 @@ def launch(run: OpenRun, program: Program) -> int:
         if not run.capture.reached_the_group(number):
             child.send_signal(number)
 
-    with _handling(forward):
+    with contextlib.nullcontext() if supervise else _handling(forward):
         ingester = Ingester(run.database, run.spool)
-        return_code = child.wait()
+        try:
+            supervise(child) if supervise else child.wait()
+        finally:
+            if supervise and child.poll() is None:
+                os.killpg(child.pid, signal.SIGKILL)
         ingester.stop()
-    return return_code
+    return child.wait()
+
+
+def run_unrecorded(program: Program) -> NoReturn:
+    """Become the program."""
+    os.execv(program.arguments[0], list(program.arguments))
 
 
 def has_stragglers(run: OpenRun) -> bool:

@@ -13,11 +13,11 @@ from pathlib import Path
 from typing import Any
 
 import tracer
-from tracer.errors import TracerError
+from tracer.errors import TracerError, write_error
 from tracer.log.state import RUN_VARIABLE
 from tracer.recording.capture import Capture
 from tracer.settings.resolve import Configuration
-from tracer.store import writer
+from tracer.store import catalog, writer
 from tracer.store.connection import Connection
 from tracer.store.fields import clean_text
 from tracer.store.spool import Manifest, Spool
@@ -32,7 +32,13 @@ class OpenRun:
     id: int
 
     def __init__(
-        self, configuration: Configuration, database: Path | None, label: str | None, *, launched: bool
+        self,
+        configuration: Configuration,
+        database: Path | None,
+        label: str | None,
+        *,
+        launched: bool,
+        keeps_sources: bool = False,
     ) -> None:
         _check_label(label)
         self._label = label and clean_text(label)
@@ -54,10 +60,13 @@ class OpenRun:
         # The first byte is in no UTF-8 text, so output is next to never held back as a possible frame.
         magic = b"\xf8" + os.urandom(11)
         try:
-            self.spool.create(Manifest(fixed, self._origin, os.getpid(), launched, self.capture.channels(), magic))
+            channels = self.capture.channels()
+            self.spool.create(Manifest(fixed, self._origin, os.getpid(), launched, channels, magic, keeps_sources))
         except OSError as error:
-            raise TracerError(
-                f"cannot write beside {self.database}: {error.strerror}. Choose another log_dir."
+            self.capture.discard()
+            self.spool.remove()
+            raise write_error(
+                error, f"cannot write beside {self.database}: {error.strerror}. Choose another log_dir."
             ) from None
         self._hold: int | None = self.spool.hold()  # Before the run is listed, or a reader would take it for dead.
         self.capture.start_relay(self.spool, None if launched else str(self.database))
@@ -65,9 +74,19 @@ class OpenRun:
     def register(self, program: str, command: str) -> None:
         """Enter the run in the database."""
         texts = self._label, clean_text(program), clean_text(command), self._started
-        header = writer.Header(self.key, *texts, self.configuration.table(), _facts(program))
+        self._header = writer.Header(self.key, *texts, self.configuration.table(), _facts(program))
         with contextlib.closing(Connection(self.database, create=True)) as connection:
-            self.id = writer.begin_run(connection, header)
+            self.id = writer.begin_run(connection, self._header)
+        self.spool.set_registered()
+
+    def register_again(self) -> bool:
+        """If the database has been deleted or replaced. The spool still holds all of the run, for a new one."""
+        self.spool.manifest()  # It raises if the spool has gone too, and then no empty database is made.
+        with contextlib.closing(Connection(self.database, create=True)) as connection:
+            # The spool is asked last, since a reader may have closed the run, and a prune removed it.
+            if is_lost := not catalog.run_with_key(connection, self.key) and self.spool.is_registered():
+                self.id = writer.begin_run(connection, self._header)
+        return is_lost
 
     def abandon(self) -> None:
         """Leave nothing of a run that could not be registered."""
@@ -107,8 +126,8 @@ def _check_logger_files(configuration: Configuration) -> None:
                 with path.open("a+b") as file:
                     is_database = path.is_file() and os.pread(file.fileno(), 15, 0) == b"SQLite format 3"
             except (OSError, ValueError) as error:
-                raise TracerError(
-                    f"{configuration.source('loggers')}: cannot write the logger file: {error}."
+                raise write_error(
+                    error, f"{configuration.source('loggers')}: cannot write the logger file: {error}."
                 ) from None
             if is_database:
                 raise TracerError(f"{configuration.source('loggers')}: {path} is a database. Name another file.")

@@ -5,6 +5,7 @@ import itertools
 import re
 from pathlib import Path
 
+from tracer.store.own_files import OwnFiles
 from tracer.store.passes import PassTree
 from tracer.store.reader import RunReader
 from tracer.store.sources import module_text
@@ -25,11 +26,14 @@ def write_debug_files(reader: RunReader, build_dir: Path, stem: str) -> None:
     distinct = [next(group) for _, group in itertools.groupby(known, lambda each: each[1])]
     if not distinct:
         return
-    folder = new_folder(build_dir, f"{stem}-{reader.info.id}")
+    folder, written = new_folder(build_dir, f"{stem}-{reader.info.id}"), []
     for number, (name, listing_hash) in enumerate(distinct):
         listing = reader.listing(listing_hash)
         text = module_text(reader, listing, reader.info.setting("limit_constant_fill_size"))
-        (folder / f"{number:03}_{file_name(name)}.{SUFFIXES.get(listing.language, 'txt')}").write_text(text, "utf-8")
+        path = folder / f"{number:03}_{file_name(name)}.{SUFFIXES.get(listing.language, 'txt')}"
+        path.write_text(text, "utf-8")
+        written.append(path)
+    OwnFiles(build_dir).claim(written, "build", None)
 
 
 def file_name(name: str) -> str:

@@ -33,7 +33,7 @@ class PackWriter:
         self._places: dict[bytes, tuple[int, int]] = {}
 
     def add(self, blob: Blob) -> bool:
-        """False for a new blob that does not match its hash. Kept, it would spoil every later run that has that hash."""
+        """False for a new blob that does not match its hash. Kept, it would spoil later runs too."""
         if blob.hash in self._places or self._sql.execute("SELECT 1 FROM blobs WHERE hash = ?", [blob.hash]).fetchone():
             return True
         if is_whole := content_hash(blob.data) == blob.hash:

@@ -95,7 +95,7 @@ def _newest(connection: Connection, condition: str, *parameters: Any) -> RunInfo
 
 def _select(connection: Connection, clauses: str, *parameters: Any) -> list[RunInfo]:
     runs = _stored(connection, clauses, *parameters)
-    return runs if connection.writable else [_as_it_is(connection, run) for run in runs]
+    return runs if connection.writable and not connection.is_behind else [_as_it_is(connection, run) for run in runs]
 
 
 def _stored(connection: Connection, clauses: str, *parameters: Any) -> list[RunInfo]:

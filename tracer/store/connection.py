@@ -29,6 +29,7 @@ class Connection:
             raise TracerError(f"there is no database {path}. Record a run with `tracer run`, or name one with --db.")
         may_write = os.access(path, os.W_OK) and os.access(path.resolve().parent, os.W_OK)
         self.writable = create or (may_write and not read_only)
+        self.is_behind = False  # Set while runs whose processes have gone cannot be closed, as on a full disk.
         has_log = os.path.exists(f"{path.resolve()}-wal")
         if create or may_write or has_log:
             try:
@@ -151,10 +152,11 @@ class Connection:
 
 
 class Damaged(TracerError):
-    detail = ""
+    path: Path
+    detail: str
 
 
 def damaged(path: Path, detail: str) -> Damaged:
     error = Damaged(f"{path} is damaged or cut short ({detail}). Restore it from a copy, or use another.")
-    error.detail = detail
+    error.path, error.detail = path, detail
     return error

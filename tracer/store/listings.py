@@ -6,6 +6,7 @@ It is stored as a blob itself, so two modules are the same exactly when their li
 import msgspec
 
 MODULE = "(module)"  # The name of the parts that belong to no function.
+SOURCE_ROLE = "source "  # With a path after it, the role of a source file that a watched run read.
 
 
 class Constant(msgspec.Struct, array_like=True, frozen=True):

@@ -136,13 +136,14 @@ class OwnFiles:
 
     def _enter(self, files: list[OwnFile], *, anew: bool = False) -> None:
         """A file that cannot be entered counts as somebody else's, which is the safe side."""
-        flags = os.O_RDWR | os.O_CREAT | os.O_APPEND | os.O_NOFOLLOW
+        flags = os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK
         with contextlib.suppress(OSError), open(os.open(self.folder / _LEDGER, flags, 0o666), "r+b") as ledger:
             start = ledger.read(len(_HEADING))
             if start in (b"", _HEADING):
-                if anew:
-                    ledger.truncate(len(start))
-                ledger.write(_HEADING[len(start) :] + msgspec.json.Encoder().encode_lines(files))
+                # Written over and then cut, so that a kill in between loses no line. Stale ones do no harm.
+                ledger.seek(0, os.SEEK_SET if anew or not start else os.SEEK_END)
+                ledger.write((b"\n" if ledger.tell() else _HEADING) + b"\n".join(map(msgspec.json.encode, files)))
+                ledger.truncate()
 
 
 @contextlib.contextmanager
@@ -163,16 +164,16 @@ def remove_abandoned_drafts(folder: Path) -> None:
     """A writer holds a lock on its draft, so one without a lock was left by a process that was killed."""
     with contextlib.suppress(OSError), locked(folder):
         for path in (folder / name for name in os.listdir(folder) if _DRAFTS.fullmatch(name)):
-            with contextlib.suppress(OSError), locked(path, fcntl.LOCK_NB):
+            with contextlib.suppress(OSError), locked(path, fcntl.LOCK_EX | fcntl.LOCK_NB):
                 if not path.is_symlink():
                     _remove_drafts(path)
 
 
 @contextlib.contextmanager
-def locked(folder: Path, flags: int = 0) -> Iterator[None]:
+def locked(folder: Path, flags: int = fcntl.LOCK_EX) -> Iterator[None]:
     descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
     try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | flags)
+        fcntl.flock(descriptor, flags)
         yield
     finally:
         os.close(descriptor)

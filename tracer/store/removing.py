@@ -35,7 +35,9 @@ def free_unused(connection: Connection) -> None:
     """Remove the blobs that no run uses, and make the file as much smaller."""
     references = References(connection)
     with connection.reading():  # Most of the work, while others can still write.
-        seen = {run.id for run in _add_runs(connection, references, set()) if run.status != "running"}
+        seen = {
+            run.id for run in _add_runs(connection, references, set()) if run.status != "running" and not run.unread
+        }
     with connection.writing() as sql:
         used = _announced(connection, _add_runs(connection, references, seen)) | references.used()
         unused = [row for row in connection.rows("SELECT hash FROM blobs") if row[0] not in used]
@@ -58,7 +60,7 @@ def _announced(connection: Connection, runs: Iterable[catalog.RunInfo]) -> set[b
     """A process sends each blob once, before any record that names it. So a live run may yet use all that it sent."""
     hashes: set[bytes] = set()
     for run in runs:
-        if run.is_live:
+        if run.is_live or run.unread:
             with contextlib.suppress(FileNotFoundError):
                 hashes.update(Spool.of(connection.path, run.key).blob_hashes())
     return hashes

@@ -59,6 +59,7 @@ class Manifest(msgspec.Struct, frozen=True):
     launched: bool
     channels: tuple[Channel, ...] = ()
     magic: bytes = b""
+    keeps_sources: bool = False
 
 
 class Ending(msgspec.Struct, frozen=True):
@@ -78,6 +79,7 @@ class Counter(enum.IntEnum):
     FAULTS = 2
     TENSOR_BYTES = 3
     STORES = 4
+    REGISTERED = 5
 
 
 class Spool:
@@ -139,6 +141,14 @@ class Spool:
             before = os.pread(file.fileno(), 8, 8 * Counter.FAULTS)
             os.pwrite(file.fileno(), (1).to_bytes(8), 8 * Counter.FAULTS)
         return not any(before)
+
+    def set_registered(self) -> None:
+        with (self.folder / "counters").open("r+b") as file:
+            os.pwrite(file.fileno(), (1).to_bytes(8), 8 * Counter.REGISTERED)
+
+    def is_registered(self) -> bool:
+        """Whether the run has been entered in the database."""
+        return bool(self.total(Counter.REGISTERED))
 
     def total(self, counter: Counter) -> int:
         return int.from_bytes((self.folder / "counters").read_bytes()[8 * counter : 8 * counter + 8])

@@ -1,6 +1,6 @@
 """The files of one build."""
 
-import shutil
+import contextlib
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +8,9 @@ import tvm
 from tvm import tirx
 
 from tracer.errors import TracerError
+from tracer.log import state
 from tracer.render.debug_files import SUFFIXES, file_name, new_folder
+from tracer.store.own_files import OwnFiles
 
 
 class BuildFolder:
@@ -17,12 +19,25 @@ class BuildFolder:
             self.path = new_folder(Path(build_dir).absolute(), file_name(name))
         except OSError as error:
             raise TracerError(f"cannot make a folder in {build_dir}: {error.strerror}. Set build_dir.") from None
+        self._ledger, self._spool = OwnFiles(build_dir), state.recorder.spool if state.recorder else None
+        self._files: list[Path] = []
         self._versions = 0
         self._last_text = ""
 
     def write(self, name: str, text: str) -> None:
         (self.path / name).parent.mkdir(exist_ok=True)
-        (self.path / name).write_text(text, "utf-8")
+        self.place(name).write_text(text, "utf-8")
+        if self._spool:  # At once, as the build may crash. Outside a run, nothing would tell that it is still going.
+            self._ledger.claim([self.path / name], "build", self._spool)
+
+    def place(self, name: str) -> Path:
+        """The path for a file that another tool writes."""
+        self._files.append(self.path / name)
+        return self.path / name
+
+    def finish(self) -> None:
+        """Let a later recording clean the files up."""
+        self._ledger.claim(self._files, "build", self._spool)
 
     def write_ir(self, after: str, module: Any) -> None:
         if (text := str(module.script())) != self._last_text:
@@ -40,4 +55,7 @@ class BuildFolder:
         self.write(f"code.{SUFFIXES.get(kind, file_name(kind))}", code)
 
     def remove(self) -> None:
-        shutil.rmtree(self.path, ignore_errors=True)
+        self.finish()
+        self._ledger.remove(file for file in self._ledger.listed("build") if self._ledger.path(file) in self._files)
+        with contextlib.suppress(OSError):
+            self.path.rmdir()

@@ -52,6 +52,7 @@ class TracedBuild:
             if self.folder and isinstance(error, TracerError):
                 self.folder.remove()
             elif self.folder:
+                self.folder.finish()
                 say(f"the build's files are in {path_text(self.folder.path)}")
 
     def start(self, source: Any) -> None:

@@ -1,0 +1,55 @@
+"""Taking in the runs of other databases, each once."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import msgspec
+
+from tracer.recording.closing import settle
+from tracer.store import catalog
+from tracer.store.catalog import RunInfo
+from tracer.store.connection import Connection, Damaged
+from tracer.store.copying import copy_run
+
+
+class MergedRun(msgspec.Struct, frozen=True):
+    """The run `source_id` of `source`, which is `id` here.
+
+    `outcome` is `added`; `updated`, where it took the place of an earlier snapshot; `known`; or `damaged`.
+    """
+
+    source: str
+    source_id: int
+    id: int | None
+    label: str | None
+    command: str
+    outcome: str
+
+
+def merge(database: Path, others: Sequence[Path]) -> list[MergedRun]:
+    for path in others:  # A mistyped name is refused before anything changes.
+        Connection(path).close()
+    with contextlib.closing(Connection(database, create=True)) as target:
+        return [merged for path in others for merged in _take_in(path, target)]
+
+
+def _take_in(path: Path, target: Connection) -> Iterator[MergedRun]:
+    with contextlib.closing(Connection(path)) as source:
+        settle(source)
+        for run in catalog.all_runs(source):
+            here, outcome = _copied(source, run, target)
+            yield MergedRun(str(path), run.id, here.id if here else None, run.label, run.command, outcome)
+
+
+def _copied(source: Connection, run: RunInfo, target: Connection) -> tuple[RunInfo | None, str]:
+    known = catalog.run_with_key(target, run.key)
+    if known and (not known.is_snapshot or source.path.samefile(target.path)):
+        return known, "known"
+    try:
+        copy = copy_run(source, run.key, target)
+    except Damaged as error:
+        if error.path != source.path:
+            raise
+        return known, "damaged"
+    return (copy, "updated" if known else "added") if copy else (catalog.run_with_key(target, run.key), "known")

@@ -1,0 +1,71 @@
+"""Taking snapshots: when asked, and in the process that `snapshot_every_sec` starts."""
+
+import contextlib
+import os
+import sys
+import threading
+import time
+from pathlib import Path
+
+from tracer.errors import TracerError
+from tracer.recording.snapshots import add_snapshot, save_snapshot, snapshot_files, surplus_snapshots
+from tracer.render.words import printable
+from tracer.settings.schema import Settings
+from tracer.store import catalog, writer
+from tracer.store.catalog import RunInfo
+from tracer.store.connection import Connection
+from tracer.store.spool import Spool
+
+_LOOK_EVERY_SECONDS = 0.5
+
+
+def take_snapshot(
+    source: Connection, run: RunInfo, settings: Settings, path: Path | None = None, *, instead_of: Path | None = None
+) -> Path:
+    """With the report that `debug_backend` chooses. Without a `path`, it counts towards `keep_snapshots`."""
+    if path is None:
+        path = add_snapshot(source, run, settings.log_dir, instead_of=instead_of)
+        surplus = surplus_snapshots(source.path, settings.log_dir, settings.keep_snapshots)
+        snapshot_files(settings.log_dir).remove(surplus)
+    else:
+        save_snapshot(source, run, path)
+    return path
+
+
+def main() -> None:
+    """A process of its own, so that neither the program nor the relay of its output ever waits for a snapshot."""
+    database, spool = Path(sys.argv[1]), Spool(Path(sys.argv[2]))
+    threading.Thread(target=_await_the_end, args=[int(sys.argv[3])], daemon=True).start()
+    with contextlib.suppress(FileNotFoundError):
+        _keep_taking(database, spool, spool.manifest().configuration.settings)
+    os._exit(0)
+
+
+def _keep_taking(database: Path, spool: Spool, settings: Settings) -> None:
+    period = settings.snapshot_every_sec or 0
+    due = spool.manifest().origin / 1e9 + period
+    latest, latest_progress, has_complained = None, None, False
+    while spool.is_held():
+        if (began := time.monotonic()) < due:
+            time.sleep(min(due - began, _LOOK_EVERY_SECONDS))
+            continue
+        try:
+            with contextlib.closing(Connection(database)) as connection:
+                writer.ingest(connection, spool.folder.name, spool)
+                if run := catalog.run_with_key(connection, spool.folder.name):
+                    progress = catalog.progress(connection, run.id)
+                    refreshed = latest if progress == latest_progress else None
+                    latest, latest_progress = take_snapshot(connection, run, settings, instead_of=refreshed), progress
+        except (TracerError, OSError) as error:
+            # Of a database that has gone, the run's owner tells.
+            if not has_complained and database.exists():
+                has_complained = True
+                print(printable(f"tracer: a snapshot failed: {error} The program is not affected."), file=sys.stderr)
+        # However large the run grows, snapshots take no more than half of one core.
+        due = began + max(period, 2 * (time.monotonic() - began))
+
+
+def _await_the_end(orders: int) -> None:
+    """A byte says that the run is ending. A snapshot that is under way is dropped, as safely as by any kill."""
+    if os.read(orders, 1):
+        os._exit(0)

@@ -1,0 +1,52 @@
+from collections import Counter
+from pathlib import Path
+
+import click
+import msgspec
+
+from tracer.api.merging import merge
+from tracer.cli.options import database_flag, json_option, subcommand
+from tracer.cli.output import print_json, print_lines
+from tracer.render.lines import Styled, table
+from tracer.render.words import counted, path_text, shortened
+from tracer.settings import process
+
+_OUTCOMES = {
+    "added": Styled("added", "green"),
+    "updated": Styled("updated", "green"),
+    "known": Styled("already here", "dim"),
+    "damaged": Styled("damaged, and left out", "red"),
+}
+
+
+@subcommand("merge")
+@click.argument("others", nargs=-1, required=True, metavar="OTHER.db...")
+@json_option
+def command(others: tuple[str, ...], as_json: bool) -> int:
+    """Take in the runs of other databases and snapshots, each once.
+
+    They get new numbers here. The exit status is 1 if a damaged run was left out.
+
+    \b
+      tracer merge from-the-gpu-box.db
+    """
+    database = database_flag() or process.current().database_path()
+    runs = merge(database, [Path(other).expanduser() for other in others])
+    counts = Counter(run.outcome for run in runs)
+    if as_json:
+        print_json(msgspec.to_builtins(runs))
+    else:
+        rows = (
+            [
+                str(run.id or ""),
+                f"{run.source}:{run.source_id}",
+                _OUTCOMES[run.outcome],
+                run.label or "",
+                shortened(run.command, 80),
+            ]
+            for run in runs
+        )
+        taken = counted(counts["added"] + counts["updated"], "run")
+        print_lines([[Styled(f"took {taken} into {path_text(database)}", "bold")]])
+        print_lines([[], *table(["run", "from", "", "label", "command"], rows, right=[0])] if runs else [])
+    return int(counts["damaged"] > 0)

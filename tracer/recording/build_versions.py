@@ -1,0 +1,87 @@
+"""Copies of build files, kept for `tracer watch` before the next build replaces them."""
+
+import contextlib
+import fcntl
+import filecmp
+import itertools
+import os
+import re
+import shutil
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from tracer.recording.snapshots import snapshot_files
+from tracer.settings.schema import Settings
+from tracer.store.own_files import OwnFile, Stamp, draft_in, locked
+
+_VERSION = re.compile(r"builds/(.*)\.v(\d+)(\.[^./]*)?", re.DOTALL)
+_OF_A_DATABASE = (".db", ".db-wal", ".db-shm", ".db-spool")
+
+
+def versions_folder(settings: Settings) -> Path:
+    """A watcher holds a shared lock on it."""
+    return snapshot_files(settings.log_dir).folder / "builds"
+
+
+def is_watched(settings: Settings) -> bool:
+    try:
+        with locked(versions_folder(settings), fcntl.LOCK_EX | fcntl.LOCK_NB):
+            return False
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+
+
+def build_files(settings: Settings) -> dict[Path, Stamp]:
+    """All plain files in `build_dir`, but for the cache, hidden files, and tracer's output if that lies there too."""
+    root = Path(settings.build_dir).absolute()
+    skipped = {root / "cache", snapshot_files(settings.log_dir).folder}
+    return {path: stamp for path in files_under(root, skipped) if (stamp := Stamp.of(path))}
+
+
+def files_under(root: Path, skipped: set[Path]) -> Iterator[Path]:
+    """Links to folders are not followed."""
+
+    def counts(path: Path) -> bool:
+        return not (path.name.startswith(".") or path.name.endswith(_OF_A_DATABASE) or path in skipped)
+
+    for folder, folders, names in os.walk(root):
+        folders[:] = [name for name in folders if name != "__pycache__" and counts(Path(folder, name))]
+        yield from filter(counts, (Path(folder, name) for name in names))
+
+
+def keep_versions(settings: Settings, paths: Iterable[Path]) -> list[Path]:
+    """Copy `a/b.ll` to `builds/a/b.v1.ll`, then `b.v2.ll` and so on, unless it is the same as its last version."""
+    files, kept = snapshot_files(settings.log_dir), []
+    versions_folder(settings).mkdir(parents=True, exist_ok=True)
+    with locked(Path(settings.log_dir)), draft_in(files.folder) as draft:
+        earlier = _versions(settings)
+        for path in paths:
+            name = str(path.relative_to(Path(settings.build_dir).absolute()))
+            number, last = earlier[name][-1] if name in earlier else (0, None)
+            with contextlib.suppress(FileNotFoundError, PermissionError):
+                stamp = Stamp.of(path)
+                if not stamp or (last and filecmp.cmp(path, files.path(last), shallow=False)):
+                    continue
+                shutil.copyfile(path, draft)
+                if Stamp.of(path) in (stamp, None):  # Otherwise it is being written, and has its turn later.
+                    stem, suffix = os.path.splitext(name)
+                    names = (f"builds/{stem}.v{each}{suffix}" for each in itertools.count(number + 1))
+                    kept.append(files.publish(draft, names, "version", None))
+    return kept
+
+
+def surplus_versions(settings: Settings) -> list[OwnFile]:
+    """Those beyond the newest `keep_snapshots` of each file."""
+    if (keep := settings.keep_snapshots) is None:
+        return []
+    return [file for versions in _versions(settings).values() for _, file in versions[:-keep]]
+
+
+def _versions(settings: Settings) -> dict[str, list[tuple[int, OwnFile]]]:
+    """By the name of the build file, oldest first."""
+    versions = defaultdict(list)
+    for file in snapshot_files(settings.log_dir).listed("version"):
+        if match := _VERSION.fullmatch(os.fsdecode(file.name)):
+            versions[match[1] + (match[3] or "")].append((int(match[2]), file))
+    return versions
