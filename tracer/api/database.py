@@ -85,6 +85,7 @@ class Database:
         if stranger := next((name for name in limits if name not in LIMITS), None):
             raise unknown("limit", stranger, LIMITS)
         settings = process.current().with_arguments(limits).settings
+        settle(self._connection)
         return retain(self._writable() if apply else self.path, settings, apply=apply)
 
     def check(self) -> list[str]:

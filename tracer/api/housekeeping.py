@@ -17,17 +17,15 @@ from tracer.store.spool import Counter, Ending
 
 
 class Housekeeper:
-    def __init__(self, run: OpenRun) -> None:
-        self._run = run
+    def __init__(self, run: OpenRun, sparing: str | None = None) -> None:
+        self._run, self._sparing = run, sparing
         self._snapshots: tuple[int, int] | None = None  # A pipe to stop that process, and one that ends with it.
 
     def start(self) -> None:
         """Once the run is registered, and before the program begins."""
         run = self._run
-        if run.is_temporary:
-            return
         clean_up(run.settings)
-        if run.settings.snapshot_every_sec is not None:
+        if run.settings.snapshot_every_sec is not None and not run.is_temporary:
             (orders, control), (done, alive) = os.pipe(), os.pipe()
             command = [*DETACHED, *python_running("tracer.api.snapshotting"), str(run.database), str(run.spool.folder)]
             environment = {name: value for name, value in os.environ.items() if name != RUN_VARIABLE}
@@ -73,7 +71,7 @@ class Housekeeper:
         from tracer.api.retaining import retain  # Most runs have no limits.
 
         try:
-            pruning = retain(run.database, settings, apply=True, sparing=run.key)
+            pruning = retain(run.database, settings, apply=True, sparing={run.key, self._sparing})
         except (TracerError, OSError) as error:
             return [f"old runs could not be removed: {error}"]
         return [line for line in [pruning.summary(), pruning.shortfall()] if line]

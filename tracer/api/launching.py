@@ -30,10 +30,13 @@ def run_program(program: Program, configuration: Configuration, database: Path |
     return record_program(OpenRun(configuration, database, label, launched=True), program).exit_code or 0
 
 
-def record_program(run: OpenRun, program: Program, supervise: Callable[[Child], None] | None = None) -> Ending:
+def record_program(
+    run: OpenRun, program: Program, supervise: Callable[[Child], None] | None = None, *, sparing: str | None = None
+) -> Ending:
+    """`sparing` is the key of an earlier run that retention must leave for now."""
     for warning in warnings_for(run.configuration):
         say(warning)
-    housekeeper = Housekeeper(run)
+    housekeeper = Housekeeper(run, sparing)
     ending = ending_of(launch(run, program, housekeeper.start, supervise), run.seconds())
     housekeeper.stop_snapshots()
     run.capture.finish()

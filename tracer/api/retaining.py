@@ -1,6 +1,7 @@
 """Retention: what the limits among the settings let go, and removing it."""
 
 import contextlib
+from collections.abc import Collection
 from pathlib import Path
 
 import msgspec
@@ -48,11 +49,11 @@ class Retention(msgspec.Struct, frozen=True):
         return "the database still exceeds max_db_size, since the newest, pinned and live runs stay" * self.too_large
 
 
-def retain(database: Path, settings: Settings, *, apply: bool, sparing: str | None = None) -> Retention:
-    """`sparing` is the key of a run that has just ended. It stays, and unless something goes, nothing is freed."""
+def retain(database: Path, settings: Settings, *, apply: bool, sparing: Collection[str | None] = ()) -> Retention:
+    """At the end of a run, `sparing` has its key. Then the search for unused blobs is made only if there is cause."""
     files = snapshot_files(settings.log_dir)
     surplus = [*surplus_snapshots(database, settings.log_dir, settings.keep_snapshots), *surplus_versions(settings)]
-    with contextlib.closing(Connection(database)) as connection:
+    with contextlib.closing(Connection(database, read_only=not apply)) as connection:
 
         def is_too_large() -> bool:
             return settings.max_db_size is not None and used_bytes(connection) > settings.max_db_size
@@ -62,7 +63,7 @@ def retain(database: Path, settings: Settings, *, apply: bool, sparing: str | No
         settle(connection)
         before, runs = used_bytes(connection), []
         while True:
-            expired = [(run, reason) for run, reason in expired_runs(connection, settings) if run.key != sparing]
+            expired = [(run, reason) for run, reason in expired_runs(connection, settings) if run.key not in sparing]
             gone = [(run, reason) for run, reason in expired if not apply or remove_run(connection, run.key)]
             runs += [ExpiredRun(run.id, run.label, run.started, run.command, reason) for run, reason in gone]
             if apply and (gone or not sparing or is_too_large()):

@@ -56,6 +56,9 @@ class _Recording:
                 run = self._run = self._opened()
             except CannotWrite as error:
                 _say(unrecorded(error))
+                stack.callback(process.adopt, process.current())
+                process.adopt(self._configuration)  # The block's settings still govern what it compiles.
+                self._undo = stack.pop_all()
                 return Run(self._database or self._configuration.database_path(), 0)
             self._housekeeper = Housekeeper(run)
             self._housekeeper.start()
@@ -80,7 +83,7 @@ class _Recording:
 
     def __exit__(self, _: object, error: BaseException | None, __: TracebackType | None) -> None:
         if self._process is None:
-            return None
+            return self._undo.close()
         if os.getpid() != self._process:  # A forked child has run off the end of the block.
             return self._recorder.catch_up()
         ending = ending_of_block(error, self._run.seconds())

@@ -44,7 +44,8 @@ def main() -> None:
 def _keep_taking(database: Path, spool: Spool, settings: Settings) -> None:
     period = settings.snapshot_every_sec or 0
     due = spool.manifest().origin / 1e9 + period
-    latest, latest_progress, has_complained = None, None, False
+    latest: Path | None = None
+    latest_progress, has_complained = -1, False
     while spool.is_held():
         if (began := time.monotonic()) < due:
             time.sleep(min(due - began, _LOOK_EVERY_SECONDS))

@@ -1,4 +1,5 @@
 from collections import Counter
+from collections.abc import Iterable
 from pathlib import Path
 
 import click
@@ -7,7 +8,7 @@ import msgspec
 from tracer.api.merging import merge
 from tracer.cli.options import database_flag, json_option, subcommand
 from tracer.cli.output import print_json, print_lines
-from tracer.render.lines import Styled, table
+from tracer.render.lines import Line, Styled, table
 from tracer.render.words import counted, path_text, shortened
 from tracer.settings import process
 
@@ -36,7 +37,7 @@ def command(others: tuple[str, ...], as_json: bool) -> int:
     if as_json:
         print_json(msgspec.to_builtins(runs))
     else:
-        rows = (
+        rows: Iterable[Line] = (
             [
                 str(run.id or ""),
                 f"{run.source}:{run.source_id}",

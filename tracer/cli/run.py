@@ -54,4 +54,4 @@ def command(label: str | None, shapes: tuple[str, ...], inputs: tuple[str, ...],
         if is_model(target[0]):  # It is run for the sake of its record alone.
             raise
         say(unrecorded(error))
-    return run_unrecorded(program)
+    return run_unrecorded(program, process.current())

@@ -12,6 +12,7 @@ from typing import NamedTuple, NoReturn
 from tracer.recording.capture import FORWARDED_SIGNALS
 from tracer.recording.ingesting import Ingester
 from tracer.recording.opening import OpenRun
+from tracer.settings.resolve import Configuration
 
 _STRAGGLER_SECONDS = 0.5
 
@@ -77,9 +78,9 @@ def launch(
     return child.wait()
 
 
-def run_unrecorded(program: Program) -> NoReturn:
+def run_unrecorded(program: Program, configuration: Configuration) -> NoReturn:
     """Become the program."""
-    os.execv(program.arguments[0], list(program.arguments))
+    os.execve(program.arguments[0], list(program.arguments), os.environ | configuration.for_children())
 
 
 def has_stragglers(run: OpenRun) -> bool:

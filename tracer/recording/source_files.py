@@ -56,13 +56,20 @@ class _LocalFinder:
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         spec = PathFinder.find_spec(name, path, target)
-        if spec and type(spec.loader) is SourceFileLoader and name.partition(".")[0] != "tracer":
-            file = os.path.abspath(spec.loader.path)
-            if not file.startswith(self._installed) and (recorder := state.recorder):
-                spec.loader = _FreshLoader(name, spec.loader.path)
-                with recorder.guard:
-                    keep_source(recorder.spool, recorder.writer, file)
+        if spec is None:  # The program may be about to fail for want of it, and then its making is a save too.
+            folder = next(iter(sys.path if path is None else path), "")
+            self._keep_if_local(name, f"{folder or '.'}/{name.rpartition('.')[2]}.py")
+        elif type(spec.loader) is SourceFileLoader and self._keep_if_local(name, spec.loader.path):
+            spec.loader = _FreshLoader(name, spec.loader.path)
         return spec
+
+    def _keep_if_local(self, name: str, path: str) -> bool:
+        if (recorder := state.recorder) and name.partition(".")[0] != "tracer":
+            with recorder.guard:
+                if not (file := os.path.abspath(path)).startswith(self._installed):
+                    keep_source(recorder.spool, recorder.writer, file)
+                    return True
+        return False
 
 
 class _FreshLoader(SourceFileLoader):

@@ -1,0 +1,51 @@
+from collections.abc import Iterator
+
+import click
+import msgspec
+
+from tracer.api.retaining import LIMITS, Retention
+from tracer.cli.options import database, json_option, subcommand
+from tracer.cli.output import print_json, print_lines
+from tracer.render.lines import Line, Styled, dim, table
+from tracer.render.words import path_text, shortened
+from tracer.settings import process
+
+
+@subcommand("prune")
+@click.option("--apply", is_flag=True, help="Remove it, and do not only list it.")
+@json_option
+def command(apply: bool, as_json: bool) -> None:
+    """List the runs and snapshots that retention lets go; with --apply, remove them.
+
+    The limits are keep_runs, keep_days, keep_snapshots and max_db_size. Pinned and live runs stay.
+
+    \b
+      tracer prune --keep-runs=20
+      tracer prune --max-db-size=500MB --apply
+    """
+    result = database().prune(apply=apply)
+    print_json(msgspec.to_builtins(result)) if as_json else print_lines(_retention_lines(result))
+
+
+def _retention_lines(result: Retention) -> Iterator[Line]:
+    has_limits = any(getattr(process.current().settings, name) is not None for name in LIMITS)
+    nothing = "nothing is beyond the limits" if has_limits else "no limit is set, such as --keep-runs=20, so all stays"
+    yield [Styled(result.summary() or nothing, "bold")]
+    if result.runs:
+        rows = (
+            [str(run.id), run.label or "", run.started[:19].replace("T", " "), run.reason, shortened(run.command, 80)]
+            for run in result.runs
+        )
+        yield from ([], *table(["run", "label", "started (UTC)", "beyond", "command"], rows, right=[0]))
+    if result.snapshots:
+        yield from ([], *([path_text(path)] for path in result.snapshots))
+    if result.bytes_after is not None and result.bytes_after < result.bytes_before:
+        yield from ([], [f"the database went from {_size(result.bytes_before)} to {_size(result.bytes_after)}"])
+    if result.too_large:
+        yield [Styled(result.shortfall(), "yellow")]
+    if result.summary() and not result.applied:
+        yield from ([], [dim("nothing was removed; add --apply to do it")])
+
+
+def _size(count: int) -> str:
+    return f"{count / 2**20:,.1f} MiB" if count >= 2**20 else f"{count / 1024:,.0f} KiB"
