@@ -55,7 +55,7 @@ def record_program(
     for message in remarks:
         say(message)
     with contextlib.suppress(TracerError):
-        for message in closing.trouble or _summary(run, closing.verdict, with_next=supervise is None):
+        for message in closing.trouble or _summary(run, closing.verdict, is_brief=supervise is not None):
             say(message)
     return ending
 
@@ -65,8 +65,9 @@ def say(message: str) -> None:
         os.write(2, line_text([f"tracer: {message}"]).encode() + b"\n")
 
 
-def _summary(run: OpenRun, verdict: list[str], *, with_next: bool) -> Iterator[str]:
-    yield settings_line(run.configuration)
+def _summary(run: OpenRun, verdict: list[str], *, is_brief: bool) -> Iterator[str]:
+    if not is_brief:
+        yield settings_line(run.configuration)
     if run.is_temporary:
         yield from verdict
         return
@@ -90,7 +91,7 @@ def _summary(run: OpenRun, verdict: list[str], *, with_next: bool) -> Iterator[s
             )
         if gaps := gaps_in(reader):
             yield gaps[0] + (f" (and {counted(len(gaps) - 1, 'more note')})" if len(gaps) > 1 else "")
-        if verdict or not with_next:
+        if verdict or is_brief:
             yield from verdict
             return
         before = catalog.run_before(connection, info)

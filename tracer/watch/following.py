@@ -56,14 +56,15 @@ def follow(*, db: str | os.PathLike[str] | None = None, poll: bool = False, **se
         while True:
             hints.listen_to([log_dir], [build_dir])
             followed = {path: followed.get(path) or _Runs(path, chosen) for path in databases()}
-            for each in (builds, *followed.values()):
+            everything: list[_Builds | _Runs] = [builds, *followed.values()]
+            for each in everything:
                 try:
                     yield from each.look()
                 except (TracerError, OSError) as error:
                     if str(error) not in told:
                         told.add(str(error))
                         say(str(error))
-            waits = [each.due - time.monotonic() for each in (builds, *followed.values()) if each.due]
+            waits = [each.due - time.monotonic() for each in everything if each.due]
             hints.wait(min(waits, default=_LIVE_EVERY_SECONDS))
 
 

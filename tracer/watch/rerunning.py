@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from tracer.api.launching import record_program, say
 from tracer.api.programs import is_model, program_of
+from tracer.api.remarks import settings_line
 from tracer.api.runs import Run
 from tracer.compare.edits import Edit, edits_between
 from tracer.compare.results import Comparison
@@ -34,7 +35,10 @@ _CHECK_EVERY_SECONDS = 0.03
 
 
 class Rerun(NamedTuple):
-    """A run, and the files whose saving began it. There is no `comparison` for the first, nor for one cut short."""
+    """A run, and the files whose saving began it.
+
+    There is no `comparison` for the first, nor for one that a save or a syntax error stopped.
+    """
 
     run: Run
     saved: list[Path]
@@ -43,7 +47,7 @@ class Rerun(NamedTuple):
 
 
 def reruns(
-    *target: str | os.PathLike[str],
+    *target: str | Path,
     label: str | None = None,
     db: str | os.PathLike[str] | None = None,
     shapes: Sequence[str] = (),
@@ -57,7 +61,7 @@ def reruns(
     """
     configuration = process.current().with_arguments(settings)
     with contextlib.closing(Hints(poll=poll)) as hints:
-        yield from _Watcher(tuple(map(os.fspath, target)), shapes, inputs, label, db, configuration, hints)
+        yield from _Watcher(tuple(map(str, target)), shapes, inputs, label, db, configuration, hints)
 
 
 class _Watcher:
@@ -81,6 +85,7 @@ class _Watcher:
     def __iter__(self) -> Iterator[Rerun]:
         if absent := [path for path in self._configuration.settings.watch_paths if not os.path.exists(path)]:
             raise TracerError(f"{self._configuration.source('watch_paths')}: there is no {absent[0]} to watch.")
+        say(settings_line(self._configuration))
         yield self._run([])
         while True:
             if not self._was_cut:
@@ -106,7 +111,7 @@ class _Watcher:
         try:
             run = OpenRun(configuration, self._database, self._label, launched=True, keeps_sources=True)
             with contextlib.suppress(OSError), contextlib.closing(SpoolWriter(run.spool)) as writer:
-                for path in [*files, *filter(os.path.isfile, configuration.settings.watch_paths)]:
+                for path in [*map(str, files), *filter(os.path.isfile, configuration.settings.watch_paths)]:
                     keep_source(run.spool, writer, os.path.abspath(path))
             ending = record_program(run, program, lambda child: self._supervise(run, child), sparing=self._baseline)
             got_through = ending.status == "ok"
@@ -144,10 +149,9 @@ class _Watcher:
             if (info := catalog.run_with_key(connection, key)) is None:
                 return rerun
             new, earlier = RunReader(connection, info), catalog.run_with_key(connection, self._baseline or "")
-            if not (
-                info.status == "failed" and any(row.text.startswith(_SYNTAX_ERRORS) for row in new.of_kind("error"))
-            ):
-                self._baseline = key
+            if info.status == "failed" and any(row.text.startswith(_SYNTAX_ERRORS) for row in new.of_kind("error")):
+                return rerun
+            self._baseline = key
             if earlier is None:
                 return rerun
             old = RunReader(connection, earlier)

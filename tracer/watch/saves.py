@@ -33,7 +33,7 @@ class Saves:
     def use(self, settings: Settings) -> None:
         self._debounce = settings.watch_debounce_ms / 1000
         self._chosen = [Path(os.path.abspath(path)) for path in settings.watch_paths]
-        logger_files = (logger.path(settings.log_dir) for logger in settings.loggers if logger.filename)
+        logger_files = (str(logger.path(settings.log_dir)) for logger in settings.loggers if logger.filename)
         self._output = {Path(os.path.abspath(path)) for path in (settings.log_dir, settings.build_dir, *logger_files)}
 
     def begin_run(self, files: Iterable[Path]) -> None:
