@@ -1,0 +1,1 @@
+"""Other compilers' dumps in, and other tools' formats out."""
