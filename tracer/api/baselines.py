@@ -9,12 +9,15 @@ from pathlib import Path
 
 from tracer.api.comparing import diff
 from tracer.api.database import Database
-from tracer.api.runs import Run, reader_of, shown_with
+from tracer.api.runs import Run, reader_of
 from tracer.compare.rules import SETTINGS_OF_DIFF
 from tracer.errors import TracerError
+from tracer.render.marks import Baseline
 from tracer.render.verdict import one_line
 from tracer.render.words import path_text
 from tracer.settings.resolve import Configuration
+from tracer.settings.schema import Settings
+from tracer.store.reader import RunReader
 
 
 def baseline_of(run: Run, prefix: str) -> Run:
@@ -29,15 +32,15 @@ def baseline_of(run: Run, prefix: str) -> Run:
     return max(found, key=lambda each: (each.started, each.id))
 
 
-def differing_entries(run: Run) -> set[int] | None:
-    """The ids of the passes, calls and lines that differ from the run's baseline; None if it has none."""
-    if not (prefix := shown_with(reader_of(run), "prev_run_prefix")):
-        return None
+def differences(reader: RunReader, settings: Settings) -> Baseline:
+    """The passes, calls and lines in which a run differs from its baseline."""
+    run = Run(reader.path, reader.info.id)
     try:
-        baseline = baseline_of(run, prefix)
-    except TracerError:
-        return None
-    return diff(baseline, run).entries
+        baseline = baseline_of(run, settings.prev_run_prefix or "")
+        result = diff(baseline, run, **{name: getattr(settings, name) for name in SETTINGS_OF_DIFF})
+    except TracerError as error:
+        return Baseline("", trouble=str(error))
+    return Baseline(f"run {_name(baseline, run)}", result.entries)
 
 
 def verdict_lines(database: Path, run_id: int, configuration: Configuration) -> list[str]:
@@ -48,13 +51,16 @@ def verdict_lines(database: Path, run_id: int, configuration: Configuration) -> 
         result = diff(baseline, run, **{name: getattr(settings, name) for name in SETTINGS_OF_DIFF})
     except Exception as error:  # Whatever went wrong, it must not become the program's fault.
         return [f"no verdict: {error}"]
-    is_near = baseline.path == run.path
-    names = str(baseline.id) if is_near else f"{path_text(baseline.path)}:{baseline.id}", str(run.id)
+    names = _name(baseline, run), str(run.id)
     verdict = one_line(result, names, settings.print_decimals_precision)
     if result.same or settings.log_file_stem == "-":
         return [verdict]
     flag = [] if run.path == Configuration().database_path().absolute() else ["--db", path_text(run.path)]
     return [verdict, f"next: {shlex.join(['tracer', 'diff', *names, *flag])}"]
+
+
+def _name(baseline: Run, run: Run) -> str:
+    return str(baseline.id) if baseline.path == run.path else f"{path_text(baseline.path)}:{baseline.id}"
 
 
 def _named(run: Run, prefix: str) -> Iterator[Run]:

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tracer.errors import TracerError
+from tracer.log import flushing
 from tracer.recording.closing import close_run
 from tracer.recording.opening import OpenRun
-from tracer.render.lines import line_text
 from tracer.store import catalog
 from tracer.store.connection import Connection
 from tracer.store.reader import RunReader
@@ -24,14 +24,15 @@ class Closing(NamedTuple):
 
 def finish(run: OpenRun, ending: Ending) -> Closing:
     """Close the run, write what its settings ask for, and compare it with its baseline."""
-    verdict = []
+    trouble, verdict = [], []
     try:
         with contextlib.suppress(FileNotFoundError):  # A reader may have closed the run first.
             run.spool.set_ending(ending)
         with contextlib.closing(Connection(run.database)) as connection:
             close_run(connection, run.spool)
             if info := catalog.run_numbered(connection, run.id):
-                _write_outputs(run, RunReader(connection, info))
+                _write_outputs(run, reader := RunReader(connection, info))
+                trouble = _report(run, reader)
                 verdict = _verdict(run)
     except (TracerError, OSError) as error:
         return Closing([f"run {run.id} could not be finished: {error}"], [])
@@ -39,7 +40,7 @@ def finish(run: OpenRun, ending: Ending) -> Closing:
         run.release()
         if run.is_temporary:
             shutil.rmtree(run.database.parent, ignore_errors=True)
-    return Closing([], verdict)
+    return Closing(trouble, verdict)
 
 
 def _verdict(run: OpenRun) -> list[str]:
@@ -52,14 +53,26 @@ def _verdict(run: OpenRun) -> list[str]:
 
 def _write_outputs(run: OpenRun, reader: RunReader) -> None:
     # Imported where needed: these load NumPy, and the launcher shares the machine with the program.
-    settings = run.settings
-    if settings.output_debug_files_in_build_directory:
+    if run.settings.output_debug_files_in_build_directory:
         from tracer.render.debug_files import write_debug_files
 
-        write_debug_files(reader, Path(settings.build_dir), "run" if run.is_temporary else run.database.stem)
-    if run.is_temporary:
-        from tracer.render.tree import tree_lines
+        write_debug_files(reader, Path(run.settings.build_dir), "run" if run.is_temporary else run.database.stem)
 
-        with contextlib.suppress(BrokenPipeError):
-            for line in tree_lines(reader, fold=False):
-                print(line_text(line))
+
+def _report(run: OpenRun, reader: RunReader) -> list[str]:
+    """Write the report that the settings ask for. Its trouble is not the record's."""
+    if run.settings.debug_backend == "db" and not run.is_temporary:
+        return []
+    from tracer.api import reporting
+    from tracer.render.heading import title
+
+    try:
+        if run.is_temporary:
+            reporting.print_report(reader, run.settings)
+        elif run.report_file:
+            flushing.end(run.spool, run.report_file, title(reader.info))
+        else:
+            run.report_file = reporting.write_report(reader, run.settings, run.report_stem(), run.spool)
+    except Exception as error:  # Whatever went wrong, it must not become the program's fault.
+        return [f"run {run.id} is saved, but has no report: {error}"]
+    return []

@@ -66,6 +66,8 @@ def _summary(run: OpenRun, verdict: list[str]) -> Iterator[str]:
             f"run {run.id} {outcome_text(info)} after {duration(info.seconds)}{content}; "
             f"saved in {path_text(run.database)}"
         )
+        if run.report_file:
+            yield f"report: {path_text(run.report_file)}"
         open_spans = [
             row for kind in ("pass", "codegen", "call") for row in reader.of_kind(kind) if row.status == "unfinished"
         ]

@@ -1,11 +1,13 @@
 """One recorded run."""
 
+import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
+from tracer.api import reporting
 from tracer.compare.causes import Cause, why
 from tracer.compare.search import Match, search
 from tracer.errors import TracerError, unknown
@@ -17,9 +19,10 @@ from tracer.settings.patterns import compile_pattern
 from tracer.store import catalog
 from tracer.store.catalog import RunInfo
 from tracer.store.connection import Connection
+from tracer.store.costs import Stats, stats_of
 from tracer.store.listings import MODULE, Listing
 from tracer.store.passes import Pass, PassNode, PassTree
-from tracer.store.reader import RunReader
+from tracer.store.reader import Row, RunReader
 from tracer.store.sources import function_text, module_text
 from tracer.store.stores import Stores, select_stores
 from tracer.store.tensors import Tensor, all_tensors
@@ -96,23 +99,7 @@ class Run:
     def entries(self) -> Iterator[Entry]:
         """The whole tree, each entry before its children."""
         reader = reader_of(self)
-        for depth, row in reader.walk():
-            thread, place = reader.threads.get(row.thread), reader.places.get(row.place)
-            yield Entry(
-                row.id,
-                row.parent or None,
-                depth,
-                row.kind,
-                row.text,
-                row.level or None,
-                row.logger or None,
-                row.values(),
-                row.status or None,
-                row.started / 1e9,
-                row.seconds,
-                *((thread.process, thread.name) if thread else (None, None)),
-                *((place.file, place.line) if place else (None, None)),
-            )
+        return (entry_of(reader, depth, row) for depth, row in reader.walk())
 
     def passes(self, *, changed: bool = False) -> list[Pass]:
         """The passes in the order they began. With `changed`, not those known to have changed nothing."""
@@ -167,6 +154,34 @@ class Run:
         reader = reader_of(self)
         return search(reader, compile_pattern(pattern, "search"), shown_with(reader, "limit_constant_fill_size"))
 
+    def stats(self) -> Stats:
+        """The passes and kernels by name, costliest first."""
+        return stats_of(reader_of(self))
+
+    def report(
+        self,
+        path: str | os.PathLike[str] | None = None,
+        *,
+        format: str | None = None,
+        everything: bool = False,
+        **settings: Any,
+    ) -> str | None:
+        """Write a report to `path`, or without one return it. `settings` are such as `debug_highlights`.
+
+        `format` is `text`, `markdown` or `html`; by default, what the path's suffix suggests, or text.
+        With `everything`, nothing is folded, and no IR diff or routine log is cut short.
+        """
+        reader, file = reader_of(self), None if path is None else Path(path)
+        chosen = reporting.shown_settings(reader, settings, uncut=everything)
+        folder = file.parent if file else Path.cwd()
+        lines = reporting.report_text(
+            reader, chosen, format or reporting.format_of(file), folder, everything=everything
+        )
+        if file is None:
+            return "".join(f"{line}\n" for line in lines)
+        reporting.save(lines, file)
+        return None
+
     def __repr__(self) -> str:
         return f"<Run {self.id} of {self.path}>"
 
@@ -180,6 +195,25 @@ def reader_of(run: Run, *, fresh: bool = False) -> RunReader:
             raise TracerError(f"run {run.id} is no longer in {run.path}.")
         run._reader = RunReader(connection, info)
     return run._reader
+
+
+def entry_of(reader: RunReader, depth: int, row: Row) -> Entry:
+    thread, place = reader.threads.get(row.thread), reader.places.get(row.place)
+    return Entry(
+        row.id,
+        row.parent or None,
+        depth,
+        row.kind,
+        row.text,
+        row.level or None,
+        row.logger or None,
+        row.values(),
+        row.status or None,
+        row.started / 1e9,
+        row.seconds,
+        *((thread.process, thread.name) if thread else (None, None)),
+        *((place.file, place.line) if place else (None, None)),
+    )
 
 
 def shown_with(reader: RunReader, setting: str) -> Any:

@@ -11,7 +11,8 @@ from tracer.errors import TracerError, unknown
 from tracer.render.words import printable
 
 _COMMANDS = (
-    "run diff runs show passes ir code stores tensors why search stats report watch snapshot merge pin prune check config"
+    "run diff runs show passes ir code stores tensors why search stats report "
+    "watch snapshot merge pin prune check config"
 ).split()
 
 

@@ -3,6 +3,7 @@
 import io
 import itertools
 import os
+import select
 import shutil
 import sys
 from collections.abc import Iterable, Iterator
@@ -13,6 +14,8 @@ import click
 from tracer.errors import TracerError
 from tracer.render.as_json import dumps
 from tracer.render.lines import Line, line_text
+
+_pipe_broke = False
 
 
 def print_lines(lines: Iterable[Line]) -> None:
@@ -57,12 +60,20 @@ def say(message: str) -> None:
     print(line_text([f"tracer: {message}"]), file=sys.stderr)
 
 
+def has_no_reader() -> bool:
+    """Whether standard output was a pipe whose other end has gone."""
+    poll = select.poll()
+    poll.register(1, 0)
+    return _pipe_broke or bool(poll.poll(0))
+
+
 def _texts(lines: Iterable[Line]) -> Iterator[str]:
     colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
     return (line_text(line, colour=colour) for line in lines)
 
 
 def _write(lines: Iterable[str]) -> None:
+    global _pipe_broke
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
@@ -70,3 +81,4 @@ def _write(lines: Iterable[str]) -> None:
         sys.stdout.flush()
     except BrokenPipeError:  # No fault. Without this, Python would complain when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+        _pipe_broke = True

@@ -21,6 +21,7 @@ class Edit(NamedTuple):
     a: Lines
     b: Lines
     moved: bool = False
+    scope_in_b: int = TOP
 
 
 class _Descent(NamedTuple):
@@ -50,14 +51,14 @@ class TreeAligner:
 
     def edits(self, a: int, b: int) -> Iterator[Edit]:
         """Those under two lines or roots, in order. Scopes may nest deeper than Python's stack allows."""
-        stack = [self._children(a, b)]
+        stack = [(b, self._children(a, b))]
         while stack:
-            if (found := next(stack[-1], None)) is None:
+            if (found := next(stack[-1][1], None)) is None:
                 stack.pop()
             elif isinstance(found, Edit):
-                yield found
+                yield found if found.b else found._replace(scope_in_b=stack[-1][0])
             else:
-                stack.append(self._children(*found))
+                stack.append((found.b, self._children(*found)))
 
     def _children(self, a: int, b: int) -> _Work:
         # What a run has not reached, in a scope that it has not left, is no difference.

@@ -8,7 +8,7 @@ import numpy as np
 
 from tracer.compare.excuses import Excuses
 from tracer.compare.log_alignment import Edit, TreeAligner
-from tracer.compare.log_tree import ROOTS, LogTree, by_form
+from tracer.compare.log_tree import ROOTS, TOP, LogTree, by_form
 from tracer.compare.pair import Pair
 from tracer.compare.results import LineChange, LogDifference, ValueDifference
 from tracer.store.arrays import Array
@@ -81,6 +81,8 @@ def _comparable(pair: Pair, run: RunReader, outline: Outline) -> Array:
         return False
 
     kept = by_form(outline, is_comparable)
+    if run.hidden:
+        kept &= np.fromiter((entry not in run.hidden for entry in outline.ids.tolist()), bool, len(kept))
     cut_texts = [line for line in outline.texts.longer_than(LONGEST_TEXT) if len(outline.texts[line]) > LONGEST_TEXT]
     if kept[cut_texts].any() or kept[outline.fields.containing('{"$cut":')].any():
         gaps.append(f"the ends of logged values that {pair.name(run)} cut at the size limit")
@@ -120,7 +122,9 @@ def _summary(pair: Pair, trees: Trees, edits: list[Edit]) -> LogDifference:
         "lines moved": sum(each.moved for each in edits),
     }
     pair.findings.differing.update(counts)
-    pair.findings.entries.update(trees[1].outline.ids[[line for each in edits for line in each.b]].tolist())
+    # Lines that were removed are no entries of this run, so the scope that lacks them is what differs.
+    differing = [line for each in edits for line in each.b or [each.scope_in_b] if line > TOP]
+    pair.findings.entries.update(trees[1].outline.ids[differing].tolist())
     changes = (change for edit in edits for change in _changes(trees, edit))
     first = next(changes)
     if pair.focus.everything:

@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 
 from tracer.compare.code import compare_code
+from tracer.compare.cuts import cut_alike
 from tracer.compare.ir import compare_ir
 from tracer.compare.logs import compare_logs
 from tracer.compare.pair import Pair, is_cut_short
@@ -25,7 +26,7 @@ _GAPS: dict[Part, tuple[str, ...]] = {"ir": ("ir", "code"), "values": ("values",
 
 
 def compare_runs(a: RunReader, b: RunReader, settings: Settings, focus: Focus) -> Comparison:
-    pair = Pair(a, b, settings, focus)
+    pair = Pair(*cut_alike(a, b), settings, focus)
     findings = pair.findings
     _note_gaps(pair)
     ir = code = value = log = None

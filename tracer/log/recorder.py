@@ -115,8 +115,8 @@ class Recorder:
         self.process = os.getpid()
         self.writer = SpoolWriter(self.spool)
         self.keeper = Keeper(self.writer, self.settings)
-        self._origins = Origins(lambda: self.writer.add(Counter.LABELS, 1) + 1, self.writer.write, self.first_process)
-        self._sink = Sink(self.writer, self.settings)
+        self._sink = Sink(self.writer, self.settings, self.spool, self.first_process)
+        self._origins = Origins(lambda: self.writer.add(Counter.LABELS, 1) + 1, self._sink.msg, self.first_process)
         processors: list[Any] = [describe_exception, CompleteRecord(self.keeper.field_tensor)]
         # Built directly, so that the program's own structlog.configure() has no say in it.
         self._events = _Events(self._sink, processors, {})

@@ -1,4 +1,4 @@
-"""Where finished records go: the run's spool, and the extra files of named loggers."""
+"""Where finished records go: the run's spool, the extra files of named loggers, and live text."""
 
 import datetime
 import os
@@ -13,7 +13,7 @@ from tracer.settings.schema import SEVERITIES, LoggerSettings, Settings
 from tracer.store import records
 from tracer.store.field_text import fields_text
 from tracer.store.fields import decode_fields
-from tracer.store.spool import SpoolWriter, out_of_the_way
+from tracer.store.spool import Spool, SpoolWriter, out_of_the_way
 
 _logfmt = structlog.processors.LogfmtRenderer(bool_as_flag=False)
 
@@ -21,18 +21,27 @@ _logfmt = structlog.processors.LogfmtRenderer(bool_as_flag=False)
 class Sink:
     """The structlog logger at the end of a run's processors."""
 
-    def __init__(self, writer: SpoolWriter, settings: Settings) -> None:
+    def __init__(self, writer: SpoolWriter, settings: Settings, spool: Spool, first_process: bool) -> None:
         self._writer = writer
         self._settings = settings
         self._files = {each: _LoggerFile(each, settings) for each in settings.loggers if each.filename}
-        self.msg: Callable[[Any], None] = self._to_spool_and_files if self._files else writer.write
+        self._live = None
+        if settings.debug_backend == "flushing" or (settings.log_main_domain_to_stdout and first_process):
+            from tracer.log.live import LiveText  # Most runs need not wait for this import.
+
+            self._live = LiveText(spool, first_process)
+        self.msg: Callable[[Any], None] = self._to_spool_and_files if self._files or self._live else writer.write
 
     def close(self) -> None:
         for file in self._files.values():
             file.close()
+        if self._live:
+            self._live.close()
 
     def _to_spool_and_files(self, record: records.Record) -> None:
         self._writer.write(record)
+        if self._live:
+            self._live.add(record)
         if isinstance(record, records.Chunk):
             fields = {"call": record.call, "first": record.first, "count": record.count}
             self._to_files("routine", "info", "stores", fields)

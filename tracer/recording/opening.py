@@ -14,6 +14,7 @@ from typing import Any
 
 import tracer
 from tracer.errors import TracerError
+from tracer.log import flushing
 from tracer.log.state import RUN_VARIABLE
 from tracer.recording.capture import Capture
 from tracer.settings.resolve import Configuration
@@ -30,6 +31,7 @@ class OpenRun:
     """A run from its start to its end, as its owner sees it. It has an `id` once it is registered."""
 
     id: int
+    report_file: Path | None = None
 
     def __init__(
         self, configuration: Configuration, database: Path | None, label: str | None, *, launched: bool
@@ -68,6 +70,12 @@ class OpenRun:
         header = writer.Header(self.key, *texts, self.configuration.table(), _facts(program))
         with contextlib.closing(Connection(self.database, create=True)) as connection:
             self.id = writer.begin_run(connection, header)
+        if self.settings.debug_backend == "flushing" and not self.is_temporary:
+            self.report_file = flushing.begin(self.spool, self.report_stem(), f"run {self.id}  {command}")
+
+    def report_stem(self) -> Path:
+        """The path of the run's automatic report, but for its suffix."""
+        return Path(self.settings.log_dir, f"{self.database.stem}-{self.id}")
 
     def abandon(self) -> None:
         """Leave nothing of a run that could not be registered."""

@@ -34,10 +34,11 @@ class Contents:
         node = PassNode.of(reader, row)
         if not (node.before and node.after) or node.before == node.after:
             return None
-        module: bytes | None = node.before
-        for inner in (PassNode.of(reader, child) for child in reader.children(row.id) if child.kind == "pass"):
-            module = inner.after if inner.before == module else module
-        return None if module == node.after else (reader.listing(node.before), reader.listing(node.after))
+        steps = node.steps_among(
+            PassNode.of(reader, child) for child in reader.children(row.id) if child.kind == "pass"
+        )
+        is_wrapper = bool(steps) and steps[-1].after == node.after
+        return None if is_wrapper else (reader.listing(node.before), reader.listing(node.after))
 
     def function_lines(self, listing: Listing, name: str) -> list[str]:
         from tracer.store.sources import function_text

@@ -64,7 +64,9 @@ class Describer:
             nested = "nested_builds" in fields and (
                 f"{counted(fields['nested_builds'], 'nested build')} took {duration(fields['nested_seconds'])}"
             )
-            return phrases([absent if node.ir_is_missing else changed and f"changed {listed(changed, 40)}", nested], "; ")
+            return phrases(
+                [absent if node.ir_is_missing else changed and f"changed {listed(changed, 40)}", nested], "; "
+            )
         if row.kind == "call":
             stores = self._reader.store_count(row.id)
             return phrases([self._signature(row), stores and counted(stores, "store")], "; ")
@@ -97,6 +99,9 @@ class Describer:
                 pieces[0] = Styled("…" + pieces[0].text[-_AROUND_A_MATCH:], "")
             if len(pieces[-1].text) > _AROUND_A_MATCH and not pieces[-1].style:
                 pieces[-1] = Styled(pieces[-1].text[:_AROUND_A_MATCH] + "…", "")
+            ends = itertools.accumulate(len(piece.text) for piece in pieces)
+            fitting = max(sum(end <= 3 * _AROUND_A_MATCH for end in ends), 2)
+            pieces[fitting:] = [Styled("…", "")] * (fitting < len(pieces))
         return pieces
 
     def _routine_lines(self, item: Shown) -> Iterator[Line]:

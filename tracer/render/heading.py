@@ -20,7 +20,9 @@ def heading_lines(describer: Describer) -> Iterator[Line]:
     yield [dim(circumstances(describer.view.reader.info))]
     if verdict := verdict_text(describer.view.reader):
         first, *more = verdict.split("\n")
-        yield from [[], [Styled(first, "bold")], *([line] for line in more)]
+        yield []
+        yield [Styled(first, "bold")]
+        yield from ([line] for line in more)
     if remarks := list(remark_lines(describer)):
         yield from [[], *remarks]
 
@@ -65,10 +67,20 @@ def remark_lines(describer: Describer) -> Iterator[Line]:
             yield [Styled("* ", "yellow bold"), f"{_entries(count, 'matches', 'match')} {sought}", _path("> ")]
         else:
             yield [f"nothing matches {sought}"]
+    if (baseline := view.baseline) is None:
+        return
     if count := len(view.differences.own):
-        yield [Styled("! ", "magenta bold"), f"{_entries(count, 'differs', 'differ')} from {view.baseline}", _path("~ ")]
-    elif view.baseline:
-        yield [f"no entry differs from {view.baseline}"]
+        yield [
+            Styled("! ", "magenta bold"),
+            f"{_entries(count, 'differs', 'differ')} from {baseline.name}",
+            _path("~ "),
+        ]
+    else:
+        yield [
+            f"no differences are marked: {baseline.trouble}"
+            if baseline.trouble
+            else f"no entry differs from {baseline.name}"
+        ]
 
 
 def last_path(reader: RunReader) -> list[Row]:

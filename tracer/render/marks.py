@@ -1,12 +1,24 @@
 """The entries that are highlighted or differ from the baseline, and the paths to them."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
+from typing import NamedTuple
 
 from tracer.render.contents import Contents
 from tracer.render.wording import matches_header
 from tracer.store.id_set import IdSet
 from tracer.store.reader import Row, RunReader
 from tracer.store.records import TOP
+
+
+class Baseline(NamedTuple):
+    """The run that another is set against, and the ids of the entries that differ from it.
+
+    If there was no comparing them, `trouble` says why.
+    """
+
+    name: str
+    differing: Collection[int] = ()
+    trouble: str = ""
 
 
 class Marks:
@@ -22,17 +34,12 @@ class Marks:
                 row = above
 
 
-def highlighted(reader: RunReader, contents: Contents) -> Marks:
-    """This reads the whole run, if there is anything to look for."""
+def is_match(reader: RunReader, contents: Contents, row: Row) -> bool:
     highlighter = contents.highlighter
-
-    def matches(row: Row) -> bool:
-        if row.kind == "truncated":  # What it stands for is gone, but it remembers what was found there.
-            return row.values().get("highlighted_by") == highlighter.sought
-        if matches_header(highlighter, row):
-            return True
-        if row.kind == "call" and reader.store_count(row.id):
-            return any(map(highlighter.finds, contents.routine_lines(row)))
-        return row.kind == "pass" and any(contents.matching_changes(row))
-
-    return Marks(reader, filter(matches, reader.in_any_order()) if highlighter else ())
+    if row.kind == "truncated":  # What it stands for is gone, but it remembers what was found there.
+        return row.values().get("highlighted_by") == highlighter.sought
+    if matches_header(highlighter, row):
+        return True
+    if row.kind == "call" and reader.store_count(row.id):
+        return any(map(highlighter.finds, contents.routine_lines(row)))
+    return row.kind == "pass" and any(contents.matching_changes(row))

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from tracer.render.lines import Line, Styled, status_word, table
-from tracer.render.words import duration, listed, outcome_text, shortened
+from tracer.render.words import duration, listed, outcome_text, phrases, shortened
 from tracer.settings.values import shown
 from tracer.store.catalog import RunInfo
 from tracer.store.passes import Pass
@@ -14,7 +14,7 @@ def run_lines(runs: Iterable[RunInfo]) -> Iterator[Line]:
     rows: Iterable[Line] = (
         [
             str(run.id),
-            run.label or "",
+            phrases([run.label, run.pinned and "(pinned)"], " "),
             status_word(run.status)._replace(text=outcome_text(run)),
             run.started[:19].replace("T", " "),
             duration(run.seconds),

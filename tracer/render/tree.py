@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Iterator
 from tracer.render.entries import Describer
 from tracer.render.heading import heading_lines, is_verdict
 from tracer.render.items import Gap, Item, Shown
-from tracer.render.lines import Line
+from tracer.render.lines import Line, dim
 from tracer.render.wording import signs_of
 from tracer.settings.schema import SEVERITIES
 from tracer.store.reader import Row
@@ -33,6 +33,21 @@ def item_lines(describer: Describer, walk: Walk) -> Iterator[Line]:
         yield [*margin(depth - above, started, signs_of(item) if has_signs else ""), *describer.line(item)]
         for line in describer.lines_under(item):
             yield [*margin(depth - above + 1, None, "  " * has_signs), *line]
+
+
+def event_lines(describer: Describer, depth: int, row: Row, is_end: bool) -> Iterator[Line]:
+    """An entry of a live run as it arrives, or the end of one."""
+    wording, item = describer.wording, describer.view.item(row)
+    has_signs = bool(describer.view.contents.highlighter)
+    signs = signs_of(item) * has_signs
+    if not is_end:
+        is_open = row.status == "unfinished" and describer.view.reader.info.status == "running"
+        yield [*wording.margin(depth, row.started, signs), *describer.line(item, is_open=is_open)]
+    elif row.kind != "scope" or wording.end_is_news(row) or item.highlight:
+        yield [*wording.margin(depth, row.ended, signs), dim("end of "), *describer.line(item)]
+    else:
+        return
+    yield from ([*wording.margin(depth + 1, None, "  " * has_signs), *line] for line in describer.lines_under(item))
 
 
 def is_chosen(row: Row, kinds: Collection[str], level: str | None) -> bool:

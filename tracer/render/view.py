@@ -1,13 +1,14 @@
 """The one view of a run's tree that the terminal, the reports and the viewer all show."""
 
 import copy
+import functools
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from tracer.errors import TracerError
 from tracer.render.contents import Contents
 from tracer.render.items import Gap, Item, Page, Reason, Shown
-from tracer.render.marks import Marks, highlighted
+from tracer.render.marks import Baseline, Marks, is_match
 from tracer.settings.schema import Settings
 from tracer.store.passes import PassNode
 from tracer.store.reader import Row, RunReader
@@ -20,19 +21,28 @@ _MOST_READ_FOR_A_PAGE = 5000
 class View:
     """Making one reads the whole run if a highlight is set; so keep it for as long as the run stays the same.
 
-    `differing` holds the ids of the entries that differ from the run that `baseline` names. With `fold`, passes
-    that changed nothing and repeated calls give way to gaps.
+    With `fold`, passes that changed nothing and repeated calls give way to gaps. A view that `is_growing` is for
+    entries as they arrive: it reads nothing ahead, and so marks matches but not the paths to them.
     """
 
     def __init__(
-        self, reader: RunReader, settings: Settings, *, differing: Iterable[int] = (), baseline: str = "", fold: bool = False
+        self,
+        reader: RunReader,
+        settings: Settings,
+        *,
+        baseline: Baseline | None = None,
+        fold: bool = False,
+        is_growing: bool = False,
     ) -> None:
         self.reader, self.settings, self.baseline, self.fold = reader, settings, baseline, fold
         self.contents = Contents(reader, settings)
-        self.highlights = highlighted(reader, self.contents)
-        self.differences = Marks(reader, filter(None, map(reader.entry, differing)))
+        self._is_match = functools.partial(is_match, reader, self.contents)
+        self._matches_late = is_growing and bool(self.contents.highlighter)
+        rows = reader.in_any_order() if self.contents.highlighter and not is_growing else ()
+        self.highlights = Marks(reader, filter(self._is_match, rows))
+        self.differences = Marks(reader, filter(None, map(reader.entry, baseline.differing if baseline else ())))
         self._has_marks = bool(self.highlights.own or self.differences.own)
-        self._was_cut = bool(reader.count("truncated"))
+        self._was_cut = any(reader.of_kind("truncated"))
 
     def unfolded(self) -> "View":
         view = copy.copy(self)
@@ -96,6 +106,8 @@ class View:
     def item(self, row: Row) -> Item:
         if row.kind == "truncated":
             return Gap.stored(row, highlight=row.id in self.highlights.own)
+        if self._matches_late and self._is_match(row):
+            return Shown(row, highlight=True, is_match=True)
         if not self._has_marks:
             return Shown(row)
         entry, lit, differing = row.id, self.highlights, self.differences

@@ -26,7 +26,7 @@ _DEEPEST_INDENT = 40
 class Wording:
     def __init__(self, settings: Settings, highlighter: Highlighter, started: str) -> None:
         """`started` is when the run began, in ISO 8601."""
-        self._settings, self._highlighter = settings, highlighter
+        self._settings, self.highlighter = settings, highlighter
         self._started = datetime.datetime.fromisoformat(started)
         self._no_time = " " * len(self.time_tag(0))
 
@@ -39,7 +39,7 @@ class Wording:
         """What goes before a line of text. Past some depth, a number takes the place of more indentation."""
         tag = self._no_time if nanoseconds is None else self.time_tag(nanoseconds)
         indent = "  " * (min(depth, _DEEPEST_INDENT) - 1) + (f"[{depth}] " if depth > _DEEPEST_INDENT else "")
-        marks = [Styled(signs[:1], "yellow bold"), Styled(signs[1:], "magenta bold"), " "] if signs else []
+        marks: Line = [Styled(signs[:1], "yellow bold"), Styled(signs[1:], "magenta bold"), " "] if signs else []
         return [dim(tag and f"{tag}  "), *marks, indent]
 
     def header(self, item: Shown, detail: str = "", place: Styled | None = None, *, is_open: bool = False) -> Line:
@@ -51,7 +51,7 @@ class Wording:
         if fields:
             said.append(Styled(f" {fields_text(fields)}", ""))
         if item.is_match:
-            spans = self._highlighter.spans(said[0].text) + self._highlighter.spans("".join(each.text for each in said))
+            spans = self.highlighter.spans(said[0].text) + self.highlighter.spans("".join(each.text for each in said))
             said = list(with_matches(said, spans))
         line: list[str | Styled] = [*_lead(row), *said]
         if row.status and not is_open:
@@ -72,9 +72,13 @@ class Wording:
         row = item.row
         lines = row.text.split("\n")[1:]
         if traceback := _traceback(row):
-            in_header = row.kind == "error" and not (item.is_match and not self._highlighter.finds(row.text))
+            in_header = row.kind == "error" and not (item.is_match and not self.highlighter.finds(row.text))
             lines += [] if in_header else traceback.split("\n")
-        return [self._highlighter.marked(line) if item.is_match else [line] for line in lines]
+        return [self.highlighter.marked(line) if item.is_match else [line] for line in lines]
+
+    def end_is_news(self, row: Row) -> bool:
+        """Whether a span that was shown as it began is worth a line as it ends."""
+        return row.status != "ok" or bool(self.duration(row)) or '"result":' in row.fields
 
     def duration(self, row: Row) -> str:
         """Passes, compiles and calls always have theirs, since that is much of what there is to know of them."""
@@ -88,7 +92,9 @@ class Wording:
 def signs_of(item: Item) -> str:
     """The two kinds of mark, for where there is no colour: first a highlight, then a difference."""
     is_match, is_difference = (item.is_match, item.is_difference) if isinstance(item, Shown) else (False, False)
-    return ("*" if is_match else ">" if item.highlight else " ") + ("!" if is_difference else "~" if item.differs else " ")
+    return ("*" if is_match else ">" if item.highlight else " ") + (
+        "!" if is_difference else "~" if item.differs else " "
+    )
 
 
 def shown_fields(row: Row) -> dict[str, Any]:

@@ -84,6 +84,8 @@ def place_text(place: "Place | None") -> str:
 
 
 def outcome_text(run: "RunInfo") -> str:
+    if run.is_snapshot:
+        return "running (snapshot)"
     if run.exit_code is None or run.status == "ok":
         return run.status
     if run.status == "failed":

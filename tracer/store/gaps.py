@@ -26,4 +26,12 @@ def gaps_in(reader: RunReader, kinds: Collection[str] | None = None) -> list[str
                 dropped += fields["dropped"]
             else:
                 texts.append(note.text)
+    if (kinds is None or "record" in kinds) and (
+        cut := sum(row.values()["count"] for row in reader.of_kind("truncated"))
+    ):
+        texts.append(f"{cut:,} {'entry' if cut == 1 else 'entries'} that tracer prune removed, with all inside")
+    if (unread := reader.info.unread) and (kinds is None or "record" in kinds):
+        texts.append(
+            f"{unread:,} bytes of the record wait in its spool, until a tracer command can write to the database"
+        )
     return [*dict.fromkeys(texts), *[dropped_text(dropped)] * bool(dropped)]

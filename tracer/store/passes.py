@@ -1,10 +1,12 @@
 """A run's passes as a tree, and the names by which people point at one."""
 
 from collections import Counter
+from collections.abc import Iterable
 
 import msgspec
 
 from tracer.errors import TracerError, unknown
+from tracer.store.id_set import IdSet
 from tracer.store.listings import changed_functions
 from tracer.store.reader import Row, RunReader
 
@@ -47,6 +49,14 @@ class PassNode(msgspec.Struct, eq=False):
             return []
         return changed_functions(reader.listing(self.before), reader.listing(self.after))
 
+    def steps_among(self, inner: Iterable["PassNode"]) -> list["PassNode"]:
+        """Those of its inner passes that took its module further. Helper passes work on other modules."""
+        steps: list[PassNode] = []
+        for node in inner:
+            if node.before == (steps[-1].after if steps else self.before):
+                steps.append(node)
+        return steps
+
     @property
     def name(self) -> str:
         return self.row.text
@@ -71,8 +81,10 @@ class PassTree:
         self.by_id: dict[int, PassNode] = {}
         self.roots: list[PassNode] = []
         uses: Counter[str] = Counter()
-        for row in reader.of_kind("pass"):
-            uses[row.text] += 1
+        for row in reader.without(IdSet()).of_kind("pass"):
+            uses[row.text] += 1  # Hidden ones too, so that a reference means the same in every command.
+            if row.id in reader.hidden:
+                continue
             above = self._enclosing(row)
             node = self.by_id[row.id] = PassNode.of(reader, row, uses[row.text], above.depth + 1 if above else 1)
             (above.children if above else self.roots).append(node)

@@ -1,5 +1,6 @@
 """The queries over one run."""
 
+import copy
 import functools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -11,6 +12,7 @@ from tracer.store.blobs import BlobReader, decompress
 from tracer.store.catalog import RunInfo
 from tracer.store.connection import Connection
 from tracer.store.fields import decode_fields
+from tracer.store.id_set import IdSet
 from tracer.store.listings import Constant, Listing
 
 
@@ -53,6 +55,13 @@ class RunReader:
         self.path = connection.path
         self._connection = connection
         self.listing = functools.lru_cache(maxsize=64)(functools.partial(_read_listing, self.blobs))
+        self.hidden = IdSet()
+
+    def without(self, hidden: IdSet) -> "RunReader":
+        """A reader to which these entries, and their tensors, are not there."""
+        reader = copy.copy(self)
+        reader.hidden = hidden
+        return reader
 
     def entry(self, entry_id: int) -> Row | None:
         return next(self._entries("WHERE run = ? AND id = ?", entry_id), None)
@@ -89,6 +98,16 @@ class RunReader:
     def in_any_order(self) -> Iterator[Row]:
         return self._entries("WHERE run = ?")
 
+    def with_ids_in(self, stretches: list[tuple[int, int]]) -> Iterator[Row]:
+        """Those whose id is in one of these stretches, ends included, in the order they began."""
+        query = f"""
+            SELECT e.{", e.".join(Row._fields)} FROM json_each(?2) AS stretch CROSS JOIN entries AS e
+            WHERE e.run = ?1
+                AND e.id BETWEEN json_extract(stretch.value, '$[0]') AND json_extract(stretch.value, '$[1]')
+            ORDER BY e.started, e.id
+        """
+        return map(Row._make, self._connection.rows(query, [self.info.id, msgspec.json.encode(stretches).decode()]))
+
     def top_notes(self) -> Iterator[Row]:
         return self._entries(
             "INDEXED BY entries_by_kind WHERE run = ? AND kind = 'note' AND kind != 'log' AND parent = 0 "
@@ -107,6 +126,17 @@ class RunReader:
         """The number of entries of a kind other than `log`."""
         query = "SELECT count(*) FROM entries WHERE run = ? AND kind = ? AND kind != 'log'"
         return int(self._connection.row(query, [self.info.id, kind])[0])
+
+    def call_totals(self) -> Iterator[tuple[str, int, int, int, float, int]]:
+        """By name and by whether they hold calls: how many began, how many ended, their time, the first one's place."""
+        query = """
+            SELECT text, EXISTS (
+                    SELECT 1 FROM entries INDEXED BY entries_in_tree WHERE run = ?1 AND parent = e.id AND +kind = 'call'
+                ) AS holds_calls, count(*), count(ended), total(ended - started) AS time, place, min(started)
+            FROM entries AS e INDEXED BY entries_by_kind WHERE run = ?1 AND kind = 'call' AND kind != 'log'
+            GROUP BY text, holds_calls ORDER BY time DESC
+        """
+        return (row[:-1] for row in self._connection.rows(query, [self.info.id]))
 
     @functools.cached_property
     def threads(self) -> dict[int, records.Thread]:
@@ -144,7 +174,7 @@ class RunReader:
         """Those of one entry, inputs first; or those of the whole run."""
         condition, parameters = ("", []) if entry is None else ("AND entry = ?", [entry])
         rows = self._select(records.Tensor, "tensors", f"{condition} ORDER BY entry, role, position", *parameters)
-        return [records.Tensor(*row) for row in rows]
+        return [records.Tensor(*row) for row in rows if row[0] not in self.hidden]
 
     def chunk_heads(self, call: int) -> list[tuple[int, int, bytes, str]]:
         """For each chunk of a call: its first store, its count, its sites' hash and its bounds."""
@@ -167,7 +197,8 @@ class RunReader:
         return int(self._connection.row(query, [self.info.id, *parameters])[0])
 
     def _entries(self, clauses: str, *parameters: Any) -> Iterator[Row]:
-        return map(Row._make, self._connection.rows(f"{_ENTRIES} {clauses}", [self.info.id, *parameters]))
+        rows = map(Row._make, self._connection.rows(f"{_ENTRIES} {clauses}", [self.info.id, *parameters]))
+        return (row for row in rows if row.id not in self.hidden) if self.hidden else rows
 
     def _select(self, record: type[records.Record], table: str, clauses: str, *parameters: Any) -> Iterator[Any]:
         columns = '", "'.join(record.__struct_fields__)

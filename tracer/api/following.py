@@ -1,0 +1,51 @@
+"""Following a live run."""
+
+import functools
+import time
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from tracer.api.runs import Run, reader_of
+from tracer.store.arrivals import Arrivals
+from tracer.store.reader import Row, RunReader
+from tracer.store.records import TOP
+
+_PAUSE_SECONDS = 0.2
+
+
+class Event(NamedTuple):
+    """An entry has arrived; or, with `is_end`, a span that arrived unfinished has ended."""
+
+    depth: int
+    row: Row
+    is_end: bool = False
+
+
+def follow(run: Run) -> Iterator[tuple[RunReader, Iterator[Event]]]:
+    """What is new at each look, in order of time, until the run is over. Use up each look before the next."""
+    arrivals = Arrivals()
+    unfinished: dict[int, int] = {}
+
+    @functools.lru_cache(maxsize=4096)
+    def depth_under(parent: int) -> int:
+        row = reader.entry(parent)
+        return 1 if parent == TOP or row is None else 2 + sum(1 for _ in reader.ancestors(row))
+
+    def events() -> Iterator[Event]:
+        rows = (row for row in map(reader.entry, list(unfinished)) if row and row.ended is not None)
+        ends = sorted(rows, key=lambda row: -(row.ended or 0))
+        for row in arrivals.since_last_time(reader):
+            while ends and (ends[-1].ended or 0) <= row.started:
+                yield Event(unfinished.pop(ends[-1].id), ends.pop(), is_end=True)
+            depth = unfinished[row.parent] + 1 if row.parent in unfinished else depth_under(row.parent)
+            if row.status == "unfinished":
+                unfinished[row.id] = depth
+            yield Event(depth, row)
+        yield from (Event(unfinished.pop(row.id), row, is_end=True) for row in reversed(ends))
+
+    while True:
+        reader = reader_of(run)
+        yield reader, events()
+        if reader.info.status != "running" or reader.info.is_snapshot:
+            return
+        time.sleep(_PAUSE_SECONDS)

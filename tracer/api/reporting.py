@@ -1,0 +1,110 @@
+"""Views of a run under the settings in force, and reports."""
+
+import contextlib
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from tracer.errors import TracerError, unknown
+from tracer.render.entries import Describer
+from tracer.render.lines import line_text
+from tracer.render.report_text import report_lines
+from tracer.render.view import View
+from tracer.settings import process
+from tracer.settings.schema import DECLARATIONS, Settings
+from tracer.store.own_files import OwnFiles, draft_in
+from tracer.store.reader import RunReader
+from tracer.store.spool import Spool
+
+SUFFIXES = {"text": ".txt", "markdown": ".md", "html": ".html"}
+_CUTS = ("debug_log_prune_upto", "debug_log_truncate_children")
+_MOST_LINES = {"text": 1000, "markdown": 10, "html": 1000}  # Of IR and of routine logs, under one entry.
+
+
+def shown_settings(reader: RunReader, arguments: Mapping[str, Any] = {}, *, uncut: bool = False) -> Settings:
+    """Each setting as it is given now, or else as the run was recorded.
+
+    With `uncut`, pruning and truncation hold only if they are asked for here and now.
+    """
+    given = process.current().with_arguments(arguments)
+    values = {name: getattr(given.settings, name) for name in given.sources if name in DECLARATIONS}
+    if uncut:
+        values |= {name: None for name in _CUTS if not given.source(name).startswith(("argument", "command line"))}
+    return msgspec.structs.replace(reader.info.recorded_with(), **values)
+
+
+def view_of(reader: RunReader, settings: Settings, *, fold: bool = False) -> View:
+    """With the differences from the baseline marked, if the settings name one."""
+    if settings.prev_run_prefix is None:
+        return View(reader, settings, fold=fold)
+    from tracer.api.baselines import differences  # It loads NumPy.
+
+    return View(reader, settings, baseline=differences(reader, settings), fold=fold)
+
+
+def report_text(
+    reader: RunReader, settings: Settings, format: str, folder: Path, *, everything: bool = False
+) -> Iterator[str]:
+    """The lines of a report that is to lie in `folder`."""
+    if format not in SUFFIXES:
+        raise unknown("report format", format, SUFFIXES)
+    view = view_of(reader, settings, fold=format != "text" and not everything)
+    most_lines = None if everything else _MOST_LINES[format]
+    describer = Describer(view, most_lines=most_lines, report_folder=os.path.abspath(folder))
+    if format == "html":
+        from tracer.render.report_html import html_lines
+
+        return html_lines(describer, everything=everything)
+    if format == "markdown":
+        from tracer.render.report_markdown import markdown_lines
+
+        return markdown_lines(describer, everything=everything)
+    return map(line_text, report_lines(describer))
+
+
+def format_of(path: Path | None) -> str:
+    by_suffix = {suffix: format for format, suffix in SUFFIXES.items()} | {".htm": "html", ".markdown": "markdown"}
+    return by_suffix.get(path.suffix.lower() if path else "", "text")
+
+
+def save(lines: Iterable[str], path: Path) -> None:
+    """Write a report that was asked for. A file of that name stays as it is until the report is whole."""
+    try:
+        if path.exists() and not path.is_file():  # Such as /dev/stdout.
+            return _write(lines, path)
+        if path.is_file():
+            with path.open("rb") as existing:
+                if existing.read(15) == b"SQLite format 3":
+                    raise TracerError(f"{path} is a database. Name another file for the report.")
+        with draft_in(path.resolve().parent) as draft:
+            _write(lines, draft)
+            draft.replace(path.resolve())
+    except OSError as error:
+        raise TracerError(f"cannot write {path}: {error.strerror}. Name another file for the report.") from None
+
+
+def write_report(reader: RunReader, settings: Settings, stem: Path, spool: Spool | None = None) -> Path | None:
+    """Write the report that `debug_backend` asks for, if any, as `stem` and a suffix, in one step.
+
+    It is entered among tracer's own files, as one of the run of `spool`. Anyone else's file is left alone.
+    """
+    if (suffix := SUFFIXES.get(settings.debug_backend)) is None:
+        return None
+    lines = report_text(reader, settings, settings.debug_backend, stem.parent)
+    return OwnFiles(stem.parent).write(stem.name + suffix, "report", spool, lambda draft: _write(lines, draft))
+
+
+def print_report(reader: RunReader, settings: Settings) -> None:
+    """For a run that keeps no file."""
+    format = settings.debug_backend if settings.debug_backend in SUFFIXES else "text"
+    with contextlib.suppress(BrokenPipeError):
+        for line in report_text(reader, settings, format, Path.cwd()):
+            print(line)
+
+
+def _write(lines: Iterable[str], path: Path) -> None:
+    with path.open("w", encoding="utf-8") as file:
+        file.writelines(f"{line}\n" for line in lines)

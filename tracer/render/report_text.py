@@ -1,0 +1,28 @@
+"""A run's report as plain text."""
+
+from collections.abc import Iterator
+
+from tracer.render import stats
+from tracer.render.entries import Describer
+from tracer.render.heading import heading_lines
+from tracer.render.lines import Line
+from tracer.render.toc import has_thresholds, toc_of
+from tracer.render.tree import item_lines
+from tracer.store.costs import stats_of
+
+MOST_COSTS = 10
+
+
+def report_lines(describer: Describer) -> Iterator[Line]:
+    view = describer.view
+    yield from heading_lines(describer)
+    if has_thresholds(view.settings):
+        toc = toc_of(view)
+        yield from [[], ["Contents"]]
+        for depth, item in toc.scopes:
+            yield [*describer.wording.margin(depth, item.row.started), item.row.text]
+        if toc.left_out:
+            yield [f"… {toc.left_out:,} more"]
+    yield []
+    yield from item_lines(describer, view.walk())
+    yield from stats.table_lines(stats.tables(stats_of(view.reader), MOST_COSTS))
