@@ -8,6 +8,8 @@ from tracer.cli.options import run_argument, run_named, subcommand
 from tracer.cli.output import say, write_text
 from tracer.render.report_markdown import LONGEST_ISSUE
 
+_LARGE_PAGE = 20 << 20
+
 
 @subcommand("report")
 @run_argument
@@ -33,3 +35,5 @@ def command(which: str, format: str | None, output: str | None, everything: bool
     say(f"wrote {path}")
     if format == "markdown" and path.stat().st_size > LONGEST_ISSUE:
         say(f"a GitHub issue holds {LONGEST_ISSUE:,} characters, so attach the file, or prune or truncate the report")
+    elif format == "html" and path.stat().st_size > _LARGE_PAGE:
+        say("a page of this size is slow to open; prune or truncate the report to make it smaller")

@@ -12,6 +12,7 @@ import msgspec
 from tracer.errors import TracerError
 from tracer.log import state
 from tracer.log.flushing import FLUSHING
+from tracer.log.frames import Frame
 from tracer.render.highlighter import Highlighter
 from tracer.render.items import Shown
 from tracer.render.lines import Line, dim, plain_text
@@ -24,6 +25,7 @@ from tracer.store.spool import Spool, out_of_the_way
 
 _DEPTH_BYTES = 4
 _MOST_PLACES = 100_000
+_LONGEST_LINE = 16_000
 
 
 class LiveText:
@@ -43,13 +45,14 @@ class LiveText:
         self._places = Places(settings, os.getcwd())
         self._known_places: dict[int, records.Place] = {}
         self._open_spans: dict[int, Row] = {}
+        self._unfinished_lines: dict[int, tuple[Frame, bytes]] = {}  # By thread.
 
     def add(self, record: records.Record) -> None:
         if isinstance(record, records.Place):
             if len(self._known_places) >= _MOST_PLACES:
                 self._known_places.clear()
             self._known_places[record.id] = record
-        elif isinstance(record, records.Entry):
+        elif isinstance(record, records.Entry) and not (record.kind == "output" and record.thread):
             row = Row(ended=None, **msgspec.structs.asdict(record))
             depth = self._depth_of(row.parent) + 1
             if row.status:
@@ -61,6 +64,24 @@ class LiveText:
             row = begun._replace(started=started, ended=record.ended, status=record.status, fields=record.fields)
             if self._wording.end_is_news(row):
                 self._write(self._lines(row, self._depth_of(row.id)))
+
+    def add_output(self, where: Frame, output: bytes) -> None:
+        """What Python code prints. The relay records it a moment later, by when other lines have overtaken it."""
+        began, start = self._unfinished_lines.pop(where.thread, (where, b""))
+        *lines, rest = (start + output).split(b"\n")
+        if len(rest) > _LONGEST_LINE:
+            lines, rest = [*lines, rest], b""
+        for line in lines:
+            text = line.decode(errors="backslashreplace").removesuffix("\r")
+            row = Row(0, began.parent, "output", began.time, None, began.thread, 0, text, "{}", "", "", "")
+            self._write(self._lines(row, self._depth_of(row.parent) + 1), may_print=False)
+            began = where
+        if rest:
+            self._unfinished_lines[where.thread] = began, rest
+
+    def finish_lines(self) -> None:
+        for where, _ in list(self._unfinished_lines.values()):
+            self.add_output(where, b"\n")
 
     def close(self) -> None:
         descriptors = self._file, self._depths
@@ -86,11 +107,16 @@ class LiveText:
             return [[f"tracer: nothing is highlighted from here on. {error}"], *self._lines(row, depth)]
         return [header, *([*wording.margin(depth + 1, None, "  " * has_signs), *line] for line in more)]
 
-    def _write(self, lines: list[Line]) -> None:
+    def _write(self, lines: list[Line], *, may_print: bool = True) -> None:
         text = plain_text(lines)
         if self._file is not None:
             os.write(self._file, text.encode())  # In one piece, so that processes never split each other's lines.
-        if self._prints and threading.get_ident() == threading.main_thread().ident and (stream := sys.__stdout__):
+        if (
+            may_print
+            and self._prints
+            and threading.get_ident() == threading.main_thread().ident
+            and (stream := sys.__stdout__)
+        ):
             state.echo(sys._getframe())
             try:
                 stream.flush()

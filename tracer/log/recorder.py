@@ -117,6 +117,8 @@ class Recorder:
         self.keeper = Keeper(self.writer, self.settings)
         self._sink = Sink(self.writer, self.settings, self.spool, self.first_process)
         self._origins = Origins(lambda: self.writer.add(Counter.LABELS, 1) + 1, self._sink.msg, self.first_process)
+        if self._sink.live:
+            self.at_end.append(self._sink.live.finish_lines)
         processors: list[Any] = [describe_exception, CompleteRecord(self.keeper.field_tensor)]
         # Built directly, so that the program's own structlog.configure() has no say in it.
         self._events = _Events(self._sink, processors, {})
@@ -210,7 +212,10 @@ class Recorder:
                 return Frame(ECHO, b"")
             frame = users_frame()
             place = self._origins.place(frame, frame.f_lasti) if frame else 0
-            return Frame(TEXT, b"", 0, self.parent(), self.now(), self._origins.thread(), place)
+            position = Frame(TEXT, b"", 0, self.parent(), self.now(), self._origins.thread(), place)
+            if self._sink.live:
+                self._sink.live.add_output(position, output)
+            return position
         return None
 
     def fault(self, error: Exception) -> bool:

@@ -25,23 +25,23 @@ class Sink:
         self._writer = writer
         self._settings = settings
         self._files = {each: _LoggerFile(each, settings) for each in settings.loggers if each.filename}
-        self._live = None
+        self.live = None
         if settings.debug_backend == "flushing" or (settings.log_main_domain_to_stdout and first_process):
             from tracer.log.live import LiveText  # Most runs need not wait for this import.
 
-            self._live = LiveText(spool, first_process)
-        self.msg: Callable[[Any], None] = self._to_spool_and_files if self._files or self._live else writer.write
+            self.live = LiveText(spool, first_process)
+        self.msg: Callable[[Any], None] = self._to_spool_and_files if self._files or self.live else writer.write
 
     def close(self) -> None:
         for file in self._files.values():
             file.close()
-        if self._live:
-            self._live.close()
+        if self.live:
+            self.live.close()
 
     def _to_spool_and_files(self, record: records.Record) -> None:
         self._writer.write(record)
-        if self._live:
-            self._live.add(record)
+        if self.live:
+            self.live.add(record)
         if isinstance(record, records.Chunk):
             fields = {"call": record.call, "first": record.first, "count": record.count}
             self._to_files("routine", "info", "stores", fields)

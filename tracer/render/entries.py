@@ -68,8 +68,7 @@ class Describer:
                 [absent if node.ir_is_missing else changed and f"changed {listed(changed, 40)}", nested], "; "
             )
         if row.kind == "call":
-            stores = self._reader.store_count(row.id)
-            return phrases([self._signature(row), stores and counted(stores, "store")], "; ")
+            return self._signature(row)
         if row.kind == "compile":
             return " ".join(_TARGET_NAMES.findall(target := str(row.values().get("target", "")))[:2]) or target
         return ""
@@ -77,7 +76,7 @@ class Describer:
     def _signature(self, row: Row) -> str:
         tensors = self._reader.tensors(row.id)
         inputs, outputs = (
-            listed([f"{t.name}: {t.dtype}{t.shape.replace(',', ', ')}" for t in tensors if t.role == role], 90)
+            listed([f"{t.name}: {t.dtype}{t.shape}" for t in tensors if t.role == role], 60)
             for role in ("input", "output")
         )
         return f"({inputs}) -> {outputs or '()'}" * bool(tensors)

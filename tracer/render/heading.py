@@ -60,7 +60,9 @@ def remark_lines(describer: Describer) -> Iterator[Line]:
     view = describer.view
     if view.reader.info.status != "ok" and (path := last_path(view.reader)):
         names = [f"{row.kind} {row.text}" for row in path[-_MOST_STEPS:]]
-        verb = "it is inside " if view.reader.info.status == "running" else "it ended inside "
+        verb = {"running": "it is inside ", "failed": "its last failure is in "}.get(
+            view.reader.info.status, "it ended inside "
+        )
         yield [verb, Styled(" > ".join(["…"] * (len(path) > _MOST_STEPS) + names), "bold")]
     if sought := view.contents.highlighter.sought:
         if count := len(view.highlights.own):

@@ -103,15 +103,15 @@ def _inline(line: Line) -> str:
         if form == "match":
             parts.append(f"<ins><b>{_code(text)}</b></ins>")
         elif form == "code":
-            # The blanks that set columns apart stay outside; those next to a match belong to the text.
-            parts.append(" " * text.startswith("  ") + _code(text.removeprefix("  ").removesuffix("  ")))
+            parts.append(_code(text))
         else:
-            parts.append(f" {_words(text.strip())} " if form == "words" else f" [{_code(text)}]({form})")
+            words = _words(text.strip()) if form == "words" else f"[{_code(text)}]({form})"
+            parts.append(f" {words} " if words and form == "words" else words or " ")
     return "".join(parts).strip()
 
 
 def _form(piece: Styled) -> str:
-    if isinstance(piece, Link):
+    if isinstance(piece, Link) and not piece.address.startswith("file:"):  # GitHub allows no such link.
         return f"<{piece.address}>"
     return "match" if piece.style == "match" else "code" if piece.style in ("", "bold") else "words"
 

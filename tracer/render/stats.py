@@ -44,7 +44,12 @@ def tables(stats: Stats, top: int) -> Iterator[Table]:
                 for each in costs[:top]
             ]
             rest = _rest([each.seconds for each in costs[top:]])
-            yield Table([noun, "time", "count", "mean", "called from"], rows, range(1, 4), rest)
+            yield Table(
+                [noun, "time", "count", "mean", "called from" * any(each.file for each in costs)],
+                rows,
+                range(1, 4),
+                rest,
+            )
 
 
 def paired_tables(a: Stats, b: Stats, names: Sequence[str], top: int) -> Iterator[Table]:

@@ -21,6 +21,7 @@ _UNITS = {
     "nanoseconds": (1, 0, "ns"),
 }
 _DEEPEST_INDENT = 40
+_SPACE = dim("  ")
 
 
 class Wording:
@@ -58,9 +59,9 @@ class Wording:
             time = self.duration(row)
             line += [dim(time and f"  {time}"), Styled(f"  {row.status}" * (row.status != "ok"), "red bold")]
         if detail:
-            line.append(f"  {detail}")
+            line += [_SPACE, detail]
         if place and place.text:
-            line += ["  ", place]
+            line += [_SPACE, place]
         if settings.logs_verbose_scope_ids or (row.status and settings.logs_print_scope_ids):
             line.append(Styled(f"  #{row.id}", "cyan"))
         if item.is_difference:
@@ -70,6 +71,8 @@ class Wording:
     def more_lines(self, item: Shown) -> list[Line]:
         """The rest of a text of several lines, and a traceback: that of an error only where it is highlighted."""
         row = item.row
+        if "\n" not in row.text and '"exception":' not in row.fields:
+            return []
         lines = row.text.split("\n")[1:]
         if traceback := _traceback(row):
             in_header = row.kind == "error" and not (item.is_match and not self.highlighter.finds(row.text))

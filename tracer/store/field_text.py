@@ -10,10 +10,12 @@ _BARE_WORD = re.compile(r"[A-Za-z_/][\w./:-]*")
 
 
 def fields_text(fields: Mapping[str, Any]) -> str:
-    return " ".join(f"{name}={_value_text(value)}" for name, value in fields.items())
+    return " ".join([f"{name}={_value_text(value)}" for name, value in fields.items()])
 
 
 def _value_text(value: Any) -> str:
+    if type(value) is float or (type(value) is int and value.bit_length() <= 4000):  # By far the most common.
+        return str(value)
     if isinstance(value, TensorField):
         return f"{value.dtype}{list(value.shape)}#{value.hash[:8]}"
     if isinstance(value, Cut):
