@@ -108,23 +108,31 @@ class LiveText:
         return [header, *([*wording.margin(depth + 1, None, "  " * has_signs), *line] for line in more)]
 
     def _write(self, lines: list[Line], *, may_print: bool = True) -> None:
+        """Trouble here is neither the program's nor the record's."""
         text = plain_text(lines)
-        if self._file is not None:
-            os.write(self._file, text.encode())  # In one piece, so that processes never split each other's lines.
-        if (
-            may_print
-            and self._prints
-            and threading.get_ident() == threading.main_thread().ident
-            and (stream := sys.__stdout__)
-        ):
-            state.echo(sys._getframe())
+        try:
+            if self._file is not None:
+                os.write(self._file, text.encode())  # In one piece, so that processes never split each other's lines.
+        except OSError as error:
+            self._file = None
+            if state.recorder:
+                state.recorder.say(f"the flushing file ends here: {error.strerror}.")
+        if may_print and self._prints and threading.get_ident() == threading.main_thread().ident:
             try:
-                stream.flush()
-                content = text.encode(stream.encoding, "backslashreplace")
-                # Past the buffer, where a failed write would stay and change the program's exit status.
-                if "write" in vars(stream.buffer):
-                    stream.buffer.write(content)
-                else:
-                    os.write(stream.fileno(), content)
+                _print(text)
+            except RuntimeError:  # A signal handler has logged while the program was printing.
+                pass
             except (OSError, ValueError):  # Whoever read it has gone, or the program has closed it.
                 self._prints = False
+
+
+def _print(text: str) -> None:
+    if (stream := sys.__stdout__) is None:
+        return
+    state.echo(sys._getframe())
+    stream.flush()
+    content = text.encode(stream.encoding, "backslashreplace")
+    if "write" in vars(stream.buffer):  # Output is captured, and this way tells the relay not to record it again.
+        stream.buffer.write(content)
+    else:  # Past the buffer, where a failed write would stay and change the program's exit status.
+        os.write(stream.fileno(), content)

@@ -33,7 +33,7 @@ class Describer:
 
     def line(self, item: Item, *, is_open: bool = False) -> Line:
         if isinstance(item, Gap):
-            return [dim(f"… {item.text}")]
+            return [dim(f"… {item.text}" + f": --scope {item.parent}" * (item.reason == "deeper"))]
         detail = self._detail(item.row) if item.row.status and not is_open else ""
         return self.wording.header(item, detail, self._place_of(item.row), is_open=is_open)
 

@@ -25,6 +25,7 @@ def summary(stats: Stats) -> str:
         stats.codegen_seconds and f"code generation {duration(stats.codegen_seconds)}",
         stats.kernels and f"{counted(sum(each.count for each in stats.kernels), 'call')} {duration(kernels)}",
         stats.unfinished and f"{stats.unfinished:,} unfinished and not counted",
+        stats.was_pruned and "without what tracer prune removed",
     ]
     return phrases(parts, ", ")
 

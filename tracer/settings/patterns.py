@@ -95,8 +95,8 @@ def compile_pattern(text: str, where: str) -> Pattern:
 
 
 def _refuse_pcre_only(text: str, where: str) -> None:
-    # Every other escape is matched too, so that an escaped backslash or bracket starts nothing.
-    for found in re.finditer("|".join(f"({syntax})" for syntax in _LACKING) + r"|\\.", text):
+    # Other escapes and plain sets are matched too, so that nothing starts inside one.
+    for found in re.finditer("|".join(f"({syntax})" for syntax in _LACKING) + r"|\\.|\[[^\[\]\\]*\]", text):
         if found.lastindex:
             advice = list(_LACKING.values())[found.lastindex - 1]
             raise TracerError(

@@ -44,6 +44,7 @@ class Stats(msgspec.Struct, frozen=True):
     kernels: list[CallCost]
     functions: list[CallCost]
     unfinished: int
+    was_pruned: bool
 
 
 def stats_of(reader: RunReader) -> Stats:
@@ -60,7 +61,10 @@ def stats_of(reader: RunReader) -> Stats:
     outside = (row for row in reader.of_kind("codegen") if all(up.kind != "pass" for up in reader.ancestors(row)))
     codegen = sum(row.seconds or 0.0 for row in outside)
     passes = sorted(_pass_costs(reader, tree), key=lambda cost: -cost.own_seconds)
-    return Stats(reader.info.id, reader.info.seconds, passes, codegen, calls[False], calls[True], unfinished)
+    was_pruned = any(reader.of_kind("truncated"))
+    return Stats(
+        reader.info.id, reader.info.seconds, passes, codegen, calls[False], calls[True], unfinished, was_pruned
+    )
 
 
 def _pass_costs(reader: RunReader, tree: PassTree) -> Iterator[PassCost]:
