@@ -16,6 +16,7 @@ from tracer.store.connection import Connection, Damaged
 
 if TYPE_CHECKING:
     from tracer.api.merging import MergedRun
+    from tracer.api.pruning import Pruning
     from tracer.api.retaining import Retention
 
 _IN_FILE = re.compile(r"(.+\.db)(?::(.*))?", re.IGNORECASE)
@@ -87,6 +88,19 @@ class Database:
         settings = process.current().with_arguments(limits).settings
         settle(self._connection)
         return retain(self._writable() if apply else self.path, settings, apply=apply)
+
+    def prune_run(self, run: int | str = "last", *, apply: bool = False, **settings: Any) -> "Pruning":
+        """What `debug_log_prune_upto` and `debug_log_truncate_children` hide in a run. With `apply`, it is removed."""
+        from tracer.api.pruning import prune_run
+        from tracer.store.removing import free_unused
+
+        if apply:
+            self._writable()
+        result = prune_run(found := self.run(run), apply=apply, **settings)
+        if result.applied:
+            with contextlib.closing(Connection(found.path)) as connection:
+                free_unused(connection)
+        return result
 
     def check(self) -> list[str]:
         """Verify the file's structure and every hash. Returns the faults, of which a whole database has none."""

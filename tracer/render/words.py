@@ -18,7 +18,7 @@ _UNPRINTABLE = re.compile("[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e
 
 def printable(text: str) -> str:
     """One line of text in which nothing can steer a terminal."""
-    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
+    return text if text.isprintable() else _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def shortened(text: str, width: int) -> str:
@@ -84,6 +84,8 @@ def place_text(place: "Place | None") -> str:
 
 
 def outcome_text(run: "RunInfo") -> str:
+    if run.is_snapshot:
+        return "running (snapshot)"
     if run.exit_code is None or run.status == "ok":
         return run.status
     if run.status == "failed":

@@ -69,7 +69,7 @@ class Connection:
     def writing(self) -> Iterator[sqlite3.Connection]:
         """A transaction that holds the write lock from its start, so that it may read and then write."""
         if not self.writable:
-            raise CannotWrite(f"cannot write to {self.path}: it is read-only, or its disk is full.")
+            raise CannotWrite(f"cannot write to {self.path}: it is read-only, or its disk has no room at all.")
         with self._translated(), self._sqlite:
             self._sqlite.execute("BEGIN IMMEDIATE")
             yield self._sqlite
