@@ -1,13 +1,12 @@
-import contextlib
 import os
 import random
 import shutil
-import sqlite3
 import subprocess
 
 import numpy as np
 import pytest
 import zstandard
+from disks import DATABASE, sql
 from harness import TRACER, need, texts
 
 import tracer
@@ -16,13 +15,6 @@ from tracer.store import catalog, records, writer
 from tracer.store.connection import FORMAT_VERSION, Connection
 from tracer.store.reader import RunReader
 from tracer.store.spool import Manifest, Spool, SpoolWriter
-
-DATABASE = "log_files/debug.db"
-
-
-def sql(statement, *parameters, path=DATABASE):
-    with contextlib.closing(sqlite3.connect(path)) as connection, connection:
-        return connection.execute(statement, parameters).fetchall()
 
 
 def test_a_run_keeps_what_it_was(project):
