@@ -13,12 +13,13 @@ from pathlib import Path
 from typing import Any
 
 import tracer
-from tracer.errors import TracerError
+from tracer.errors import TracerError, write_error
 from tracer.log import flushing
 from tracer.log.state import RUN_VARIABLE
 from tracer.recording.capture import Capture
 from tracer.settings.resolve import Configuration
-from tracer.store import writer
+from tracer.settings.schema import Settings
+from tracer.store import catalog, writer
 from tracer.store.connection import Connection
 from tracer.store.fields import clean_text
 from tracer.store.spool import Manifest, Spool
@@ -34,7 +35,13 @@ class OpenRun:
     report_file: Path | None = None
 
     def __init__(
-        self, configuration: Configuration, database: Path | None, label: str | None, *, launched: bool
+        self,
+        configuration: Configuration,
+        database: Path | None,
+        label: str | None,
+        *,
+        launched: bool,
+        keeps_sources: bool = False,
     ) -> None:
         _check_label(label)
         self._label = label and clean_text(label)
@@ -56,10 +63,13 @@ class OpenRun:
         # The first byte is in no UTF-8 text, so output is next to never held back as a possible frame.
         magic = b"\xf8" + os.urandom(11)
         try:
-            self.spool.create(Manifest(fixed, self._origin, os.getpid(), launched, self.capture.channels(), magic))
+            channels = self.capture.channels()
+            self.spool.create(Manifest(fixed, self._origin, os.getpid(), launched, channels, magic, keeps_sources))
         except OSError as error:
-            raise TracerError(
-                f"cannot write beside {self.database}: {error.strerror}. Choose another log_dir."
+            self.capture.discard()
+            self.spool.remove()
+            raise write_error(
+                error, f"cannot write beside {self.database}: {error.strerror}. Choose another log_dir."
             ) from None
         self._hold: int | None = self.spool.hold()  # Before the run is listed, or a reader would take it for dead.
         self.capture.start_relay(self.spool, None if launched else str(self.database))
@@ -67,15 +77,25 @@ class OpenRun:
     def register(self, program: str, command: str) -> None:
         """Enter the run in the database."""
         texts = self._label, clean_text(program), clean_text(command), self._started
-        header = writer.Header(self.key, *texts, self.configuration.table(), _facts(program))
+        self._header = writer.Header(self.key, *texts, self.configuration.table(), _facts(program))
         with contextlib.closing(Connection(self.database, create=True)) as connection:
-            self.id = writer.begin_run(connection, header)
+            self.id = writer.begin_run(connection, self._header)
+        self.spool.set_registered()
         if self.settings.debug_backend == "flushing" and not self.is_temporary:
             self.report_file = flushing.begin(self.spool, self.report_stem(), f"run {self.id}  {command}")
 
+    def register_again(self) -> bool:
+        """If the database has been deleted or replaced. The spool still holds all of the run, for a new one."""
+        self.spool.manifest()  # It raises if the spool has gone too, and then no empty database is made.
+        with contextlib.closing(Connection(self.database, create=True)) as connection:
+            # The spool is asked last, since a reader may have closed the run, and a prune removed it.
+            if is_lost := not catalog.run_with_key(connection, self.key) and self.spool.is_registered():
+                self.id = writer.begin_run(connection, self._header)
+        return is_lost
+
     def report_stem(self) -> Path:
         """The path of the run's automatic report, but for its suffix."""
-        return Path(self.settings.log_dir, f"{self.database.stem}-{self.id}")
+        return report_stem(self.settings, self.database, self.id)
 
     def abandon(self) -> None:
         """Leave nothing of a run that could not be registered."""
@@ -98,6 +118,10 @@ class OpenRun:
         return {RUN_VARIABLE: str(self.spool.folder), "PYTHONPATH": os.pathsep.join(paths)}
 
 
+def report_stem(settings: Settings, database: Path, run: int) -> Path:
+    return Path(settings.log_dir, f"{database.stem}-{run}")
+
+
 def _check_label(label: str | None) -> None:
     if label is not None and (not label.strip() or _OTHER_RUN_FORMS.fullmatch(label)):
         raise TracerError(
@@ -115,8 +139,8 @@ def _check_logger_files(configuration: Configuration) -> None:
                 with path.open("a+b") as file:
                     is_database = path.is_file() and os.pread(file.fileno(), 15, 0) == b"SQLite format 3"
             except (OSError, ValueError) as error:
-                raise TracerError(
-                    f"{configuration.source('loggers')}: cannot write the logger file: {error}."
+                raise write_error(
+                    error, f"{configuration.source('loggers')}: cannot write the logger file: {error}."
                 ) from None
             if is_database:
                 raise TracerError(f"{configuration.source('loggers')}: {path} is a database. Name another file.")
