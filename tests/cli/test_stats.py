@@ -22,7 +22,7 @@ def test_costs_agree_with_the_entries(record):
     outermost = next(entry.seconds for entry in entries if entry.text == "Outer")
     assert passes["Outer"].total_seconds == pytest.approx(outermost)
     assert passes["Outer"].own_seconds == pytest.approx(outermost - passes["Slow"].total_seconds)
-    assert [each.own_seconds for each in stats.passes] == sorted((each.own_seconds for each in stats.passes))[::-1]
+    assert [each.own_seconds for each in stats.passes] == sorted(each.own_seconds for each in stats.passes)[::-1]
 
     def lines(**side):
         return sum(

@@ -44,6 +44,17 @@ def test_it_says_what_will_go_and_removes_only_that_when_told(record):
     assert len(list(other.entries())) == 28
 
 
+def test_the_command_and_a_pinned_run(project, record):
+    run = record(training, **CUTS)
+    project.tracer("pin", "1")
+    assert "tracer pin 1 --remove" in project.refusal("prune", "1", "--apply")
+    project.tracer("pin", "1", "--remove")
+    assert "removed from run 1: 3 scopes" in project.tracer("prune", "1", "--apply").stdout
+    project.tracer("check")
+    assert [line.get("count") for line in project.json_lines("show", "--all")] == [2, None, 4, None, None, 1]
+    assert len(texts(run, "log")) == 2
+
+
 def test_a_highlight_that_was_cut_still_holds_its_scope(record):
     cuts = CUTS | {"debug_highlights": "value=-1"}
     run = record(training, 6, ("b", 0), **cuts)

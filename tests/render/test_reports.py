@@ -2,10 +2,12 @@ import contextlib
 import html
 import os
 import re
+from pathlib import Path
 
+import onnx
 import pytest
 from browser import chromium, page  # noqa: F401
-from harness import refusal
+from harness import ROOT, refusal
 from markdown_it import MarkdownIt
 from programs import call_graph, layer
 
@@ -100,6 +102,18 @@ def test_the_page_of_a_compile(project, record, page):  # noqa: F811
     assert not idle.is_visible()
     idle.locator("xpath=../summary").click()
     assert idle.is_visible()
+
+
+def test_resnet_50_fits_a_few_screens_and_a_small_page(project, page):  # noqa: F811
+    model = Path(onnx.__file__).parent / "backend/test/data/light/light_resnet50.onnx"
+    project.tracer("run", "--debug-backend=html", ROOT / "benchmarks/compile_model.py", model)
+    assert len(project.tracer("show").stdout.splitlines()) < 100
+    report = project.folder / "log_files/debug-1.html"
+    assert report.stat().st_size < 5e6
+    page.goto(report.as_uri())
+    # What a browser need not lay out cannot stall it.
+    laid_out = page.evaluate("[...document.querySelectorAll('#tree *')].filter(each => each.checkVisibility()).length")
+    assert laid_out < 1000 < page.locator("ins").count()
 
 
 def test_ir_past_the_budget_is_counted_and_all_lifts_it(record, monkeypatch):

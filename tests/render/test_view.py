@@ -2,9 +2,9 @@ import random
 
 import numpy as np
 import pytest
-from harness import refusal
-from programs import call_graph, layer, logged, machine, scale_function, X
 import tvm
+from harness import refusal
+from programs import X, call_graph, layer, logged, machine, scale_function
 
 import tracer
 from tracer.api.reporting import shown_settings, view_of
@@ -110,7 +110,7 @@ def test_a_page_takes_as_many_steps_in_a_larger_run(record):
         taken = []
         for settings in ({}, {"debug_log_truncate_children": 2}, {"debug_log_prune_upto": 1}):
             ticks = []
-            reader_of(run)._connection._sqlite.set_progress_handler(lambda ticks=ticks: ticks.append(1), 100)
+            reader_of(run).connection._sqlite.set_progress_handler(lambda ticks=ticks: ticks.append(1), 100)
             each = view(run, fold=True, **settings)
             parent = next(run.entries()).id
             for where in ({}, {"from_end": True}, {"after": count // 2}, {"before": count // 2}):

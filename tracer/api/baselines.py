@@ -66,11 +66,9 @@ def _name(baseline: Run, run: Run) -> str:
 def _named(run: Run, prefix: str) -> Iterator[Run]:
     """Databases are looked for beside the run's own; and, if the prefix has a folder in it, there."""
     info = reader_of(run).info
-    home = Path(info.facts.get("folder", ""), info.setting("log_dir"), f"{info.setting('log_file_stem')}.db")
-    home = home if info.is_snapshot and home.exists() else run.path  # A snapshot holds no other run.
-    yield from (each for each in Database(home).runs() if (each.label or "").startswith(prefix))
+    yield from (each for each in Database(run.path).runs() if (each.label or "").startswith(prefix))
     log_dir = info.setting("log_dir") if info.setting("log_file_stem") == "-" else None
-    start = os.path.expanduser(prefix) if os.sep in prefix else os.path.join(log_dir or home.parent, prefix)
+    start = os.path.expanduser(prefix) if os.sep in prefix else os.path.join(log_dir or run.path.parent, prefix)
     for path in glob.glob(f"{glob.escape(start)}*.db"):
         with contextlib.suppress(TracerError):  # Another program's database.
             yield from Database(Path(path)).runs()

@@ -30,7 +30,7 @@ def finish(run: OpenRun, ending: Ending) -> Closing:
             run.spool.set_ending(ending)
         with contextlib.closing(Connection(run.database)) as connection:
             close_run(connection, run.spool)
-            if info := catalog.run_numbered(connection, run.id):
+            if info := catalog.run_with_key(connection, run.key):
                 _write_outputs(run, reader := RunReader(connection, info))
                 trouble = _report(run, reader)
                 verdict = _verdict(run)

@@ -13,6 +13,7 @@ from tracer.compare.search import Match, search
 from tracer.errors import TracerError, unknown
 from tracer.recording.closing import settle
 from tracer.render.lines import Line, plain_text
+from tracer.render.store_text import Naming, labels_in
 from tracer.render.text_diff import listing_diff_lines
 from tracer.settings import process
 from tracer.settings.patterns import compile_pattern
@@ -220,6 +221,13 @@ def shown_with(reader: RunReader, setting: str) -> Any:
     """A setting that shapes what is shown: as given now, or else as the run was recorded."""
     current = process.current()
     return getattr(current.settings, setting) if setting in current.sources else reader.info.setting(setting)
+
+
+def naming_for(reader: RunReader, *, labelled: bool = True) -> Naming:
+    """Labels take a look at every tensor of the run."""
+    names = "ll_ident_style", "output_prec_in_ll_files", "print_decimals_precision"
+    style, with_types, decimals = (shown_with(reader, name) for name in names)
+    return Naming(style, with_types, decimals, labels_in(reader) if labelled else {})
 
 
 def ir_at(

@@ -3,10 +3,10 @@ from typing import Any
 
 import click
 
-from tracer.api.runs import reader_of, shown_with
+from tracer.api.runs import naming_for, reader_of
 from tracer.cli.options import index_option, json_option, run_argument, run_named, subcommand
 from tracer.cli.output import print_json_lines, print_lines, say
-from tracer.render.store_text import Naming, labels_in, store_lines
+from tracer.render.store_text import store_lines
 from tracer.store.gaps import gaps_in, why_no_stores
 from tracer.store.reader import RunReader
 from tracer.store.stores import Store
@@ -37,12 +37,6 @@ def command(which: str, as_json: bool, **selection: Any) -> None:
     else:
         print_lines(store_lines(itertools.chain([first], stores), naming_for(reader)))
     say_gaps(reader)
-
-
-def naming_for(reader: RunReader) -> Naming:
-    names = "ll_ident_style", "output_prec_in_ll_files", "print_decimals_precision"
-    style, with_types, decimals = (shown_with(reader, name) for name in names)
-    return Naming(style, with_types, decimals, labels_in(reader))
 
 
 def store_json(store: Store) -> dict[str, Any]:

@@ -4,10 +4,9 @@ from collections import Counter
 import click
 import numpy as np
 
-from tracer.api.runs import reader_of
+from tracer.api.runs import naming_for, reader_of
 from tracer.cli.options import json_option, run_argument, run_named, subcommand
 from tracer.cli.output import print_json_lines, print_lines, say
-from tracer.cli.stores import naming_for
 from tracer.render.tensors import nonfinite_lines, tensor_lines
 from tracer.render.words import counted
 from tracer.store.tensors import Tensor

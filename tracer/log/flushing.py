@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from tracer.errors import TracerError
+from tracer.errors import write_error
 from tracer.render.lines import Line, plain_text
 from tracer.store.own_files import OwnFiles
 from tracer.store.spool import Spool
@@ -18,7 +18,7 @@ def begin(spool: Spool, stem: Path, heading: str) -> Path:
         )
         (spool.folder / FLUSHING).symlink_to(path)
     except OSError as error:
-        raise TracerError(f"cannot write {stem}.log: {error.strerror}. Choose another log_dir.") from None
+        raise write_error(error, f"cannot write {stem}.log: {error.strerror}. Choose another log_dir.") from None
     return path
 
 

@@ -1,8 +1,8 @@
 """One process's part in a run: it turns events into records, through structlog, and never raises."""
 
+import _signal  # type: ignore[import-not-found]
 import contextlib
 import os
-import signal
 import sys
 import time
 import traceback
@@ -311,5 +311,6 @@ def _links(error: BaseException) -> Iterator[TracebackType]:
 
 
 def _from_signal_handler(error: BaseException) -> bool:
-    handlers = {getattr(signal.getsignal(number), "__code__", None) for number in signal.valid_signals()}
+    # Not through `signal`, whose enums make this far slower. On a full disk it runs for every event.
+    handlers = {getattr(_signal.getsignal(number), "__code__", None) for number in range(1, _signal.NSIG)}
     return any(link.tb_frame.f_code in handlers for link in _links(error))

@@ -34,7 +34,7 @@ class Marks:
                 row = above
 
 
-def is_match(reader: RunReader, contents: Contents, row: Row) -> bool:
+def matches(reader: RunReader, contents: Contents, row: Row) -> bool:
     highlighter = contents.highlighter
     if row.kind == "truncated":  # What it stands for is gone, but it remembers what was found there.
         return row.values().get("highlighted_by") == highlighter.sought

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from tracer.errors import TracerError
 from tracer.render.contents import Contents
 from tracer.render.items import Gap, Item, Page, Reason, Shown
-from tracer.render.marks import Baseline, Marks, is_match
+from tracer.render.marks import Baseline, Marks, matches
 from tracer.settings.schema import Settings
 from tracer.store.passes import PassNode
 from tracer.store.reader import Row, RunReader
@@ -22,7 +22,8 @@ class View:
     """Making one reads the whole run if a highlight is set; so keep it for as long as the run stays the same.
 
     With `fold`, passes that changed nothing and repeated calls give way to gaps. A view that `is_growing` is for
-    entries as they arrive: it reads nothing ahead, and so marks matches but not the paths to them.
+    entries as they arrive: it reads nothing ahead, and so marks matches but not the paths to them. `highlights`
+    are those of an earlier view of the same run with the same patterns, and save the reading.
     """
 
     def __init__(
@@ -33,13 +34,14 @@ class View:
         baseline: Baseline | None = None,
         fold: bool = False,
         is_growing: bool = False,
+        highlights: Marks | None = None,
     ) -> None:
         self.reader, self.settings, self.baseline, self.fold = reader, settings, baseline, fold
         self.contents = Contents(reader, settings)
-        self._is_match = functools.partial(is_match, reader, self.contents)
+        self._is_match = functools.partial(matches, reader, self.contents)
         self._matches_late = is_growing and bool(self.contents.highlighter)
-        rows = reader.in_any_order() if self.contents.highlighter and not is_growing else ()
-        self.highlights = Marks(reader, filter(self._is_match, rows))
+        rows = reader.in_any_order() if self.contents.highlighter and not (is_growing or highlights) else ()
+        self.highlights = highlights or Marks(reader, filter(self._is_match, rows))
         self.differences = Marks(reader, filter(None, map(reader.entry, baseline.differing if baseline else ())))
         self._has_marks = bool(self.highlights.own or self.differences.own)
         self._was_cut = any(reader.of_kind("truncated"))

@@ -53,7 +53,7 @@ class RunReader:
         self.info = info
         self.blobs = BlobReader(connection)
         self.path = connection.path
-        self._connection = connection
+        self.connection = connection
         self.listing = functools.lru_cache(maxsize=64)(functools.partial(_read_listing, self.blobs))
         self.hidden = IdSet()
 
@@ -75,7 +75,7 @@ class RunReader:
     def child_count(self, parent: int, *, before: Row | None = None, most: int | None = None) -> int:
         end, bounds = ("AND (started, id) < (?, ?)", before.order()) if before else ("", ())
         query = f"SELECT count(*) FROM (SELECT 1 FROM entries {_CHILDREN} {end} LIMIT ?)"
-        return int(self._connection.row(query, [self.info.id, parent, *bounds, -1 if most is None else most])[0])
+        return int(self.connection.row(query, [self.info.id, parent, *bounds, -1 if most is None else most])[0])
 
     def ancestors(self, row: Row) -> Iterator[Row]:
         """From its parent upward."""
@@ -106,7 +106,7 @@ class RunReader:
                 AND e.id BETWEEN json_extract(stretch.value, '$[0]') AND json_extract(stretch.value, '$[1]')
             ORDER BY e.started, e.id
         """
-        return map(Row._make, self._connection.rows(query, [self.info.id, msgspec.json.encode(stretches).decode()]))
+        return map(Row._make, self.connection.rows(query, [self.info.id, msgspec.json.encode(stretches).decode()]))
 
     def top_notes(self) -> Iterator[Row]:
         return self._entries(
@@ -125,7 +125,7 @@ class RunReader:
     def count(self, kind: str) -> int:
         """The number of entries of a kind other than `log`."""
         query = "SELECT count(*) FROM entries WHERE run = ? AND kind = ? AND kind != 'log'"
-        return int(self._connection.row(query, [self.info.id, kind])[0])
+        return int(self.connection.row(query, [self.info.id, kind])[0])
 
     def call_totals(self) -> Iterator[tuple[str, int, int, int, float, int]]:
         """By name and by whether they hold calls: how many began, how many ended, their time, the first one's place."""
@@ -136,7 +136,7 @@ class RunReader:
             FROM entries AS e INDEXED BY entries_by_kind WHERE run = ?1 AND kind = 'call' AND kind != 'log'
             GROUP BY text, holds_calls ORDER BY time DESC
         """
-        return (row[:-1] for row in self._connection.rows(query, [self.info.id]))
+        return (row[:-1] for row in self.connection.rows(query, [self.info.id]))
 
     @functools.cached_property
     def threads(self) -> dict[int, records.Thread]:
@@ -179,11 +179,11 @@ class RunReader:
     def chunk_heads(self, call: int) -> list[tuple[int, int, bytes, str]]:
         """For each chunk of a call: its first store, its count, its sites' hash and its bounds."""
         query = "SELECT first, count, sites, bounds FROM chunks WHERE run = ? AND call = ? ORDER BY first"
-        return list(self._connection.rows(query, [self.info.id, call]))
+        return list(self.connection.rows(query, [self.info.id, call]))
 
     def chunk_data(self, call: int, first: int) -> bytes:
         query = "SELECT data FROM chunks WHERE run = ? AND call = ? AND first = ?"
-        return decompress(self._connection, self._connection.row(query, [self.info.id, call, first])[0])
+        return decompress(self.connection, self.connection.row(query, [self.info.id, call, first])[0])
 
     def calls_with_stores(self) -> list[Row]:
         return list(
@@ -194,16 +194,16 @@ class RunReader:
         """That of one call, or of the whole run."""
         condition, parameters = ("", []) if call is None else ("AND call = ?", [call])
         query = f"SELECT total(count) FROM chunks WHERE run = ? {condition}"
-        return int(self._connection.row(query, [self.info.id, *parameters])[0])
+        return int(self.connection.row(query, [self.info.id, *parameters])[0])
 
     def _entries(self, clauses: str, *parameters: Any) -> Iterator[Row]:
-        rows = map(Row._make, self._connection.rows(f"{_ENTRIES} {clauses}", [self.info.id, *parameters]))
+        rows = map(Row._make, self.connection.rows(f"{_ENTRIES} {clauses}", [self.info.id, *parameters]))
         return (row for row in rows if row.id not in self.hidden) if self.hidden else rows
 
     def _select(self, record: type[records.Record], table: str, clauses: str, *parameters: Any) -> Iterator[Any]:
         columns = '", "'.join(record.__struct_fields__)
         query = f'SELECT "{columns}" FROM {table} WHERE run = ? {clauses}'
-        return self._connection.rows(query, [self.info.id, *parameters])
+        return self.connection.rows(query, [self.info.id, *parameters])
 
 
 def _read_listing(blobs: BlobReader, listing_hash: bytes) -> Listing:
