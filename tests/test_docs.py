@@ -12,7 +12,7 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
 
 
-@pytest.mark.parametrize("page", ["docs/python.md", "docs/logging.md", "docs/pipeline.md"])
+@pytest.mark.parametrize("page", ["docs/python.md", "docs/logging.md", "docs/pipeline.md", "docs/reports.md"])
 def test_the_python_on_a_page_runs(project, page):
     project.write("page.py", "\n".join(blocks(page, "python")))
     done = project.python("page.py")
@@ -20,7 +20,7 @@ def test_the_python_on_a_page_runs(project, page):
     assert project.last().status == "ok"
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/routine-logs.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/routine-logs.md", "docs/reports.md"])
 def test_a_transcript_is_what_the_commands_print(project, page):
     (project.folder / "examples").symlink_to(ROOT / "examples")
     for transcript in blocks(page, "console"):

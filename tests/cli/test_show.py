@@ -235,7 +235,13 @@ def test_flushing_and_follow_show_a_live_run(project):
 
 
 def test_flushing_has_every_line_after_a_kill(project):
-    source = "import os, tracer\nos.write(1, b'native\\n')\nfor n in range(50): tracer.get_logger().info('n', n=n)\nos.kill(os.getpid(), 9)"
+    source = """
+        import os, tracer
+        os.write(1, b"native\\n")
+        for n in range(50):
+            tracer.get_logger().info("n", n=n)
+        os.kill(os.getpid(), 9)
+    """
     project.run(source, "--debug-backend=flushing", "--debug-highlights=n=49", *PLAIN, status=137)
     lines = (project.folder / "log_files/debug-1.log").read_text().splitlines()
     assert [line for line in lines if "info" in line] == [*(f"   info n n={n}" for n in range(49)), "*  info n n=49"]

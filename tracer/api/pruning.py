@@ -48,7 +48,7 @@ def prune_run(run: Run, *, apply: bool = False, **settings: Any) -> Pruning:
         raise TracerError(f"run {run.id} is still running. Prune it when it has ended.")
     if apply and info.pinned:
         raise TracerError(
-            f"run {run.id} is pinned, so nothing is removed from it. Unpin it with `tracer pin {run.id} --remove`."
+            f"run {run.id} is pinned. Unpin it first, with `tracer pin {run.id} --remove`."
         )
     with contextlib.closing(Connection(run.path)) as connection:
         reader = RunReader(connection, info)

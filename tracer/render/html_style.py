@@ -22,10 +22,12 @@ a { color: var(--blue); text-decoration: none } a:hover { text-decoration: under
 code, pre, table, #tree { font: var(--mono) }
 pre { margin: .1rem 0; white-space: pre-wrap; overflow-wrap: anywhere }
 .verdict { margin: 1rem 0; padding: .7rem 1rem; border-left: 4px solid var(--blue); background: var(--wash) }
-table { display: block; overflow-x: auto; border-collapse: collapse; margin: .5rem 0 } th { color: var(--dim); font-weight: 400 }
+table { display: block; overflow-x: auto; border-collapse: collapse; margin: .5rem 0 }
+th { color: var(--dim); font-weight: 400 }
 th, td { padding: 0 1.5rem 0 0; text-align: left; white-space: nowrap }
 .number { text-align: right }
-.bar { width: 22rem; min-width: 6rem } .bar div { height: .8rem; min-width: 1px; border-radius: 2px; background: var(--blue) }
+.bar { width: 22rem; min-width: 6rem }
+.bar div { height: .8rem; min-width: 1px; border-radius: 2px; background: var(--blue) }
 #tree { position: relative } #tree.elapsed { padding-left: 9ch } #tree.clock { padding-left: 14ch }
 #tree time { position: absolute; left: 0; color: var(--dim); white-space: pre }
 #tree details > :not(summary) { margin-left: 2ch } #tree details.part > * { margin-left: 0 }
