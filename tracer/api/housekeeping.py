@@ -57,10 +57,10 @@ class Housekeeper:
             if run.register_again():
                 remarks.append(f"{path_text(run.database)} was deleted meanwhile. This run is whole in a new one.")
         closing = finish(run, ending)
-        if closing.trouble and was_told and run.spool.folder.exists():
+        if not run.spool.folder.exists():
+            remarks += self._retain() if run.database.exists() else []
+        elif closing.trouble and was_told:
             closing = closing._replace(trouble=[f"the next tracer command that can write will close run {run.id}"])
-        elif not closing.trouble:
-            remarks += self._retain()
         return remarks, closing
 
     def _retain(self) -> list[str]:

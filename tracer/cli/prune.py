@@ -3,28 +3,46 @@ from collections.abc import Iterator
 import click
 import msgspec
 
+from tracer.api.database import Database
+from tracer.api.pruning import Pruning
 from tracer.api.retaining import LIMITS, Retention
-from tracer.cli.options import database, json_option, subcommand
+from tracer.cli.options import database, json_option, run_named, subcommand
 from tracer.cli.output import print_json, print_lines
 from tracer.render.lines import Line, Styled, dim, table
 from tracer.render.words import path_text, shortened
 from tracer.settings import process
 
+_NOT_APPLIED: list[Line] = [[], [dim("nothing was removed; add --apply to do it")]]
+
 
 @subcommand("prune")
+@click.argument("which", metavar="[RUN]", required=False)
 @click.option("--apply", is_flag=True, help="Remove it, and do not only list it.")
 @json_option
-def command(apply: bool, as_json: bool) -> None:
+def command(which: str | None, apply: bool, as_json: bool) -> None:
     """List the runs and snapshots that retention lets go; with --apply, remove them.
 
     The limits are keep_runs, keep_days, keep_snapshots and max_db_size. Pinned and live runs stay.
+    With a RUN, it is about the entries of that run which debug_log_prune_upto and debug_log_truncate_children hide.
 
     \b
       tracer prune --keep-runs=20
       tracer prune --max-db-size=500MB --apply
+      tracer prune 7 --debug-log-truncate-children=100 --apply
     """
-    result = database().prune(apply=apply)
-    print_json(msgspec.to_builtins(result)) if as_json else print_lines(_retention_lines(result))
+    result: Retention | Pruning
+    if which is None:
+        lines = _retention_lines(result := database().prune(apply=apply))
+    else:
+        run = run_named(which)
+        lines = _pruning_lines(result := Database(run.path).prune_run(run.id, apply=apply))
+    print_json(msgspec.to_builtins(result)) if as_json else print_lines(lines)
+
+
+def _pruning_lines(result: Pruning) -> Iterator[Line]:
+    yield [Styled(str(result), "bold")]
+    if result.entries and not result.applied:
+        yield from _NOT_APPLIED
 
 
 def _retention_lines(result: Retention) -> Iterator[Line]:
@@ -44,7 +62,7 @@ def _retention_lines(result: Retention) -> Iterator[Line]:
     if result.too_large:
         yield [Styled(result.shortfall(), "yellow")]
     if result.summary() and not result.applied:
-        yield from ([], [dim("nothing was removed; add --apply to do it")])
+        yield from _NOT_APPLIED
 
 
 def _size(count: int) -> str:

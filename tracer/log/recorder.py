@@ -1,8 +1,8 @@
 """One process's part in a run: it turns events into records, through structlog, and never raises."""
 
+import _signal  # type: ignore[import-not-found]
 import contextlib
 import os
-import signal
 import sys
 import time
 import traceback
@@ -115,8 +115,10 @@ class Recorder:
         self.process = os.getpid()
         self.writer = SpoolWriter(self.spool)
         self.keeper = Keeper(self.writer, self.settings)
-        self._origins = Origins(lambda: self.writer.add(Counter.LABELS, 1) + 1, self.writer.write, self.first_process)
-        self._sink = Sink(self.writer, self.settings)
+        self._sink = Sink(self.writer, self.settings, self.spool, self.first_process)
+        self._origins = Origins(lambda: self.writer.add(Counter.LABELS, 1) + 1, self._sink.msg, self.first_process)
+        if self._sink.live:
+            self.at_end.append(self._sink.live.finish_lines)
         processors: list[Any] = [describe_exception, CompleteRecord(self.keeper.field_tensor)]
         # Built directly, so that the program's own structlog.configure() has no say in it.
         self._events = _Events(self._sink, processors, {})
@@ -210,7 +212,10 @@ class Recorder:
                 return Frame(ECHO, b"")
             frame = users_frame()
             place = self._origins.place(frame, frame.f_lasti) if frame else 0
-            return Frame(TEXT, b"", 0, self.parent(), self.now(), self._origins.thread(), place)
+            position = Frame(TEXT, b"", 0, self.parent(), self.now(), self._origins.thread(), place)
+            if self._sink.live:
+                self._sink.live.add_output(position, output)
+            return position
         return None
 
     def fault(self, error: Exception) -> bool:
@@ -306,5 +311,6 @@ def _links(error: BaseException) -> Iterator[TracebackType]:
 
 
 def _from_signal_handler(error: BaseException) -> bool:
-    handlers = {getattr(signal.getsignal(number), "__code__", None) for number in signal.valid_signals()}
+    # Not through `signal`, whose enums make this far slower. On a full disk it runs for every event.
+    handlers = {getattr(_signal.getsignal(number), "__code__", None) for number in range(1, _signal.NSIG)}
     return any(link.tb_frame.f_code in handlers for link in _links(error))

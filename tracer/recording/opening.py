@@ -14,9 +14,11 @@ from typing import Any
 
 import tracer
 from tracer.errors import TracerError, write_error
+from tracer.log import flushing
 from tracer.log.state import RUN_VARIABLE
 from tracer.recording.capture import Capture
 from tracer.settings.resolve import Configuration
+from tracer.settings.schema import Settings
 from tracer.store import catalog, writer
 from tracer.store.connection import Connection
 from tracer.store.fields import clean_text
@@ -30,6 +32,7 @@ class OpenRun:
     """A run from its start to its end, as its owner sees it. It has an `id` once it is registered."""
 
     id: int
+    report_file: Path | None = None
 
     def __init__(
         self,
@@ -78,6 +81,8 @@ class OpenRun:
         with contextlib.closing(Connection(self.database, create=True)) as connection:
             self.id = writer.begin_run(connection, self._header)
         self.spool.set_registered()
+        if self.settings.debug_backend == "flushing" and not self.is_temporary:
+            self.report_file = flushing.begin(self.spool, self.report_stem(), f"run {self.id}  {command}")
 
     def register_again(self) -> bool:
         """If the database has been deleted or replaced. The spool still holds all of the run, for a new one."""
@@ -87,6 +92,10 @@ class OpenRun:
             if is_lost := not catalog.run_with_key(connection, self.key) and self.spool.is_registered():
                 self.id = writer.begin_run(connection, self._header)
         return is_lost
+
+    def report_stem(self) -> Path:
+        """The path of the run's automatic report, but for its suffix."""
+        return report_stem(self.settings, self.database, self.id)
 
     def abandon(self) -> None:
         """Leave nothing of a run that could not be registered."""
@@ -107,6 +116,10 @@ class OpenRun:
         """The variables that make a Python process join this run."""
         paths = [_BOOT_FOLDER, *filter(None, [os.environ.get("PYTHONPATH")])]
         return {RUN_VARIABLE: str(self.spool.folder), "PYTHONPATH": os.pathsep.join(paths)}
+
+
+def report_stem(settings: Settings, database: Path, run: int) -> Path:
+    return Path(settings.log_dir, f"{database.stem}-{run}")
 
 
 def _check_label(label: str | None) -> None:

@@ -33,7 +33,7 @@ class Describer:
 
     def line(self, item: Item, *, is_open: bool = False) -> Line:
         if isinstance(item, Gap):
-            return [dim(f"… {item.text}")]
+            return [dim(f"… {item.text}" + f": --scope {item.parent}" * (item.reason == "deeper"))]
         detail = self._detail(item.row) if item.row.status and not is_open else ""
         return self.wording.header(item, detail, self._place_of(item.row), is_open=is_open)
 
@@ -64,10 +64,11 @@ class Describer:
             nested = "nested_builds" in fields and (
                 f"{counted(fields['nested_builds'], 'nested build')} took {duration(fields['nested_seconds'])}"
             )
-            return phrases([absent if node.ir_is_missing else changed and f"changed {listed(changed, 40)}", nested], "; ")
+            return phrases(
+                [absent if node.ir_is_missing else changed and f"changed {listed(changed, 40)}", nested], "; "
+            )
         if row.kind == "call":
-            stores = self._reader.store_count(row.id)
-            return phrases([self._signature(row), stores and counted(stores, "store")], "; ")
+            return self._signature(row)
         if row.kind == "compile":
             return " ".join(_TARGET_NAMES.findall(target := str(row.values().get("target", "")))[:2]) or target
         return ""
@@ -75,7 +76,7 @@ class Describer:
     def _signature(self, row: Row) -> str:
         tensors = self._reader.tensors(row.id)
         inputs, outputs = (
-            listed([f"{t.name}: {t.dtype}{t.shape.replace(',', ', ')}" for t in tensors if t.role == role], 90)
+            listed([f"{t.name}: {t.dtype}{t.shape}" for t in tensors if t.role == role], 60)
             for role in ("input", "output")
         )
         return f"({inputs}) -> {outputs or '()'}" * bool(tensors)
@@ -97,6 +98,9 @@ class Describer:
                 pieces[0] = Styled("…" + pieces[0].text[-_AROUND_A_MATCH:], "")
             if len(pieces[-1].text) > _AROUND_A_MATCH and not pieces[-1].style:
                 pieces[-1] = Styled(pieces[-1].text[:_AROUND_A_MATCH] + "…", "")
+            ends = itertools.accumulate(len(piece.text) for piece in pieces)
+            fitting = max(sum(end <= 3 * _AROUND_A_MATCH for end in ends), 2)
+            pieces[fitting:] = [Styled("…", "")] * (fitting < len(pieces))
         return pieces
 
     def _routine_lines(self, item: Shown) -> Iterator[Line]:

@@ -20,7 +20,9 @@ def heading_lines(describer: Describer) -> Iterator[Line]:
     yield [dim(circumstances(describer.view.reader.info))]
     if verdict := verdict_text(describer.view.reader):
         first, *more = verdict.split("\n")
-        yield from [[], [Styled(first, "bold")], *([line] for line in more)]
+        yield []
+        yield [Styled(first, "bold")]
+        yield from ([line] for line in more)
     if remarks := list(remark_lines(describer)):
         yield from [[], *remarks]
 
@@ -58,17 +60,29 @@ def remark_lines(describer: Describer) -> Iterator[Line]:
     view = describer.view
     if view.reader.info.status != "ok" and (path := last_path(view.reader)):
         names = [f"{row.kind} {row.text}" for row in path[-_MOST_STEPS:]]
-        verb = "it is inside " if view.reader.info.status == "running" else "it ended inside "
+        verb = {"running": "it is inside ", "failed": "its last failure is in "}.get(
+            view.reader.info.status, "it ended inside "
+        )
         yield [verb, Styled(" > ".join(["…"] * (len(path) > _MOST_STEPS) + names), "bold")]
     if sought := view.contents.highlighter.sought:
         if count := len(view.highlights.own):
             yield [Styled("* ", "yellow bold"), f"{_entries(count, 'matches', 'match')} {sought}", _path("> ")]
         else:
             yield [f"nothing matches {sought}"]
+    if (baseline := view.baseline) is None:
+        return
     if count := len(view.differences.own):
-        yield [Styled("! ", "magenta bold"), f"{_entries(count, 'differs', 'differ')} from {view.baseline}", _path("~ ")]
-    elif view.baseline:
-        yield [f"no entry differs from {view.baseline}"]
+        yield [
+            Styled("! ", "magenta bold"),
+            f"{_entries(count, 'differs', 'differ')} from {baseline.name}",
+            _path("~ "),
+        ]
+    else:
+        yield [
+            f"no differences are marked: {baseline.trouble}"
+            if baseline.trouble
+            else f"no entry differs from {baseline.name}"
+        ]
 
 
 def last_path(reader: RunReader) -> list[Row]:
