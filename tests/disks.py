@@ -25,7 +25,7 @@ def noise(seed, size=25_000):
 
 
 def record_noise(*seeds, **options):
-    with tracer.record(**options) as run:
+    with tracer.record(**options) as run, tracer.scope("noises"):
         for seed in seeds:
             tracer.get_logger().info("noise", seed=seed, value=noise(seed))
     return run

@@ -53,7 +53,7 @@ def test_a_crash_is_named_and_has_the_ir_that_went_in(project, place, code):
 
 def test_a_program_does_not_begin_when_tracer_died_before_entering_its_run(project):
     project.write("program.py", "print('begun')")
-    dying = "import os, tracer.recording.opening as o, tracer.cli.main as m\no._facts = lambda _: os.kill(os.getpid(), 9)\nm.main()"
+    dying = "import os, platform, tracer.cli.main as m; platform.node = lambda: os.kill(os.getpid(), 9); m.main()"
     done = project.python("-c", dying, "run", "program.py")
     assert (done.returncode, done.stdout) == (-9, "")
 
@@ -154,10 +154,11 @@ def test_the_program_finishes_whatever_the_disk_does(project, way, mishap, event
 def test_a_copy_with_its_log_but_without_the_index_opens_on_read_only_media(project):
     record_noise(1)
     holder = tracer.open()  # While it is open, the next run stays in the log.
-    record_noise(2, log_dir="log_files", label="in the log")
+    record_noise(2, label="in the log")
     for suffix in ("", "-wal"):
         project.call("cp", DATABASE + suffix, "copy.db" + suffix)
     holder.close()
+    assert os.path.getsize("copy.db-wal") > 0
     script = "cp copy.db* log_files; mount -o remount,ro log_files; tracer runs --db log_files/copy.db"
     assert "in the log" in on_own_disk(project, script).stdout
 

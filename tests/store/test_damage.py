@@ -146,7 +146,7 @@ def test_a_spool_that_a_power_cut_emptied_leaves_the_database_readable(project):
         path.write_bytes(bytes(path.stat().st_size))
     earlier, run = tracer.open().runs()
     assert (run.status, holds_noise(earlier, 1)) == ("killed", True)
-    assert "damaged records" in texts(run, "note")[0]
+    assert "is cut or damaged" in texts(run, "note")[0]
 
 
 def test_a_read_only_reader_changes_nothing_and_still_tells_the_truth(project):

@@ -21,8 +21,8 @@ def test_prune_lists_and_removes_only_with_apply(project):
     assert project.tracer("pin", "2").stdout == "run 2 is pinned\n"
     before = (project.folder / DATABASE).read_bytes()
     assert "would remove runs 1, 3 (keep_runs)" in project.tracer("prune", "--keep-runs=2").stdout
-    assert "no limit is set" in project.tracer("prune", "--apply").stdout
-    assert (numbers(), os.path.getsize(DATABASE)) == ([1, 2, 3, 4, 5], len(before))
+    assert (project.folder / DATABASE).read_bytes() == before
+    assert "no limit is set" in project.tracer("prune", "--apply").stdout and numbers() == [1, 2, 3, 4, 5]
     result = project.json("prune", "--keep-runs=2", "--apply")
     assert [(run["id"], run["reason"]) for run in result["runs"]] == [(1, "keep_runs"), (3, "keep_runs")]
     assert [(run["id"], run["pinned"]) for run in project.json("runs")] == [(2, True), (4, False), (5, False)]

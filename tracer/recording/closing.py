@@ -4,7 +4,7 @@ import contextlib
 
 from tracer.errors import CannotWrite
 from tracer.store import catalog, writer
-from tracer.store.connection import Connection
+from tracer.store.connection import Connection, Damaged
 from tracer.store.spool import Counter, Ending, Spool
 
 
@@ -47,6 +47,11 @@ def _collect_leftovers(connection: Connection, spool: Spool) -> None:
     key = spool.folder.name
     if spool.total(Counter.FAULTS):
         writer.add_note(connection, key, "the record is incomplete, after a fault in tracer", gap="record")
+    elif (ending := spool.ending()) is None or ending.status != "ok":  # Otherwise it is a straggler's, in mid-write.
+        for path in spool.cut_files():
+            writer.add_note(
+                connection, key, f"the end of {path.name} is cut or damaged, and was not read", gap="record"
+            )
     for reason in sorted({path.read_text(errors="replace") for path in spool.folder.glob("*.unrecorded")}):
         writer.add_note(
             connection, key, f"a Python process ran unrecorded; it could not load tracer ({reason})", gap="record"
@@ -54,4 +59,9 @@ def _collect_leftovers(connection: Connection, spool: Spool) -> None:
     if trays := spool.trays():
         from tracer.recording.salvage import salvage_trays  # It needs NumPy, which most runs here do not.
 
-        salvage_trays(connection, spool, trays)
+        try:
+            salvage_trays(connection, spool, trays)
+        except (ValueError, IndexError, Damaged):  # Or no reader could ever close the run.
+            writer.add_note(
+                connection, key, "the stores of an unfinished call are damaged, and were not read", gap="stores"
+            )

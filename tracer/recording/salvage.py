@@ -2,8 +2,9 @@
 
 from pathlib import Path
 
-from tracer.render.store_text import Naming, append_to_stream, labels_in
-from tracer.store import catalog, chunks, records, writer
+from tracer.recording.kept_stores import keep_stores
+from tracer.render.store_text import labels_in
+from tracer.store import catalog, writer
 from tracer.store.connection import Connection
 from tracer.store.gaps import dropped_text
 from tracer.store.reader import RunReader
@@ -14,23 +15,19 @@ from tracer.store.tray import Tray
 
 def salvage_trays(connection: Connection, spool: Spool, paths: list[Path]) -> None:
     key = spool.folder.name
-    if (run := next((run for run in catalog.live_runs(connection) if run.key == key), None)) is None:
+    if (run := catalog.run_with_key(connection, key)) is None or not run.is_live:
         return
     log = StoreLog(RunReader(connection, run))
     settings = spool.manifest().configuration.settings
+    labels = labels_in(log.reader)
     room = max(settings.routine_max_stores - spool.total(Counter.STORES), 0)
     for tray in filter(None, map(Tray.left_at, paths)):
         rows = tray.rows()
         kept = rows[:room]
         room -= len(kept)
-        if len(kept) and settings.debug_log_to_stream_files and (call := log.reader.entry(tray.call)):
-            naming = Naming.of(settings, labels_in(log.reader))
-            append_to_stream(
-                settings, spool.stream_name(tray.name), naming, call.text, tray, kept, log.layout(tray.sites)
-            )
-        elif len(kept):
-            data, bounds = chunks.encode(kept, log.layout(tray.sites))
-            writer.add_chunk(connection, key, records.Chunk(tray.call, tray.first, len(kept), tray.sites, bounds, data))
+        kernel = call.text if (call := log.reader.entry(tray.call)) else ""
+        if chunk := keep_stores(settings, spool, tray, kept, log.layout(tray.sites), kernel, labels):
+            writer.add_chunk(connection, key, chunk)
         writer.add_note(
             connection, key, "the process ended in this call's logging twin, before the real kernel", tray.call
         )

@@ -147,6 +147,8 @@ class Connection:
                 raise self._foreign() from None
             if code == sqlite3.SQLITE_CORRUPT:
                 raise damaged(self.path, str(error)) from None
+            if str(error).startswith("Could not decode to UTF-8"):  # Python's own, without a code.
+                raise damaged(self.path, "a text is not UTF-8") from None
             kind = CannotWrite if code in _UNWRITABLE else TracerError
             raise kind(f"cannot use the database {self.path}: {error}.") from error
 

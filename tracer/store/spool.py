@@ -175,6 +175,13 @@ class Spool:
                     with contextlib.suppress(ValueError):
                         yield binascii.a2b_base64(start)
 
+    def cut_files(self) -> Iterator[Path]:
+        """Those that do not end with a whole line."""
+        for path in self.files():
+            with path.open("rb") as file:
+                if (size := file.seek(0, os.SEEK_END)) and os.pread(file.fileno(), 1, size - 1) != b"\n":
+                    yield path
+
     def size(self) -> int:
         return sum(path.stat().st_size for path in self.files())
 

@@ -14,9 +14,9 @@ from tracer.probes.routines.platforms import FLUSH_FUNCTION, CannotLog
 from tracer.probes.routines.twins import Twin, build_twin
 from tracer.probes.tensors import as_array
 from tracer.probes.watching import Muted
-from tracer.render.store_text import Naming, append_to_stream
+from tracer.recording.kept_stores import keep_stores
 from tracer.settings.patterns import compile_pattern
-from tracer.store import arrays, chunks, records, tray
+from tracer.store import arrays, tray
 from tracer.store.gaps import dropped_text
 from tracer.store.spool import Counter
 
@@ -128,14 +128,12 @@ class Replay:
         recorder, settings = self._recorder, self._recorder.settings
         before = recorder.writer.add(Counter.STORES, len(rows))
         kept = rows[: max(settings.routine_max_stores - before, 0)]
-        if len(kept) and settings.debug_log_to_stream_files:
-            labels = zip(self._kernel.parameters, self._labels, strict=False)
-            naming = Naming.of(settings, {(self._span.id, name): label for name, label in labels})
-            stream = recorder.spool.stream_name(self._tray.name)
-            append_to_stream(settings, stream, naming, self._kernel.name, self._tray, kept, self._twin.layout)
-        elif len(kept):
-            data, bounds = chunks.encode(kept, self._twin.layout)
-            recorder.emit(records.Chunk(self._span.id, self._tray.first, len(kept), self._tray.sites, bounds, data), {})
+        names = zip(self._kernel.parameters, self._labels, strict=False)
+        labels = {(self._span.id, name): label for name, label in names}
+        if chunk := keep_stores(
+            settings, recorder.spool, self._tray, kept, self._twin.layout, self._kernel.name, labels
+        ):
+            recorder.emit(chunk, {})
         return len(kept)
 
     def _report(self) -> None:
