@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from tracer.api.comparing import diff
     from tracer.api.database import Database, open
+    from tracer.api.importing import import_dump
     from tracer.api.runs import Run
     from tracer.api.session import record
     from tracer.errors import TracerError
@@ -27,6 +28,7 @@ __all__ = [
     "configure",
     "diff",
     "get_logger",
+    "import_dump",
     "open",
     "record",
     "scope",
@@ -42,6 +44,7 @@ _HOMES = {
     "configure": "settings.process",
     "diff": "api.comparing",
     "get_logger": "log.logger",
+    "import_dump": "api.importing",
     "open": "api.database",
     "record": "api.session",
     "scope": "log.scopes",

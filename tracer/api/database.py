@@ -152,6 +152,10 @@ def snapshot_of(run: Run, path: str | os.PathLike[str] | None) -> Path:
         return take_snapshot(connection, info, process.current().settings, Path(path).expanduser() if path else None)
 
 
+def connection_of(database: Database) -> Connection:
+    return database._connection
+
+
 def split_reference(reference: str) -> tuple[Path | None, str]:
     """The file and the run of `FILE.db[:RUN]`. Any other reference has no file."""
     match = _IN_FILE.fullmatch(reference)

@@ -183,6 +183,13 @@ class Run:
         reporting.save(lines, file)
         return None
 
+    def export(self, path: str | os.PathLike[str], *, format: str) -> list[str]:
+        """Write the run as `jsonl`, `chrome`, `parquet` or `dumpir`. Returns what the export lacks, in words."""
+        from tracer.api.exporting import export
+
+        reader = reader_of(self)
+        return export(reader, Path(path).expanduser(), format, shown_with(reader, "limit_constant_fill_size"))
+
     def __repr__(self) -> str:
         return f"<Run {self.id} of {self.path}>"
 

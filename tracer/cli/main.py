@@ -1,6 +1,7 @@
 """The `tracer` command. Each subcommand's module loads only when it is used."""
 
 import importlib
+import keyword
 import signal
 import sys
 
@@ -23,7 +24,9 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command:
         if cmd_name not in _COMMANDS:
             raise unknown("command", cmd_name, _COMMANDS)
-        command: click.Command = importlib.import_module(f"tracer.cli.{cmd_name}").command
+        command: click.Command = importlib.import_module(
+            f"tracer.cli.{cmd_name}{'_' * keyword.iskeyword(cmd_name)}"
+        ).command
         return command
 
 

@@ -6,10 +6,9 @@ import click
 from tracer.api.runs import naming_for, reader_of
 from tracer.cli.options import index_option, json_option, run_argument, run_named, subcommand
 from tracer.cli.output import print_json_lines, print_lines, say
-from tracer.render.store_text import store_lines
+from tracer.render.store_text import store_json, store_lines
 from tracer.store.gaps import gaps_in, why_no_stores
 from tracer.store.reader import RunReader
-from tracer.store.stores import Store
 
 _MOST_GAPS = 5
 
@@ -37,16 +36,6 @@ def command(which: str, as_json: bool, **selection: Any) -> None:
     else:
         print_lines(store_lines(itertools.chain([first], stores), naming_for(reader)))
     say_gaps(reader)
-
-
-def store_json(store: Store) -> dict[str, Any]:
-    operands = [{"buffer": each.buffer, "index": each.index, "value": each.value} for each in store.operands]
-    fault = {"fault": store.fault, "shape": store.shape} if store.fault else {}
-    return (
-        {key: getattr(store, key) for key in ("kernel", "call", "buffer", "index", "old", "new")}
-        | {"operands": operands}
-        | fault
-    )
 
 
 def say_gaps(reader: RunReader) -> None:

@@ -6,9 +6,10 @@ import msgspec
 from tracer.api.runs import naming_for, reader_of
 from tracer.cli.options import database_flags, index_option, json_option, run_argument, run_name, run_named, subcommand
 from tracer.cli.output import print_json, print_lines
-from tracer.cli.stores import say_gaps, store_json
+from tracer.cli.stores import say_gaps
 from tracer.compare.causes import Cause
 from tracer.render.causes import cause_lines
+from tracer.render.store_text import store_json
 
 
 @subcommand("why")

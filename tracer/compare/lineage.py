@@ -38,7 +38,9 @@ def versions(reader: RunReader, tree: PassTree, function: str) -> list[Version]:
     return found
 
 
-def origin(reader: RunReader, tree: PassTree, function: str, parts: Parts, line: int, until: PassNode) -> PassNode | None:
+def origin(
+    reader: RunReader, tree: PassTree, function: str, parts: Parts, line: int, until: PassNode
+) -> PassNode | None:
     """The last pass up to `until` that wrote a line (from 0) of these parts; None if it was in the program's own IR.
 
     A pass that only indented the line, or renamed its variables, did not write it.

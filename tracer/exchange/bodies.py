@@ -83,7 +83,9 @@ def _mlir(text: str, body: Body) -> Iterator[str]:
             body.output += filter(str.strip, statement.split("\n"))
         else:
             # A function that is dumped alone has its aliases written out, so all are.
-            statement = re.sub(r"[#!][\w$.]+", lambda use: aliases.get(use[0], use[0]), statement) if aliases else statement
+            statement = (
+                re.sub(r"[#!][\w$.]+", lambda use: aliases.get(use[0], use[0]), statement) if aliases else statement
+            )
             first, _, rest = statement.rstrip().partition("\n")
             inside, _, last = rest.rpartition("\n")
             body.is_cut = first.endswith("{") and not last.startswith("}")

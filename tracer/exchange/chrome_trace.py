@@ -50,7 +50,14 @@ def _events(reader: RunReader) -> Iterator[dict[str, Any]]:
         if is_new:
             yield {"ph": "M", "name": "thread_name", **where, "args": {"name": thread.name}}
         phase = {"ph": "X", "dur": (end - row.started) / 1e3} if row.status else {"ph": "i", "s": "t"}
-        yield {"name": row.text, "cat": row.kind, "ts": row.started / 1e3, **phase, **where, "args": _arguments(reader, row)}
+        yield {
+            "name": row.text,
+            "cat": row.kind,
+            "ts": row.started / 1e3,
+            **phase,
+            **where,
+            "args": _arguments(reader, row),
+        }
 
 
 def _arguments(reader: RunReader, row: Row) -> dict[str, Any]:

@@ -117,8 +117,6 @@ class DumpedPasses:
         each.after = self._listing(header, {}) if header.event == "deleted" else each.before
         if header.event == "deleted":
             self._known.forget(texts)
-        elif header.event == "undumped":
-            each.header = header
 
     def _begin(self, header: Header) -> _Pass:
         self._entries += 1

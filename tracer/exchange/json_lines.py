@@ -13,4 +13,6 @@ def json_lines(reader: RunReader) -> Iterator[str]:
     for name, table in TABLES.items():
         columns = ["table", *table.types]
         yield from (dumps(dict(zip(columns, (name, *row), strict=True))) for row in table.rows(reader))
-    yield from (dumps({"table": "stores"} | store_json(store)) for store in select_stores(reader, None, None, None, False))
+    yield from (
+        dumps({"table": "stores"} | store_json(store)) for store in select_stores(reader, None, None, None, False)
+    )

@@ -69,7 +69,9 @@ class KnownIR:
 
     def _module_before(self, now: Texts) -> Texts:
         """Helper passes and nested builds work on other modules, so the dump just before may not be this one's input."""
-        _, before = max((self._modules[name] for name in now if name in self._modules), default=(0, {}), key=lambda m: m[0])
+        _, before = max(
+            (self._modules[name] for name in now if name in self._modules), default=(0, {}), key=lambda m: m[0]
+        )
         self._modules |= dict.fromkeys(now, (self._count, now))
         return before
 

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 from tracer.exchange.tables import TABLES, Table
 from tracer.render.as_json import dumps
 from tracer.store.chunks import Cell, Columns
-from tracer.store.own_files import draft_of
+from tracer.store.own_files import draft_in
 from tracer.store.reader import Row, RunReader
 from tracer.store.stores import Selection, StoreLog
 
@@ -20,7 +20,6 @@ _ROWS_A_GROUP = 20_000
 _TYPES = {
     "int": pa.int64(),
     "float": pa.float64(),
-    "bool": pa.bool_(),
     "text": pa.string(),
     "json": pa.string(),
     "ints": pa.list_(pa.int64()),
@@ -34,10 +33,11 @@ def write_parquet(reader: RunReader, folder: Path) -> None:
     for name, (columns, groups) in (tables | {"stores": (_STORES, _store_groups(reader))}).items():
         schema = pa.schema((column, _TYPES[kind]) for column, kind in (each.split(":") for each in columns.split()))
         path = folder / name / f"run={reader.info.key}" / "data.parquet"
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with draft_of(path) as draft, pq.ParquetWriter(draft, schema, compression="zstd") as writer:
-            for group in groups:
-                writer.write_table(pa.table(group, schema))
+        with draft_in(path.parent) as draft:
+            with pq.ParquetWriter(draft, schema, compression="zstd") as writer:
+                for group in groups:
+                    writer.write_table(pa.table(group, schema=schema))
+            draft.replace(path)
 
 
 def _groups(reader: RunReader, table: Table) -> Iterator[list[Any]]:

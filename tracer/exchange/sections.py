@@ -35,7 +35,9 @@ def sections_of(source: str) -> Iterator[Section]:
         for file in _files_in(path) if path.is_dir() else [path]:
             yield from _sections_in_file(file)
     except OSError as error:
-        raise TracerError(f"cannot read {error.filename or source}: {error.strerror}. Name a dump, or a folder of them.") from None
+        raise TracerError(
+            f"cannot read {error.filename or source}: {error.strerror}. Name a dump, or a folder of them."
+        ) from None
 
 
 def sections_in(stream: TextIO, where: str) -> Iterator[Section]:
@@ -50,7 +52,9 @@ def sections_in(stream: TextIO, where: str) -> Iterator[Section]:
         pieces.append(block[at:])
         if (size := size + len(block) - at) > LARGEST_DUMP:
             what = f"the dump of {header.name}" if header else "the text before the first dump"
-            raise TracerError(f"{where}: {what} is over {LARGEST_DUMP >> 20} MiB. Dump single functions, or cut it out.")
+            raise TracerError(
+                f"{where}: {what} is over {LARGEST_DUMP >> 20} MiB. Dump single functions, or cut it out."
+            )
     text = "".join(pieces)
     yield Section(header, text, is_cut=not text.endswith("\n"))
 

@@ -5,13 +5,14 @@ from typing import Any, NamedTuple
 
 from tracer.store.passes import PassTree
 from tracer.store.reader import RunReader
+from tracer.store.tensor_pages import TensorFilter, entries_with_tensors
 from tracer.store.tensors import tensors_of
 
 Record = tuple[Any, ...]
 
 
 class Table(NamedTuple):
-    """`columns` are written as `name:type`, where the type is `int`, `float`, `bool`, `text`, `json` or `ints`."""
+    """`columns` are written as `name:type`, where the type is `int`, `float`, `text`, `json` or `ints`."""
 
     columns: str
     rows: Callable[[RunReader], Iterator[Record]]
@@ -57,7 +58,7 @@ def _texts(reader: RunReader) -> Iterator[Record]:
 
 
 def _tensors(reader: RunReader) -> Iterator[Record]:
-    for row in reader.with_tensors():
+    for row in filter(None, map(reader.entry, entries_with_tensors(reader, TensorFilter(), 0, 2**62))):
         for each in tensors_of(reader, row):
             summary = (None if value is None else float(value) for value in (each.min, each.max, each.mean))
             about = each.call, each.kernel, each.role, each.buffer, each.label, each.dtype, each.shape, each.hash

@@ -4,6 +4,7 @@ import heapq
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 from tracer.render.lines import Line, Styled, dim, line_text
 from tracer.render.words import element, number
@@ -72,6 +73,16 @@ def store_lines(stores: Iterable[Store], naming: Naming) -> Iterator[Line]:
             call = store.call
             yield [Styled(store.kernel, "bold"), dim(f"  call {call}")]
         yield ["  ", naming.store(store)]
+
+
+def store_json(store: Store) -> dict[str, Any]:
+    operands = [{"buffer": each.buffer, "index": each.index, "value": each.value} for each in store.operands]
+    fault = {"fault": store.fault, "shape": store.shape} if store.fault else {}
+    return (
+        {key: getattr(store, key) for key in ("kernel", "call", "buffer", "index", "old", "new")}
+        | {"operands": operands}
+        | fault
+    )
 
 
 def append_to_stream(

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -73,6 +73,10 @@ class Connection:
         with self._translated(), self._sqlite:
             self._sqlite.execute("BEGIN IMMEDIATE")
             yield self._sqlite
+
+    def stop_when(self, is_unwanted: Callable[[], bool]) -> None:
+        """From then on, a query that takes a while fails."""
+        self._sqlite.set_progress_handler(is_unwanted, 1000)
 
     def stand_alone(self) -> None:
         """For a new file that nobody else has open: it can then be read without files appearing beside it."""

@@ -3,19 +3,19 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from tracer.store.reader import RunReader
+from tracer.store.reader import Row, RunReader
 
 _KINDS = "kind != 'log' AND kind IN ('scope', 'compile', 'pass', 'codegen', 'call', 'transfer')"
 _SPANS = f"""
     SELECT id, thread, kind, text, status, min(started), max(coalesce(ended, ?4)), count(*)
     FROM entries INDEXED BY entries_by_kind
-    WHERE run = ?1 AND {_KINDS} AND status != '' AND started <= ?3 AND coalesce(ended, ?4) >= ?2
+    WHERE run = ?1 AND {_KINDS} AND (ended OR status = 'unfinished') AND started <= ?3 AND coalesce(ended, ?4) >= ?2
     GROUP BY thread, iif(coalesce(ended, ?4) - started >= ?5, -id, started / ?5)
 """
 
 
 class Span(NamedTuple):
-    """Times are nanoseconds since the run began. With a `count` above 1, it stands for that many short spans."""
+    """Times are nanoseconds since the run began. With `merged` above 1, it stands for that many short spans."""
 
     id: int
     thread: int
@@ -24,7 +24,7 @@ class Span(NamedTuple):
     status: str
     started: int
     ended: int
-    count: int  # type: ignore[assignment]
+    merged: int
 
 
 def last_moment(reader: RunReader) -> int:
@@ -33,6 +33,14 @@ def last_moment(reader: RunReader) -> int:
         return int(reader.info.seconds * 1e9)
     query = "SELECT max(started, coalesce(ended, 0)) FROM entries WHERE run = ? ORDER BY id DESC LIMIT 1000"
     return max((moment for (moment,) in reader.connection.rows(query, [reader.info.id])), default=0)
+
+
+def in_time_order(reader: RunReader) -> Iterator[Row]:
+    """Of entries that begin together, the outer one first."""
+    query = (
+        f"SELECT {', '.join(Row._fields)} FROM entries WHERE run = ? ORDER BY started, coalesce(ended, 1e19) DESC, id"
+    )
+    return map(Row._make, reader.connection.rows(query, [reader.info.id]))
 
 
 def spans_between(reader: RunReader, start: int, end: int, grain: int) -> Iterator[Span]:

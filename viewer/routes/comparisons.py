@@ -70,7 +70,11 @@ def _compared(question: Question) -> _Compared:
     tolerance = {f"diff_{name}": value for name in ("atol", "rtol") if (value := question.optional(name, str))}
     # A live run is compared as it was when the page was opened, so that the steps keep their numbers.
     stamps = [(run.path, reader_of(run).info.key, run.status, run.seconds) for run in runs]
-    key = (*stamps, *tolerance.items(), question.optional("moment", str) if "running" in (run.status for run in runs) else None)
+    key = (
+        *stamps,
+        *tolerance.items(),
+        question.optional("moment", str) if "running" in (run.status for run in runs) else None,
+    )
 
     def compare() -> _Compared:
         result = diff(*runs, everything=True, **tolerance)  # type: ignore[arg-type]

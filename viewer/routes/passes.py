@@ -37,7 +37,9 @@ def sheet(question: Question) -> dict[str, Any]:
 
     def make() -> Sheet:
         chosen = [function] if function else changed or names
-        return Sheet(after.language, ((name, function_stretches(reader, before, after, name, limit)) for name in chosen))
+        return Sheet(
+            after.language, ((name, function_stretches(reader, before, after, name, limit)) for name in chosen)
+        )
 
     answer = _sheets.get((sides, function, limit), make).answer(question)
     return answer if "rows" in answer else answer | {"changed": changed, "functions": sorted(names)}

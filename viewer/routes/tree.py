@@ -72,7 +72,9 @@ def entry(question: Question) -> dict[str, Any]:
         "thread": thread and f"{thread.name}, process {thread.process}",
         "place": place_text(reader.place(row.place)),
     }
-    fields = {name: value if isinstance(value, str) else fields_text({"": value})[1:] for name, value in row.values().items()}
+    fields = {
+        name: value if isinstance(value, str) else fields_text({"": value})[1:] for name, value in row.values().items()
+    }
     return {
         "id": row.id,
         "kind": row.kind,

@@ -97,5 +97,8 @@ def _item(tensor: Tensor) -> dict[str, Any]:
         "name": printable(tensor.buffer),
         "label": tensor.label and printable(tensor.label),
         "type": tensor_type(tensor.dtype, tensor.shape),
-        **{name: getattr(tensor, name) for name in ("call", "role", "shape", "whole", "min", "max", "mean", "nan", "inf")},
+        **{
+            name: getattr(tensor, name)
+            for name in ("call", "role", "shape", "whole", "min", "max", "mean", "nan", "inf")
+        },
     }

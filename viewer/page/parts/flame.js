@@ -51,7 +51,7 @@ export class Flame {
         while (open.length && open.at(-1).ended <= span.started) open.pop();
         span.top = top + HEADING + open.length * ROW;
         deepest = Math.max(deepest, open.length);
-        if (span.count === 1) open.push(span);
+        if (span.merged === 1) open.push(span);
       }
       const lane = { name, top, spans: own };
       top += HEADING + (deepest + 1) * ROW + 12;
@@ -161,9 +161,9 @@ export class Flame {
   }
 }
 
-export function spanText({ count, kind, text, status, started, ended }) {
-  if (count > 1) {
-    return `${count.toLocaleString("en")} short spans within ${duration(ended - started)}; zoom in to tell them apart`;
+export function spanText({ merged, kind, text, status, started, ended }) {
+  if (merged > 1) {
+    return `${merged.toLocaleString("en")} short spans within ${duration(ended - started)}; zoom in to tell them apart`;
   }
   return `${kind} ${text}, ${duration(ended - started)}${status === "ok" ? "" : `, ${status}`}`;
 }

@@ -24,7 +24,7 @@ export function time({ run, life }) {
   }
 
   function choose(span) {
-    span.count > 1 ? zoomTo(span) : adjust({ entry: span.id });
+    span.merged > 1 ? zoomTo(span) : adjust({ entry: span.id });
   }
 
   function zoomTo({ started, ended }) {
@@ -46,7 +46,7 @@ export function time({ run, life }) {
   async function update(place, { version }) {
     sizes.load([version], async (ask) => sizeChart(run, (await ask("sizes", { run })).passes), null);
     await chart.load([place.from, place.to, version], (ask) => spanned(ask, place), spans.length ? null : "Loading…");
-    const span = spans.find(({ id, count }) => count === 1 && `${id}` === place.entry);
+    const span = spans.find(({ id, merged }) => merged === 1 && `${id}` === place.entry);
     flame.chosen = span?.id;
     flame.draw();
     const link = (label, parts) => h("a.button", { href: addressOf({ run, ...parts }) }, label);

@@ -1,0 +1,39 @@
+"""`Run.export()`."""
+
+from pathlib import Path
+
+from tracer.api.reporting import save
+from tracer.errors import TracerError, unknown
+from tracer.exchange.chrome_trace import trace_lines
+from tracer.exchange.dump_folder import write_dump_folder
+from tracer.exchange.json_lines import json_lines
+from tracer.render.words import counted
+from tracer.store.gaps import gaps_in
+from tracer.store.reader import RunReader
+
+FORMATS = ("jsonl", "chrome", "parquet", "dumpir")
+
+
+def export(reader: RunReader, path: Path, format: str, fill_limit: int) -> list[str]:
+    """Returns what the export lacks."""
+    if format not in FORMATS:
+        raise unknown("export format", format, FORMATS)
+    lacks = gaps_in(reader)
+    try:
+        if format == "parquet":
+            _write_parquet(reader, path)
+        elif format != "dumpir":
+            save(json_lines(reader) if format == "jsonl" else trace_lines(reader), path)
+        elif missing := write_dump_folder(reader, path, fill_limit):
+            lacks.append(f"no file for {counted(missing, 'pass')} with no IR after it")
+    except OSError as error:
+        raise TracerError(f"cannot write {error.filename or path}: {error.strerror}. Name another folder.") from None
+    return lacks
+
+
+def _write_parquet(reader: RunReader, folder: Path) -> None:
+    try:
+        from tracer.exchange.parquet import write_parquet
+    except ModuleNotFoundError:
+        raise TracerError("Parquet needs pyarrow. Install it with `pip install pyarrow`.") from None
+    write_parquet(reader, folder)

@@ -1,0 +1,73 @@
+"""`tracer.import_dump()`."""
+
+import contextlib
+import os
+import shlex
+from collections.abc import Iterable
+from pathlib import Path
+
+from tracer.api.runs import Run
+from tracer.errors import TracerError
+from tracer.exchange.dumped_passes import DumpedPasses
+from tracer.exchange.headers import FORMATS
+from tracer.exchange.sections import Section, sections_of
+from tracer.log.keeper import Keeper
+from tracer.recording.closing import close_run
+from tracer.recording.opening import OpenRun
+from tracer.settings import process
+from tracer.store import records
+from tracer.store.connection import Connection
+from tracer.store.spool import Ending, SpoolWriter
+
+
+def import_dump(
+    path: str | os.PathLike[str], *, label: str | None = None, db: str | os.PathLike[str] | None = None
+) -> Run:
+    """Make a run of a compiler's dump: a file, a folder, or with `-` standard input."""
+    source, configuration = os.fspath(path), process.current()
+    sections = sections_of(source)
+    # Up to the first dump before the database is touched, so that a wrong file leaves nothing behind.
+    start = []
+    for section in sections:
+        start.append(section)
+        if section.header:
+            break
+    else:
+        raise _no_dump(source)
+    database = Path(db).expanduser() if db else configuration.database_path()
+    run = OpenRun(configuration.with_arguments({"never_capture_stdout": True}), database, label, launched=True)
+    run.configuration = configuration
+    try:
+        run.register(source, f"import {shlex.quote(source)}")
+    except TracerError:
+        run.abandon()
+        raise
+    ending = Ending("failed", refusal="")  # An import that does not end is taken back.
+    try:
+        ending = Ending(_read(run, source, start, sections))
+    finally:
+        run.capture.finish()
+        run.spool.set_ending(ending)
+        with contextlib.closing(Connection(run.database)) as connection:
+            close_run(connection, run.spool)
+        run.release()
+    return Run(run.database, run.id)
+
+
+def _read(run: OpenRun, source: str, *parts: Iterable[Section]) -> str:
+    """Returns the status that the dump shows."""
+    with contextlib.closing(SpoolWriter(run.spool)) as writer:
+        # The versions here say nothing of the compiler that wrote the dump.
+        writer.write(records.Facts({"tvm": None, "python": None, "git_commit": None}))
+        passes = DumpedPasses(writer, Keeper(writer, run.settings))
+        for section in (section for part in parts for section in part):
+            passes.take(section)
+        if not passes.has_ir:
+            raise _no_dump(source)
+        passes.finish()
+    return passes.status
+
+
+def _no_dump(source: str) -> TracerError:
+    where = "standard input" if source == "-" else source
+    return TracerError(f"{where} holds no dump of IR, as UTF-8 text. tracer reads {FORMATS}.")
