@@ -42,8 +42,9 @@ def coloured(words: Words, language: str) -> list[Styled]:
 def _styles(line: str, language: str) -> Iterator[str]:
     """One for each character."""
     for at, token, text in _lexer(language).get_tokens_unprocessed(line + "\n"):
-        is_called = token in Token.Name and line.startswith("(", at + len(text))
-        style = "callee" if is_called else next((style for kind, style in _STYLES.items() if token in kind), "")
+        kinds = token.split()  # From the most general to itself.
+        is_called = Token.Name in kinds and line.startswith("(", at + len(text))
+        style = "callee" if is_called else next((style for kind, style in _STYLES.items() if kind in kinds), "")
         yield from itertools.repeat(style, len(text))
 
 

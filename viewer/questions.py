@@ -22,7 +22,7 @@ _LARGEST = 2**62  # SQLite's integers have 64 bits.
 
 
 class Question(contextlib.ExitStack):
-    """Each has connections of its own, so that a slow one holds up no other. Their queries stop once it is withdrawn."""
+    """Each has connections of its own, so that a slow one holds up no other. They stop once it is withdrawn."""
 
     def __init__(self, path: Path, parameters: Mapping[str, str]) -> None:
         super().__init__()

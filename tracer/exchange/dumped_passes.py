@@ -93,7 +93,7 @@ class DumpedPasses:
 
     def _take_dump(self, header: Header, body: Body | None) -> None:
         self._events.update([header.event, "IR" if body else "unreadable"])
-        sight = body and self._known.see(header, body)
+        sight = self._known.see(header, body) if body else None
         if body and sight:
             self._remark_on(header, body, sight)
             self._end_waits(header, sight)
@@ -101,13 +101,13 @@ class DumpedPasses:
             return
         each = self._begin(header) if header.event == "before" else self._end(header)
         if header.event == "before":
-            each.before = sight and self._listing(header, sight.now)
+            each.before = self._listing(header, sight.now) if sight else None
             each.awaited, each.seen = set(sight.now if sight else ()), {}
             self._waiting |= dict.fromkeys(each.awaited, each)
             self._open.setdefault(header.name, []).append(each)
         else:
             each.before = each.before or self._listing(header, sight.earlier if sight else self._known.of_unit(header))
-            each.after = sight and self._listing(header, sight.now)
+            each.after = self._listing(header, sight.now) if sight else None
             each.status = "failed" if header.event == "failed" else "ok"
 
     def _take_undumped(self, header: Header) -> None:

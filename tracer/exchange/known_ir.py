@@ -68,7 +68,7 @@ class KnownIR:
             self._functions.pop(name, None)
 
     def _module_before(self, now: Texts) -> Texts:
-        """Helper passes and nested builds work on other modules, so the dump just before may not be this one's input."""
+        """Helper passes and nested builds work on other modules, so the last dump may not be this pass's input."""
         _, before = max(
             (self._modules[name] for name in now if name in self._modules), default=(0, {}), key=lambda m: m[0]
         )

@@ -59,7 +59,7 @@ def _stores(call: Row, columns: Columns) -> list[Any]:
     site, count = columns.site, len(columns.numbers)
 
     def values(cell: Cell | None, kind: Any, only: str = "biufV") -> Any:
-        found = cell and columns.read(cell)
+        found = columns.read(cell) if cell else None
         return found.astype(kind) if found is not None and found.dtype.kind in only else pa.nulls(count)
 
     index = columns.index(site.target)

@@ -41,7 +41,9 @@ def sections_of(source: str) -> Iterator[Section]:
 
 
 def sections_in(stream: TextIO, where: str) -> Iterator[Section]:
-    header, pieces, size = None, [], 0
+    header: Header | None = None
+    pieces: list[str] = []
+    size = 0
     while block := stream.read(_BLOCK):
         block += stream.readline(LONGEST_HEADER)
         block = _COLOUR.sub("", block) if "\x1b" in block else block

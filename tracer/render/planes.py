@@ -9,7 +9,7 @@ from tracer.errors import TracerError
 from tracer.store import arrays
 from tracer.store.arrays import Array
 
-_MOST_CELLS = (128, 256)  # Down and across.
+_MOST_CELLS = (128, 384)  # Down and across.
 _BINS = 48
 
 
@@ -58,8 +58,8 @@ def pooled(plane: Array) -> tuple[Array, tuple[int, int]]:
     """Blocks of cells as one, with the size of a block. A block shows a NaN, else its value farthest from 0."""
     down, across = (math.ceil(size / most) for size, most in zip(plane.shape, _MOST_CELLS, strict=True))
     padded = np.pad(plane, [(0, -plane.shape[0] % down), (0, -plane.shape[1] % across)])
-    blocks = padded.reshape(-1, down, padded.shape[1] // across, across).swapaxes(1, 2)
-    blocks = blocks.reshape(*blocks.shape[:2], -1)
+    tiles = padded.reshape(-1, down, padded.shape[1] // across, across).swapaxes(1, 2)
+    blocks = tiles.reshape(*tiles.shape[:2], -1)
     farthest = np.abs(blocks).argmax(axis=2, keepdims=True)  # For argmax, NaN is the greatest of all.
     return np.take_along_axis(blocks, farthest, axis=2)[:, :, 0], (down, across)
 

@@ -20,7 +20,7 @@ export function styled(pieces) {
 }
 
 export function styledLines(lines) {
-  return h("pre.lines", lines.map((line) => [styled(line), "\n"]));
+  return h("pre.lines", lines.map((line) => h("div", styled(line))));
 }
 
 export function button(label, onclick, attributes = {}) {

@@ -12,6 +12,7 @@ from tracer.store import catalog
 from tracer.store.catalog import RunInfo
 from tracer.store.gaps import gaps_in
 from tracer.viewer.questions import Question
+from tracer.viewer.routes.tree import controls
 
 
 def pulse(question: Question) -> dict[str, Any]:
@@ -21,17 +22,18 @@ def pulse(question: Question) -> dict[str, Any]:
 
 
 def listed(question: Question) -> dict[str, Any]:
-    """Newest first. `changes` are the settings that differ from the last earlier run of the same program."""
+    """Newest first. A run's `settings` are those that it was given, unless all runs have the same."""
     snapshots: dict[int, list[str]] = {}
     for path, number in question.snapshots().items():
         snapshots.setdefault(number, []).append(path.name)
-    latest: dict[str, RunInfo] = {}
-    found = []
-    for run in catalog.all_runs(connection_of(question.database())):
-        before, latest[run.program] = latest.get(run.program), run
-        extras = {"previous": before and before.id, "changes": list(_changes(before, run))}
-        found.append(_header(run) | extras | {"snapshots": snapshots.get(run.id, [])})
-    return {"database": printable(str(question.path)), "runs": found[::-1]}
+    runs = catalog.all_runs(connection_of(question.database()))[::-1]
+    given = [_given_settings(run) for run in runs]
+    shared = set.intersection(*given) if len(runs) > 1 else set()
+    found = [
+        _header(run) | {"settings": sorted(settings - shared), "snapshots": snapshots.get(run.id, [])}
+        for run, settings in zip(runs, given, strict=True)
+    ]
+    return {"database": printable(str(question.path)), "runs": found}
 
 
 def described(question: Question) -> dict[str, Any]:
@@ -47,6 +49,7 @@ def described(question: Question) -> dict[str, Any]:
         "previous": before and before.id,
         "gaps": list(map(printable, gaps)),
         "verdict": list(map(printable, verdict_text(reader).splitlines())),
+        "controls": controls(reader),
         "stopped_in": path[-1].id if path else None,
     }
 
@@ -65,15 +68,9 @@ def _header(run: RunInfo) -> dict[str, Any]:
     }
 
 
-def _changes(before: RunInfo | None, run: RunInfo) -> Iterator[str]:
-    """Of a program's first run, the settings that are not at their defaults."""
-    for name, setting in run.settings.items():
-        new = setting["value"]
-        old = before.settings.get(name, setting)["value"] if before else None
-        if before and old != new:
-            yield printable(f"{name}: {shown(name, old) or 'none'} → {shown(name, new) or 'none'}")
-        elif not before and setting["source"] != "default":
-            yield printable(f"{name}: {shown(name, new)}")
+def _given_settings(run: RunInfo) -> set[str]:
+    given = {name: each["value"] for name, each in run.settings.items() if each["source"] != "default"}
+    return {printable(f"{name}={shown(name, value)}") for name, value in given.items()}
 
 
 def _stamps(question: Question) -> Iterator[tuple[str, int, int]]:

@@ -1,12 +1,13 @@
 """A run's tree, a page at a time."""
 
 import itertools
+import re
 from typing import Any
 
 import msgspec
-import regex
 
-from tracer.api.runs import naming_for, shown_with
+from tracer.api.reporting import shown_settings
+from tracer.api.runs import naming_for
 from tracer.errors import TracerError
 from tracer.render import marks
 from tracer.render.contents import Contents
@@ -28,7 +29,6 @@ from tracer.viewer.questions import Question, pieces
 _PAGE = 100
 _MOST_LINES = 200
 _LONGEST_PIECE = 1000
-_SHAPING = "time_tagged elapsed_times location_format logs_print_scope_ids logs_verbose_scope_ids".split()
 
 _highlights: Recent[marks.Marks] = Recent(4)
 
@@ -95,29 +95,40 @@ def search(question: Question) -> dict[str, Any]:
     return {"entry": next((row.id for row in rows if marks.matches(reader, contents, row)), None)}
 
 
+def controls(reader: RunReader) -> dict[str, Any]:
+    """How the tree starts out: as the settings of `tracer view`, or else those of the run, have it."""
+    settings = shown_settings(reader)
+    terms, pattern = settings.debug_highlights, settings.debug_highlight_pcre
+    either = "|".join([*(re.escape(term) for term in (terms or "").split("|") if term), f"(?:{pattern})"])
+    found = {
+        "highlight": either if terms and pattern else terms or pattern,
+        "regex": bool(pattern) or None,
+        "prune": settings.debug_log_prune_upto,
+        "truncate": settings.debug_log_truncate_children,
+    }
+    return {name: value for name, value in found.items() if value is not None}
+
+
 def _view(question: Question) -> View:
     reader = question.reader()
     settings = _settings(question, reader, question.optional("highlight", str))
     found = None
-    if pattern := settings.debug_highlight_pcre:
+    if any(pattern := (settings.debug_highlights, settings.debug_highlight_pcre)):
         key = reader.path, reader.info.key, reader.info.seconds, catalog.progress(reader.connection, reader.info.id)
-        found = _highlights.get((key, pattern), lambda: marks.highlighted(reader, Contents(reader, settings)))
+        found = _highlights.get((key, pattern), lambda: View(reader, settings).highlights)
     return View(reader, settings, fold=not question.get("unfold", bool, False), highlights=found)
 
 
 def _settings(question: Question, reader: RunReader, sought: str | None) -> Settings:
-    """Text without a capital matches in any case. Unless it is a `regex`, `|` separates literal terms."""
-    if sought and not question.get("regex", bool, False):
-        terms = "|".join(regex.escape(term) for term in sought.split("|") if term) or regex.escape(sought)
-        sought = "(?i)" * (sought == sought.lower()) + terms
+    """Unless it is a `regex`, `|` separates literal terms."""
+    is_regex = question.get("regex", bool, False)
     prune, truncate = (question.optional(name, int) for name in ("prune", "truncate"))
     if min(prune or 0, truncate or 0) < 0:
         raise TracerError("prune and truncate cannot be negative. Clear them, or give a count.")
     return msgspec.structs.replace(
-        reader.info.recorded_with(),
-        **{name: shown_with(reader, name) for name in _SHAPING},
-        debug_highlights=None,
-        debug_highlight_pcre=sought,
+        shown_settings(reader),
+        debug_highlights=None if is_regex else sought,
+        debug_highlight_pcre=sought if is_regex else None,
         debug_log_prune_upto=prune,
         debug_log_truncate_children=truncate,
     )

@@ -44,11 +44,10 @@ def listed(question: Question) -> dict[str, Any]:
 def plane(question: Question) -> dict[str, Any]:
     """Of a `tensor`, or of what it differs by from the tensor `against` in the run `with`."""
     tensor, other = _tensors(question)
-    about = {"tensor": _item(tensor), "against": other and _item(other)}
+    about: dict[str, Any] = {"tensor": _item(tensor), "against": other and _item(other)}
     is_whole = tensor.whole and (other is None or other.whole)
-    new, old = (each and (np.asarray(each) if is_whole else each.sample) for each in (tensor, other))
-    assert new is not None
-    values = planes.real(new) if old is None else planes.difference(old, new)
+    arrays = [np.asarray(each) if is_whole else each.sample for each in (other, tensor) if each]
+    values = planes.difference(*arrays) if other else planes.real(*arrays)
     about |= {"histogram": planes.histogram(values), "counted": values.size, "nonzero": int(np.count_nonzero(values))}
     if not (is_whole and values.size):
         return about

@@ -14,7 +14,7 @@ export function entryDetails(run, entry) {
     h(
       ".group",
       entry.has_ir &&
-        link(entry.kind === "pass" ? "See what it changed" : "See the code", { view: "passes", pass: entry.id }),
+        link(entry.kind === "pass" ? "See its IR" : "See the code", { view: "passes", pass: entry.id }),
       entry.has_tensors && link("See its tensors", { view: "values", from: entry.id }),
     ),
     facts(entry.facts),
@@ -22,11 +22,10 @@ export function entryDetails(run, entry) {
 }
 
 export function runDetails(about) {
-  const started = new Date(about.started).toLocaleString();
   return [
     h("p.dim", `run ${about.id}`),
     h("pre.title", about.command),
-    facts([["outcome", about.outcome], ["started", started], ["took", about.took], ["with", about.circumstances]]),
+    facts([["outcome", about.outcome], ["took", about.took], ["started", about.circumstances]]),
     h("p.dim", "Choose an entry to see its fields and its place in the source."),
   ];
 }

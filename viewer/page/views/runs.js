@@ -6,7 +6,7 @@ import { notice } from "../pane.js";
 import { counted, statusBadge } from "../words.js";
 
 const COLUMNS = ["", "run", "status", "label", "command", "settings that differ", "started", "took"];
-const MOST_CHANGES = 4;
+const MOST_SETTINGS = 4;
 
 export function runs() {
   const filter = h("input.wide", {
@@ -48,7 +48,7 @@ export function runs() {
       h("td", statusBadge(run.status, run.outcome)),
       h("td", run.label, run.pinned && h("span.chip", "pinned")),
       h("td.code", run.command, snapshots(run)),
-      h("td", changes(run)),
+      h("td", settings(run)),
       h("td.dim.unbroken", new Date(run.started).toLocaleString([], { dateStyle: "medium", timeStyle: "medium" })),
       h("td.dim.unbroken.right", run.took),
     );
@@ -57,7 +57,7 @@ export function runs() {
   function update(place, { list }) {
     if (document.activeElement !== filter) filter.value = place.filter ?? "";
     const words = (place.filter ?? "").toLowerCase().split(/\s+/);
-    const text = (run) => [run.id, run.label, run.outcome, run.command, ...run.changes].join(" ").toLowerCase();
+    const text = (run) => [run.id, run.label, run.outcome, run.command, ...run.settings].join(" ").toLowerCase();
     listed = list.runs.filter((run) => words.every((word) => text(run).includes(word)));
     picked = numbers(place.pick);
     compare.disabled = picked.length < 2;
@@ -90,11 +90,10 @@ export function runs() {
   };
 }
 
-function changes(run) {
-  const title = run.previous ? `since run ${run.previous}` : "not the default";
-  const rest = run.changes.slice(MOST_CHANGES);
+function settings(run) {
+  const rest = run.settings.slice(MOST_SETTINGS);
   return [
-    run.changes.slice(0, MOST_CHANGES).map((text) => h("span.chip", { title }, text)),
+    run.settings.slice(0, MOST_SETTINGS).map((text) => h("span.chip", text)),
     rest.length > 0 && h("span.chip", { title: rest.join("\n") }, `${rest.length} more`),
   ];
 }

@@ -7,6 +7,7 @@ import { barChart } from "../parts/bars.js";
 import { Flame, KINDS, spanText } from "../parts/flame.js";
 import { counted } from "../words.js";
 
+const MOST_LABELS = 80;
 const REST = 120; // Milliseconds without a move, after which the finer spans are fetched.
 
 export function time({ run, life }) {
@@ -27,9 +28,9 @@ export function time({ run, life }) {
     span.merged > 1 ? zoomTo(span) : adjust({ entry: span.id });
   }
 
-  function zoomTo({ started, ended }) {
-    const margin = Math.max((ended - started) / 50, 500);
-    go({ from: Math.max(Math.round(started - margin), 0), to: Math.round(ended + margin) });
+  function zoomTo(span) {
+    const [from, to] = around([span]);
+    go({ from, to });
   }
 
   async function spanned(ask, { from, to }) {
@@ -39,7 +40,7 @@ export function time({ run, life }) {
       return notice("Nothing here took time", "Passes, calls and `tracer.scope()` blocks show here.");
     }
     flame.setSpans(found);
-    if (!timer) flame.range = [Number(from ?? 0), Number(to ?? found.end)];
+    if (!timer) flame.range = to ? [Number(from ?? 0), Number(to)] : around(spans);
     return flame.element;
   }
 
@@ -83,12 +84,18 @@ function sizeChart(run, passes) {
   const most = passes.reduce((most, { lines }) => Math.max(most, lines), 1);
   const bar = ({ id, name, lines }) => ({
     value: lines / most,
+    label: passes.length <= MOST_LABELS && name,
     text: `${name}: ${counted(lines, "line")}`,
     href: addressOf({ view: "passes", run, pass: id }),
   });
   const ticks = [0, 0.5, 1].map((share) => [share, Math.round(share * most).toLocaleString("en")]);
-  return barChart("Lines of IR after each pass that changed it", passes.map(bar), ticks, [
-    passes[0].name,
-    passes.at(-1).name,
-  ]);
+  const ends = passes.length <= MOST_LABELS ? [] : [passes[0].name, passes.at(-1).name];
+  return barChart("Lines of IR after each pass that changed it", passes.map(bar), ticks, ends);
+}
+
+/** A stretch of time that holds these spans, with a margin. */
+function around(spans) {
+  const [from, to] = [spans[0].started, spans.reduce((last, { ended }) => Math.max(last, ended), 0)];
+  const margin = Math.max((to - from) / 50, 500);
+  return [Math.max(Math.round(from - margin), 0), Math.round(to + margin)];
 }

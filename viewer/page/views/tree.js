@@ -84,9 +84,11 @@ export function tree({ run, life }) {
   }
 
   function update(place, news) {
-    const startsAt = isFirst && !place.entry && !news.about.live && news.about.stopped_in;
+    const { live, stopped_in: entry, controls: given } = news.about;
+    const isBare = isFirst && Object.keys(place).every((name) => ["view", "run"].includes(name));
+    const start = { ...given, ...(entry && !live && { entry }) };
     isFirst = false;
-    if (startsAt) return adjust({ entry: startsAt });
+    if (isBare && Object.keys(start).length) return adjust(start);
     search.update(place);
     if (!controls.contains(document.activeElement)) show(controls, shaping(place), matches);
     if (top.dataset.shows !== `${news.about.verdict}${news.about.gaps}`) show(top, banners(news.about));
