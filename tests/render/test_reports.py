@@ -110,6 +110,7 @@ def test_resnet_50_fits_a_few_screens_and_a_small_page(project, page):  # noqa: 
     assert len(project.tracer("show").stdout.splitlines()) < 100
     report = project.folder / "log_files/debug-1.html"
     assert report.stat().st_size < 5e6
+    assert len(project.last().report(format="markdown")) < 65_536
     page.goto(report.as_uri())
     # What a browser need not lay out cannot stall it.
     laid_out = page.evaluate("[...document.querySelectorAll('#tree *')].filter(each => each.checkVisibility()).length")

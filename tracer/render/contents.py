@@ -1,6 +1,7 @@
 """What an entry says beyond its header: its fields, the IR lines that a pass changed, a call's routine lines."""
 
 import functools
+import heapq
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -60,10 +61,13 @@ class Contents:
                     found = filter(self.highlighter.finds, lines[stretch.start : stretch.stop])
                     yield from (ChangedLine(name, lines is new, line) for line in found)
 
-    def routine_lines(self, row: Row) -> Iterator[str]:
-        from tracer.store.stores import Selection, StoreLog
+    def routine_lines(self, row: Row, since: int = 0) -> Iterator[str]:
+        """Those of a call, from its store number `since` on."""
+        from tracer.store.stores import Selection, StoreLog, stores_in
 
-        return (self._naming.store(store) for store in StoreLog(self._reader).stores(row, Selection()))
+        for chunk in StoreLog(self._reader).chunks(row.id, Selection()):
+            by_site = (stores_in(row.text, row.id, columns.where(columns.numbers >= since)) for columns in chunk)
+            yield from map(self._naming.store, heapq.merge(*by_site, key=lambda store: store.number))
 
     @functools.cached_property
     def _naming(self) -> "Naming":

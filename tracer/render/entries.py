@@ -108,11 +108,11 @@ class Describer:
         row, kept = item.row, self.view.settings.debug_log_truncate_children
         if not (total := self._reader.store_count(row.id)):
             return
-        lines = self._contents.routine_lines(row)
-        if item.is_match and any(map(self._highlighter.finds, self._contents.routine_lines(row))):
-            lines = filter(self._highlighter.finds, lines)
-        if kept is not None:
-            lines = iter(collections.deque(lines, kept))
+        every_line = functools.partial(self._contents.routine_lines, row)
+        lines = every_line(0 if kept is None else max(total - kept, 0))
+        if item.is_match and any(map(self._highlighter.finds, every_line())):
+            lines = filter(self._highlighter.finds, every_line())
+            lines = lines if kept is None else iter(collections.deque(lines, kept))
         shown = 0
         for line in itertools.islice(lines, self._most_lines):
             shown += 1

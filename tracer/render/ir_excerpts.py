@@ -11,14 +11,16 @@ from tracer.render.view import View
 from tracer.render.words import counted
 from tracer.store.listings import changed_functions
 
-_MARKUP_OF_A_PIECE = 12
-_LEAST_FUNCTIONS = 3  # No function takes more than this part of its pass's share.
+_LEAST_FUNCTIONS = 3  # A function takes no more than this part of its pass's share, unless that is too little to read.
+_ENOUGH_TO_READ = 4000
 
 
 class Excerpts:
     """Shares `budget` characters among the passes; what one leaves goes to the later ones. None is no limit."""
 
-    def __init__(self, view: View, budget: int | None) -> None:
+    def __init__(self, view: View, budget: int | None, markup: int = 0) -> None:
+        """`markup` is about what the back end adds to each piece of a line."""
+        self._markup = markup
         self._view, self._left = view, math.inf if budget is None else budget
         self._passes_left = sum(1 for row in view.reader.of_kind("pass") if view.contents.own_change(row))
 
@@ -35,13 +37,13 @@ class Excerpts:
         for name in names:
             if spent >= share:
                 break
-            most = min(spent + share / min(len(names), _LEAST_FUNCTIONS), share)
+            most = min(spent + max(share / min(len(names), _LEAST_FUNCTIONS), _ENOUGH_TO_READ), share)
             for line in listing_diff_lines(view.reader, *change, name, view.settings.limit_constant_fill_size):
                 if spent > most:
                     yield [dim("  …")]
                     break
                 pieces = [Styled(piece, "") if isinstance(piece, str) else piece for piece in line]
-                spent += sum(len(piece.text) + _MARKUP_OF_A_PIECE for piece in pieces)
+                spent += sum(len(piece.text) + self._markup for piece in pieces)
                 yield self._marked(pieces) if name in lit and pieces[0].text in ("+ ", "- ") else pieces
             else:
                 whole += 1

@@ -35,7 +35,7 @@ def html_lines(describer: Describer, *, everything: bool) -> Iterator[str]:
     yield from (f"<p>{line_html(line)}</p>" for line in remark_lines(describer))
     yield from _costs(costs)
     yield f'<h2 id="entries">Entries</h2><div id="tree" class="{escaped(view.settings.time_tagged)}">'
-    yield from HtmlTree(describer, Excerpts(view, None if everything else _IR_BUDGET)).lines(view.walk())
+    yield from HtmlTree(describer, Excerpts(view, None if everything else _IR_BUDGET, markup=12)).lines(view.walk())
     yield "</div></main></html>"
 
 

@@ -20,7 +20,7 @@ from tracer.render.words import duration, outcome_text, printable
 from tracer.store.costs import stats_of
 
 LONGEST_ISSUE = 65_536
-_IR_BUDGET = 30_000
+_IR_BUDGET = 40_000
 _DEEPEST_LIST = 8  # Parsers give up on lists that nest much deeper.
 _LINES_A_FENCE = 1000
 _HARMLESS = re.compile(r"(?:[a-zA-Z0-9 ,;()…µ-]|(?<=\d)[.:](?=\d)|(?<=[a-z])_(?=[a-z])|(?<=tir)\.|(?<=tirx)\.)*")
