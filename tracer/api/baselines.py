@@ -65,8 +65,9 @@ def _name(baseline: Run, run: Run) -> str:
 
 def _named(run: Run, prefix: str) -> Iterator[Run]:
     """Databases are looked for beside the run's own; and, if the prefix has a folder in it, there."""
+    info = reader_of(run).info
     yield from (each for each in Database(run.path).runs() if (each.label or "").startswith(prefix))
-    log_dir = reader_of(run).info.setting("log_dir") if reader_of(run).info.setting("log_file_stem") == "-" else None
+    log_dir = info.setting("log_dir") if info.setting("log_file_stem") == "-" else None
     start = os.path.expanduser(prefix) if os.sep in prefix else os.path.join(log_dir or run.path.parent, prefix)
     for path in glob.glob(f"{glob.escape(start)}*.db"):
         with contextlib.suppress(TracerError):  # Another program's database.

@@ -25,6 +25,7 @@ def summary(stats: Stats) -> str:
         stats.codegen_seconds and f"code generation {duration(stats.codegen_seconds)}",
         stats.kernels and f"{counted(sum(each.count for each in stats.kernels), 'call')} {duration(kernels)}",
         stats.unfinished and f"{stats.unfinished:,} unfinished and not counted",
+        stats.was_pruned and "without what tracer prune removed",
     ]
     return phrases(parts, ", ")
 
@@ -44,7 +45,12 @@ def tables(stats: Stats, top: int) -> Iterator[Table]:
                 for each in costs[:top]
             ]
             rest = _rest([each.seconds for each in costs[top:]])
-            yield Table([noun, "time", "count", "mean", "called from"], rows, range(1, 4), rest)
+            yield Table(
+                [noun, "time", "count", "mean", "called from" * any(each.file for each in costs)],
+                rows,
+                range(1, 4),
+                rest,
+            )
 
 
 def paired_tables(a: Stats, b: Stats, names: Sequence[str], top: int) -> Iterator[Table]:
