@@ -227,3 +227,19 @@ def test_the_command(project, record):
     assert "cannot write out" in project.refusal("report", "-o", "out")
     assert "Choose from: text, markdown, html" in refusal(run.report, format="pdf")
     assert "Did you mean debug_highlights" in refusal(run.report, highlights="x")
+
+
+def test_a_run_and_a_comparison_in_a_notebook(record, page):  # noqa: F811
+    def program(text):
+        log.info(text)
+        for _ in range(500):
+            log.info(text * 100)
+
+    a, b = (record(program, text) for text in HOSTILE[:2])
+    cells = [b._repr_html_(), tracer.diff(a, b, everything=True)._repr_html_()]
+    assert max(map(len, cells)) < 50_000
+    page.set_content("".join(cells))
+    assert set(page.eval_on_selector_all("body *", "all => all.map(each => each.localName)")) == {"pre", "span"}
+    run, comparison = page.locator("pre").all_inner_texts()
+    assert run.startswith("run 2") and HOSTILE[1] in run and run.endswith("has the rest")
+    assert comparison.startswith("run 2 differs from run 1") and HOSTILE[0] in comparison

@@ -5,11 +5,27 @@ from typing import Any
 import msgspec
 
 from tracer.api.runs import Run, reader_of
-from tracer.compare.results import Comparison
+from tracer.compare import results
 from tracer.compare.rules import SETTINGS_OF_DIFF, Focus
 from tracer.compare.runs import compare_runs
 from tracer.errors import TracerError, unknown
+from tracer.render.diff_report import report_lines
+from tracer.render.notebook import cell_html
+from tracer.render.store_text import Naming
+from tracer.render.verdict import report_of
 from tracer.settings import process
+
+_NOTEBOOK_WIDTH = 120
+
+
+class Comparison(results.Comparison, frozen=True):
+    __doc__ = results.Comparison.__doc__
+
+    def _repr_html_(self) -> str:
+        names, naming = (str(self.a.id), str(self.b.id)), Naming.of(self.b.recorded_with(), {})
+        # Without the next commands, which would need the paths of the databases.
+        report = msgspec.structs.replace(report_of(self, names, [], [], naming, stat=False), commands=[])
+        return cell_html(report_lines(report, _NOTEBOOK_WIDTH), "tracer diff has the rest")
 
 
 def diff(
@@ -40,4 +56,4 @@ def diff(
     # Ids mean something for one pair of runs only.
     inherited = [name for name in SETTINGS_OF_DIFF if name not in (*given.sources, "debug_scope_id_pairs")]
     chosen = msgspec.structs.replace(given.settings, **{name: newer.setting(name) for name in inherited})
-    return compare_runs(old, new, chosen, focus)
+    return Comparison(*msgspec.structs.astuple(compare_runs(old, new, chosen, focus)))

@@ -78,12 +78,12 @@ def save(lines: Iterable[str], path: Path) -> None:
         if path.is_file():
             with path.open("rb") as existing:
                 if existing.read(15) == b"SQLite format 3":
-                    raise TracerError(f"{path} is a database. Name another file for the report.")
+                    raise TracerError(f"{path} is a database. Name another file for the output.")
         with draft_in(path.resolve().parent) as draft:
             _write(lines, draft)
             draft.replace(path.resolve())
     except OSError as error:
-        raise TracerError(f"cannot write {path}: {error.strerror}. Name another file for the report.") from None
+        raise TracerError(f"cannot write {path}: {error.strerror}. Name another file for the output.") from None
 
 
 def write_report(reader: RunReader, settings: Settings, stem: Path, spool: Spool | None = None) -> Path | None:

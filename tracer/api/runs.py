@@ -12,9 +12,12 @@ from tracer.compare.causes import Cause, why
 from tracer.compare.search import Match, search
 from tracer.errors import TracerError, unknown
 from tracer.recording.closing import settle
+from tracer.render.entries import Describer
 from tracer.render.lines import Line, plain_text
+from tracer.render.notebook import cell_html
 from tracer.render.store_text import Naming, labels_in
 from tracer.render.text_diff import listing_diff_lines
+from tracer.render.tree import tree_lines
 from tracer.settings import process
 from tracer.settings.patterns import compile_pattern
 from tracer.store import catalog
@@ -182,6 +185,12 @@ class Run:
             return "".join(f"{line}\n" for line in lines)
         reporting.save(lines, file)
         return None
+
+    def _repr_html_(self) -> str:
+        reader = reader_of(self)
+        view = reporting.view_of(reader, reporting.shown_settings(reader), fold=True)
+        lines = tree_lines(Describer(view, most_lines=5), view.walk())
+        return cell_html(lines, 'run.report("run.html") has the rest')
 
     def __repr__(self) -> str:
         return f"<Run {self.id} of {self.path}>"

@@ -1,6 +1,7 @@
 """Standing in front of other code without showing in its tracebacks."""
 
 import functools
+import itertools
 import os
 import sys
 from collections.abc import Callable
@@ -61,7 +62,9 @@ class _ImportWatcher:
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         if name != self._name:
             return None
-        finders = (finder for finder in sys.meta_path if finder is not self and hasattr(finder, "find_spec"))
+        # Only the later ones: an earlier one has declined, or is another watcher that is asking this one.
+        later = itertools.dropwhile(lambda finder: finder is not self, sys.meta_path)
+        finders = (finder for finder in later if finder is not self and hasattr(finder, "find_spec"))
         spec = next(filter(None, (finder.find_spec(name, path, target) for finder in finders)), None)
         if spec is not None and hasattr(spec.loader, "exec_module"):
             intercept(spec.loader, "exec_module", self._execute)
