@@ -36,7 +36,7 @@ def import_dump(
         raise _no_dump(source)
     database = Path(db).expanduser() if db else configuration.database_path()
     run = OpenRun(configuration.with_arguments({"never_capture_stdout": True}), database, label, launched=True)
-    run.configuration = configuration
+    run.configuration = configuration.with_arguments({"time_tagged": "not_tagged"})  # A dump has no times.
     try:
         run.register(source, f"import {shlex.quote(source)}")
     except TracerError:
@@ -44,7 +44,7 @@ def import_dump(
         raise
     ending = Ending("failed", refusal="")  # An import that does not end is taken back.
     try:
-        ending = Ending(_read(run, source, start, sections))
+        ending = Ending(_read(run, source, start, sections), seconds=run.seconds())
     finally:
         run.capture.finish()
         run.spool.set_ending(ending)

@@ -111,7 +111,7 @@ def _chosen_passes(pair: Pair, reference: str) -> tuple[PassNode | None, PassNod
     found: dict[RunReader, PassNode] = {}
     for run in (pair.b, pair.a):
         with contextlib.suppress(TracerError):
-            found[run] = pair.passes[run].find(found[pair.b].reference if found else reference)
+            found[run] = pair.passes[run].find(found[pair.b].reference if found else reference, pair.focus.function)
     a, b = found.get(pair.a), found.get(pair.b) if found else pair.passes[pair.b].find(reference)
     tied = next((x for x, y in pair.forced("pass").items() if b and y == b.row.id), None)
     return pair.passes[pair.a].by_id[tied] if tied else a, b

@@ -35,7 +35,9 @@ def versions(reader: RunReader, tree: PassTree, function: str) -> list[Version]:
             before, after = parts(node.before), parts(node.after)
             if before != after and not (len(found) > starts[node] and found[-1].after == after):
                 found.append(Version(node, before, after))
-    return found
+    # TVM filters a module twice, for the host and for the device, and goes on with both.
+    lasting = {each.before for each in found if each.after}
+    return [each for each in found if each.after or each.before not in lasting]
 
 
 def origin(

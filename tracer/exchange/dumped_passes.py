@@ -14,6 +14,7 @@ from tracer.store import records
 from tracer.store.listings import Listing, Part
 from tracer.store.spool import SpoolWriter
 
+_THREAD = 1
 _LONGEST_OUTPUT = 10_000
 _CRASH = "Stack dump:"  # LLVM prints this on a fault signal.
 _NOTES = {
@@ -51,6 +52,7 @@ class DumpedPasses:
         self._events: Counter[str] = Counter()
         self._last_listing: tuple[str, Texts, bytes] | None = None
         self._entries = 0
+        writer.write(records.Thread(_THREAD, 0, "compiler", main=True))
 
     @property
     def status(self) -> str:
@@ -163,7 +165,9 @@ class DumpedPasses:
 
     def _write(self, kind: str, text: str, fields: str = "{}", level: str = "") -> None:
         self._entries += 1
-        self._writer.write(records.Entry(self._entries, records.TOP, kind, self._entries, 0, 0, text, fields, level))
+        self._writer.write(
+            records.Entry(self._entries, records.TOP, kind, self._entries, _THREAD, 0, text, fields, level)
+        )
 
 
 def _records(each: _Pass) -> Iterator[records.Record]:
@@ -171,7 +175,7 @@ def _records(each: _Pass) -> Iterator[records.Record]:
     header = each.header
     fields = ({"on": header.unit} if header.unit else {}) | ({"dumped": False} if header.event == "undumped" else {})
     encoded = msgspec.json.encode(fields).decode()
-    yield records.Entry(each.id, each.parent, "pass", each.id, 0, 0, header.name, encoded, status=each.status)
+    yield records.Entry(each.id, each.parent, "pass", each.id, _THREAD, 0, header.name, encoded, status=each.status)
     for role, listing in [("before", each.before), ("after", each.after)]:
         if listing:
             yield records.Attachment(each.id, role, listing)

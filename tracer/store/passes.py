@@ -57,6 +57,9 @@ class PassNode(msgspec.Struct, eq=False):
                 steps.append(node)
         return steps
 
+    def has(self, reader: RunReader, function: str) -> bool:
+        return any(reader.listing(side).named(function) for side in (self.before, self.after) if side)
+
     @property
     def name(self) -> str:
         return self.row.text
@@ -106,8 +109,11 @@ class PassTree:
             *where,
         )
 
-    def find(self, reference: str | int) -> PassNode:
-        """The pass that a name, `name#2` or an entry id stands for. `tirx.` and the like may be left off."""
+    def find(self, reference: str | int, function: str | None = None) -> PassNode:
+        """The pass that a name, `name#2` or an entry id stands for. `tirx.` and the like may be left off.
+
+        A name alone means its first use; with a `function`, the first whose IR has that.
+        """
         text, where = str(reference), f"run {self._reader.info.id}"
         if text.isdecimal() and len(text) < 19 and int(text) in self.by_id:
             return self.by_id[int(text)]
@@ -121,6 +127,8 @@ class PassTree:
         if not full:
             raise unknown("pass", text, names, where)
         uses = [node for node in self.by_id.values() if node.name == full[0]]
+        if name == text and function is not None:
+            return next((node for node in uses if node.has(self._reader, function)), uses[0])
         if not 1 <= int(use) <= len(uses):
             choice = full[0] if len(uses) == 1 else f"{full[0]}#1 to {full[0]}#{len(uses)}"
             raise TracerError(f"no pass {text!r} in {where}. Choose from: {choice}.")

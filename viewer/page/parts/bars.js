@@ -2,6 +2,8 @@
 
 import { h, show } from "../dom.js";
 
+const WIDEST_BAR = 48;
+
 /** Each bar is {value, text, label, href, kind, isChosen}, with a value from 0 to 1. `ticks` are pairs of such a value and its label. */
 export function barChart(title, bars, ticks, ends = []) {
   const caption = h("span.dim.cut.grow.right");
@@ -21,11 +23,13 @@ export function barChart(title, bars, ticks, ends = []) {
     line.style.bottom = `${100 * value}%`;
     return line;
   };
-  return h(
+  const chart = h(
     "figure.chart",
     { onpointerleave: () => show(caption) },
     h("figcaption", h("span.bold", title), caption),
     h(`.bars.${bars.length > 200 ? "dense" : ""}.${bars[0]?.label ? "labelled" : ""}`, ticks.map(tick), bars.map(bar)),
     ends.length > 0 && h(".ends", ends.map((label) => h("span", label))),
   );
+  chart.style.maxWidth = `${Math.max(bars.length * WIDEST_BAR, 420)}px`;
+  return chart;
 }
