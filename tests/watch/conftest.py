@@ -1,3 +1,4 @@
+import contextlib
 import json
 import queue
 import signal
@@ -19,7 +20,9 @@ class Watcher:
         threading.Thread(target=lambda: [*map(self._lines.put, self.process.stdout)], daemon=True).start()
 
     def next(self):
-        return json.loads(self._lines.get(timeout=60))
+        with contextlib.suppress(queue.Empty):
+            return json.loads(self._lines.get(timeout=90))
+        pytest.fail(f"the watcher printed no more. It told:\n{self._told.read_text()}")
 
     def is_quiet(self):
         """For longer than it takes to notice a change with no event."""

@@ -152,13 +152,15 @@ def test_the_edit_stands_beside_its_effect_on_the_ir(project):
         process.wait()
     edit, ir = Path("told").read_text().partition("edit      program.py:4\n")[2].split("\nIR   ")
     assert ["* 2.0" in edit, "* 3.0" in edit, "T.float32(2.0)" in ir, "T.float32(3.0)" in ir] == [True] * 4
+    (change,) = project.json("diff", status=1)["edits"]
+    assert (change["line"], change["added"]) == (4, Path("program.py").read_text().splitlines()[3:])
     tracer.open().prune(keep_runs=1, apply=True)
     assert tracer.open().check() == []
 
 
 def test_a_model_is_watched(project, watch):
     save_model("model.onnx")
-    watcher = watch("model.onnx")
+    watcher = watch("model.onnx", "--shape", "x=2,4")
     assert watcher.next()["status"] == "ok"
     save_model("model.onnx", "Neg")
     assert watcher.next()["diff"]["ir"] is not None

@@ -47,9 +47,7 @@ def prune_run(run: Run, *, apply: bool = False, **settings: Any) -> Pruning:
     if apply and info.status == "running" and not info.is_snapshot:
         raise TracerError(f"run {run.id} is still running. Prune it when it has ended.")
     if apply and info.pinned:
-        raise TracerError(
-            f"run {run.id} is pinned. Unpin it first, with `tracer pin {run.id} --remove`."
-        )
+        raise TracerError(f"run {run.id} is pinned. Unpin it first, with `tracer pin {run.id} --remove`.")
     with contextlib.closing(Connection(run.path)) as connection:
         reader = RunReader(connection, info)
         view = view_of(reader, shown_settings(reader, settings))

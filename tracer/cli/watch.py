@@ -11,7 +11,6 @@ from tracer.cli.options import database_flag, database_flags, json_option, subco
 from tracer.cli.output import print_json_lines, print_lines
 from tracer.cli.run import ProgramCommand, program_options
 from tracer.render.as_json import dumps
-from tracer.render.diff_edits import edit_section
 from tracer.render.diff_report import report_lines
 from tracer.render.lines import Line, dim, status_word
 from tracer.render.store_text import Naming
@@ -71,7 +70,6 @@ def _rerun_lines(rerun: Rerun) -> Iterator[Line]:
     if result := rerun.comparison:
         names = str(result.a.id), str(result.b.id)
         report = report_of(result, names, database_flags(), [], Naming.of(result.b.recorded_with(), {}))
-        report.summary.insert(0, edit_section(rerun.edits))
         yield from ([], *report_lines(report, max(shutil.get_terminal_size((160, 0)).columns, 80)), [])
 
 

@@ -1,21 +1,9 @@
 """The edits to the source files between two runs that `tracer watch` recorded."""
 
-import msgspec
-
-from tracer.compare.results import Stretch
+from tracer.compare.results import Edit, Stretch
 from tracer.compare.sequences import blocks
 from tracer.store.listings import SOURCE_ROLE
 from tracer.store.reader import RunReader
-
-
-class Edit(msgspec.Struct, frozen=True):
-    file: str
-    stretches: list[Stretch]
-
-    @property
-    def line(self) -> int:
-        """The first that differs."""
-        return 1 + len(self.stretches[0].b) * self.stretches[0].same
 
 
 def source_files(run: RunReader) -> dict[str, bytes]:

@@ -1,6 +1,5 @@
 """What a comparison finds. Side `a` is the earlier run, and `b` the later."""
 
-import itertools
 from collections import Counter
 from typing import Any, Literal, NamedTuple
 
@@ -28,6 +27,18 @@ class Stretch(msgspec.Struct, frozen=True):
     same: bool
     a: list[str]
     b: list[str]
+
+
+class Edit(msgspec.Struct, frozen=True):
+    """A source file that differs."""
+
+    file: str
+    stretches: list[Stretch]
+
+    @property
+    def line(self) -> int:
+        """The first that differs."""
+        return 1 + len(self.stretches[0].b) * self.stretches[0].same
 
 
 class Excerpt(msgspec.Struct, frozen=True):
@@ -202,6 +213,7 @@ class Comparison(msgspec.Struct, frozen=True):
     entries: set[int]  # The ids in `b` of the passes, calls and lines that were kept as differences.
     focus: Focus
     last_words: tuple[str | None, str | None]  # Where and why each run ended, if they ended differently.
+    edits: list[Edit]  # Between runs of `tracer watch`. They explain a difference, and are none themselves.
 
     def as_dict(self) -> dict[str, Any]:
         """What `tracer diff --json` prints."""
@@ -217,6 +229,7 @@ class Comparison(msgspec.Struct, frozen=True):
             "runs": {"a": self.a.id, "b": self.b.id},
             "versions": [_keys(each, "name", "a", "b") for each in self.versions],
             "target": [_keys(each, "name", "a", "b") for each in self.target],
+            "edits": [{"file": each.file, "line": each.line, **_lines(each.stretches)} for each in self.edits],
             "outcome": _keys(self.outcome, "a", "b"),
             "notes": self.notes,
             "compared": self.compared,
@@ -232,13 +245,17 @@ def _keys(found: Any, *names: str) -> dict[str, Any] | None:
     return found and {name: getattr(found, name) for name in names}
 
 
-def _pass_dict(found: PassEffect) -> dict[str, Any]:
-    def lines(function: FunctionChange, side: Side) -> list[str]:
-        return list(itertools.chain(*(getattr(each, side) for each in function.stretches if not each.same)))
+def _lines(stretches: list[Stretch]) -> dict[str, list[str]]:
+    changed = [each for each in stretches if not each.same]
+    return {
+        "removed": [line for each in changed for line in each.a],
+        "added": [line for each in changed for line in each.b],
+    }
 
+
+def _pass_dict(found: PassEffect) -> dict[str, Any]:
     functions = [
-        {"a": each.a, "b": each.b, "renaming": each.is_renaming, "removed": lines(each, "a"), "added": lines(each, "b")}
-        for each in found.functions
+        {"a": each.a, "b": each.b, "renaming": each.is_renaming, **_lines(each.stretches)} for each in found.functions
     ]
     keys = {"pass": found.reference, "effect": found.effect, "input": found.is_input, "only_in": found.only_in}
     return keys | {"functions": functions}

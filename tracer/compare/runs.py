@@ -7,6 +7,7 @@ import msgspec
 
 from tracer.compare.code import compare_code
 from tracer.compare.cuts import cut_alike
+from tracer.compare.edits import edits_between
 from tracer.compare.ir import compare_ir
 from tracer.compare.logs import compare_logs
 from tracer.compare.pair import Pair, is_cut_short
@@ -73,6 +74,7 @@ def compare_runs(a: RunReader, b: RunReader, settings: Settings, focus: Focus) -
         code_changes=findings.code,
         entries=findings.entries,
         focus=focus,
+        edits=edits_between(a, b),
         last_words=(_last_words(a), _last_words(b)) if outcome else (None, None),
     )
 

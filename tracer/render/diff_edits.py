@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from tracer.compare.edits import Edit
+from tracer.compare.results import Edit
 from tracer.render.diff_report import Hunks, Item, Section
 from tracer.render.lines import dim
 from tracer.render.words import counted, listed, path_text

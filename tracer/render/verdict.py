@@ -7,6 +7,7 @@ from typing import Any
 from tracer.compare.results import Change, Comparison, Excerpt, IRDifference
 from tracer.compare.rules import SETTINGS_OF_DIFF
 from tracer.render.diff_details import detail_sections, stat_sections
+from tracer.render.diff_edits import edit_section
 from tracer.render.diff_report import Hunks, Item, Report, Section
 from tracer.render.diff_values import growth_lines, value_items, value_text
 from tracer.render.lines import Line, Styled, dim
@@ -34,6 +35,7 @@ def report_of(
         Section("in all", _counts(result)),
     ]
     summary = [
+        edit_section(result.edits),
         Section("settings", _changes([each for each in result.settings if each.name not in SETTINGS_OF_DIFF])),
         Section("versions", _changes(result.versions)),
         Section("target", _changes(result.target)),

@@ -10,7 +10,6 @@ from tracer.api.launching import record_program, say
 from tracer.api.programs import is_model, program_of
 from tracer.api.remarks import settings_line
 from tracer.api.runs import Run
-from tracer.compare.edits import Edit, edits_between
 from tracer.compare.results import Comparison
 from tracer.compare.rules import Focus
 from tracer.compare.runs import compare_runs
@@ -43,7 +42,6 @@ class Rerun(NamedTuple):
     run: Run
     saved: list[Path]
     comparison: Comparison | None = None
-    edits: Sequence[Edit] = ()
 
 
 def reruns(
@@ -84,7 +82,10 @@ class _Watcher:
 
     def __iter__(self) -> Iterator[Rerun]:
         if absent := [path for path in self._configuration.settings.watch_paths if not os.path.exists(path)]:
-            raise TracerError(f"{self._configuration.source('watch_paths')}: there is no {absent[0]} to watch.")
+            raise TracerError(
+                f"{self._configuration.source('watch_paths')}: there is no {path_text(absent[0])} to watch."
+            )
+        program_of(self._target, self._shapes, self._inputs)  # So that a refusal is the only line.
         say(settings_line(self._configuration))
         yield self._run([])
         while True:
@@ -154,9 +155,8 @@ class _Watcher:
             self._baseline = key
             if earlier is None:
                 return rerun
-            old = RunReader(connection, earlier)
-            comparison = compare_runs(old, new, self._configuration.settings, Focus())
-            return rerun._replace(comparison=comparison, edits=edits_between(old, new))
+            settings = self._configuration.settings
+            return rerun._replace(comparison=compare_runs(RunReader(connection, earlier), new, settings, Focus()))
 
 
 def _read_again(configuration: Configuration, program: str) -> Configuration:
