@@ -1,5 +1,6 @@
 """Making passes of dumps: pairing those before and after one, and inferring the side that was not dumped."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator
 
@@ -16,6 +17,7 @@ from tracer.store.spool import SpoolWriter
 
 _THREAD = 1
 _LONGEST_OUTPUT = 10_000
+_CONSTANT = re.compile(r'meta(?:data)?\["?[\w.]*Const')
 _CRASH = "Stack dump:"  # LLVM prints this on a fault signal.
 _NOTES = {
     "first": "the dump lacks the IR that went into the first pass on a function, which is shown as adding it",
@@ -155,7 +157,7 @@ class DumpedPasses:
         if LOOP in body.functions:
             self._notes["loop"] = None
         if "constants" not in self._notes and header.language == "tvmscript":
-            self._notes |= {"constants": None} if any("metadata[" in text for text in body.functions.values()) else {}
+            self._notes |= {"constants": None} if any(map(_CONSTANT.search, body.functions.values())) else {}
 
     def _listing(self, header: Header, texts: Texts) -> bytes:
         if self._last_listing is None or self._last_listing[:2] != (header.language, texts):

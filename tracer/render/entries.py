@@ -64,9 +64,9 @@ class Describer:
             nested = "nested_builds" in fields and (
                 f"{counted(fields['nested_builds'], 'nested build')} took {duration(fields['nested_seconds'])}"
             )
-            return phrases(
-                [absent if node.ir_is_missing else changed and f"changed {listed(changed, 40)}", nested], "; "
-            )
+            effect = absent if node.ir_is_missing else changed and f"changed {listed(changed, 40)}"
+            unit = not changed and "on" in fields and f"on {fields['on']}"  # Imported dumps say so.
+            return phrases([unit, effect, fields.get("dumped") is False and "not dumped", nested], "; ")
         if row.kind == "call":
             return self._signature(row)
         if row.kind == "compile":

@@ -32,7 +32,9 @@ def pass_lines(passes: Iterable[Pass]) -> Iterator[Line]:
         return listed(each.changed) if each.ir_recorded else Styled("IR not recorded", "yellow")
 
     def name(each: Pass) -> Styled:
-        return Styled("  " * (each.depth - 1) + each.reference, "" if each.changed or each.status != "ok" else "dim")
+        # LLVM's names can hold whole C++ types.
+        text = "  " * (each.depth - 1) + shortened(each.reference, 60)
+        return Styled(text, "" if each.changed or each.status != "ok" else "dim")
 
     rows = ([str(each.id), name(each), duration(each.seconds), effect(each)] for each in passes)
     return table(["id", "pass", "time", "changed"], rows, right=[0, 2])

@@ -222,7 +222,7 @@ class View:
         for each in itertools.chain([row], (inner for _, inner in self.reader.walk(row.id))):
             if each.kind != row.kind or each.status != "ok":
                 return False
-            if each.kind == "pass" and (each.fields != "{}" or not PassNode.of(self.reader, each).is_idle):
+            if each.kind == "pass" and ("nested_builds" in each.fields or not PassNode.of(self.reader, each).is_idle):
                 return False
         return True
 
