@@ -1,0 +1,217 @@
+"""Dumps that the real compilers write."""
+
+import glob
+import os
+import random
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+import tvm
+from harness import refusal, texts
+from programs import layer
+from tvm.ir.instrument import DumpIR, PrintAfterAll, PrintBeforeAll
+
+import tracer
+from tracer.exchange import sections
+
+LLVM = """
+define i32 @twice(i32 %x) {
+  %slot = alloca i32
+  store i32 %x, i32* %slot
+  %y = load i32, i32* %slot
+  %z = mul i32 %y, 2
+  ret i32 %z
+}
+define i32 @seven() {
+  ret i32 7
+}
+"""
+MLIR = """
+#next = affine_map<(d0) -> (d0 + 1)>
+func.func private @unused(i32) -> i32
+func.func @square(%a: i32, %i: index) -> (i32, index) {
+  %x = arith.addi %a, %a : i32
+  %y = arith.addi %a, %a : i32
+  %z = arith.muli %x, %y : i32
+  %j = affine.apply #next(%i)
+  return %z, %j : i32, index
+}
+"""
+PASSES = "-passes=no-op-module,function(mem2reg,instcombine)"
+
+
+def printed_by(tool, *arguments, source):
+    """What the newest build of a tool prints on standard error."""
+    builds = glob.glob(f"/usr/bin/{tool}-[0-9]*")
+    if not (path := max(builds, default=shutil.which(tool))):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{tool} is not installed")
+    return subprocess.run([path, *arguments, "-o", os.devnull], input=source, capture_output=True, text=True).stderr
+
+
+def imported(text, encoding="utf-8"):
+    Path("dump.txt").write_bytes(text.encode(encoding))
+    return tracer.import_dump("dump.txt")
+
+
+def changes(run):
+    return [(each.name, each.changed) for each in run.passes() if each.changed]
+
+
+@pytest.mark.parametrize(
+    "flags",
+    ["-print-after-all", "-print-before-all", "-print-before-all -print-after-all", "-print-changed", "-print-changed=quiet",
+     "-print-after-all -print-module-scope"],
+)  # fmt: skip
+def test_each_way_of_dumping_llvm_tells_the_same_story(flags):
+    run = imported(printed_by("opt", PASSES, *flags.split(), source=LLVM))
+    assert changes(run)[-2:] == [("PromotePass", ["twice"]), ("InstCombinePass", ["twice"])]
+    assert "+   %z = shl i32 %x, 1" in run.ir(after="InstCombinePass", function="twice", diff=True)
+    (match,) = run.search("mul i32 %x")
+    assert (match.function, match.appears, match.goes) == ("twice", "PromotePass", "InstCombinePass")
+    assert texts(run, "output") == []
+
+
+def test_a_pass_name_with_a_function_means_its_first_use_on_that():
+    run = imported(printed_by("opt", PASSES, "-print-after-all", source=LLVM))
+    assert run.ir(after="InstCombinePass", function="seven").strip() == "define i32 @seven() {\n  ret i32 7\n}"
+
+
+def test_two_llvm_dumps_part_at_the_pass_that_one_lacks():
+    a, b, c = (
+        imported(printed_by("opt", passes, "-print-after-all", source=LLVM))
+        for passes in (PASSES, PASSES, PASSES.replace(",instcombine", ""))
+    )
+    assert tracer.diff(a, b).same is True
+    assert tracer.diff(a, c).as_dict()["ir"] == {"pass": "InstCombinePass", "function": "twice"}
+
+
+@pytest.mark.parametrize(
+    ("tool", "flags"), [("llc", "-print-after-all"), ("clang", "-O2 -c -xc - -mllvm -print-after-all")]
+)
+def test_whole_compiles_have_a_pass_for_each_dump(tool, flags):
+    source = LLVM if tool == "llc" else "int twice(int *a, int n) { int s = 0; while (n--) s += a[n] * 2; return s; }"
+    run = imported(text := printed_by(tool, *flags.split(), source=source))
+    assert len(run.passes()) == text.count("*** IR Dump After") > 50
+    assert run.ir(after=run.passes()[-1].id).startswith("# Machine code for function")
+    assert texts(run, "output") == [] and all(each.ir_recorded for each in run.passes())
+
+
+@pytest.mark.parametrize(
+    "flags", ["", "--mlir-print-ir-module-scope", "--mlir-print-ir-before-all", "--mlir-print-op-generic"]
+)
+def test_mlir(flags):
+    pipeline = "--pass-pipeline=builtin.module(sccp,func.func(cse),symbol-dce)"
+    options = [pipeline, "--mlir-disable-threading", "--mlir-print-ir-after-all", *flags.split()]
+    run = imported(printed_by("mlir-opt", *options, source=MLIR))
+    assert [changed for _, changed in changes(run)[-2:]] == [["square"], ["unused"]]
+    assert texts(run, "output") == []
+
+
+def test_mlirs_tree_of_files_equals_its_log():
+    options = ["--pass-pipeline=builtin.module(func.func(cse),symbol-dce,func.func(canonicalize))"]
+    options += ["--mlir-disable-threading", "--mlir-print-ir-after-all"]
+    source = MLIR.replace("func.func private @unused(i32) -> i32", "")
+    printed_by("mlir-opt", *options, "--mlir-print-ir-tree-dir=tree", source=source)
+    tree, log = tracer.import_dump("tree"), imported(printed_by("mlir-opt", *options, source=source))
+    assert len(tree.passes()) == 3 and tracer.diff(tree, log).same is True
+
+
+def test_a_failed_pass_of_mlir():
+    options = ["--pass-pipeline=builtin.module(cse,test-pass-failure)", "--mlir-print-ir-after-all"]
+    run = imported(printed_by("mlir-opt", *options, source=MLIR))
+    assert (run.status, [each.status for each in run.passes()]) == ("failed", ["ok", "failed"])
+    assert run.passes()[1].name == "TestFailurePass"
+
+
+def test_daphne():
+    def module(value):
+        constant = f'%0 = "daphne.constant"() {{value = {value} : si64}} : () -> si64'
+        return f'module {{\n  func.func @main() {{\n    {constant}\n    "daphne.return"() : () -> ()\n  }}\n}}\n'
+
+    run = imported(
+        f"IR after parsing:\n{module(1)}IR after kernel lowering:\n{module(2)}DenseMatrix(1x1, double)\n 2\n"
+    )
+    assert changes(run)[1:] == [("kernel lowering", ["main"])]
+    assert texts(run, "output") == ["DenseMatrix(1x1, double)", " 2"]
+
+
+def test_tvms_dumps_agree_with_each_other_and_with_a_recording(record, capsys):
+    def build(*instruments):
+        with tvm.transform.PassContext(instruments=instruments):
+            tvm.compile(layer(), "llvm")
+        return capsys.readouterr().out
+
+    recorded = record(build, never_capture_stdout=True)
+    log, both = imported(build(DumpIR("folder"), PrintAfterAll())), imported(build(PrintBeforeAll(), PrintAfterAll()))
+    folder = tracer.import_dump("folder")
+    assert len(folder.passes()) == len(os.listdir("folder")) and tracer.diff(folder, log).same is True
+    assert dict(changes(folder))["LegalizeOps"] == ["main", "matmul", "relu"]
+    assert [(each.name, each.depth) for each in both.passes()] == [
+        (each.name, each.depth) for each in recorded.passes()
+    ]
+    assert folder.ir(after="LegalizeOps", function="relu").strip() in recorded.ir(after="LegalizeOps", function="relu")
+    assert any("without their values" in note for note in texts(folder, "note"))
+
+
+def test_the_text_format_of_old_tvm():
+    def dump(name, body):
+        header = f"After Running Pass: The meta data of the pass - pass name: {name}, opt_level: 0, required passes: []"
+        return f'{header}\n\n#[version = "0.0.5"]\ndef @main(%x: Tensor[(4), float32]) {{\n  {body}\n}}\n\n'
+
+    run = imported(dump("InferType", "add(%x, 0f)") + dump("SimplifyExpr", "%x"))
+    assert (changes(run)[1], texts(run, "output")) == (("SimplifyExpr", ["main"]), [])
+
+
+def test_line_ends_colours_and_other_output_change_nothing(project):
+    text = printed_by("opt", PASSES, "-print-after-all", source=LLVM)
+    clean = imported(text)
+    coloured = re.sub(r"define|\*\*\* IR.*", "\x1b[0;1;32m\\g<0>\x1b[0m", text)
+    noisy = re.sub(r"(?m)^(?=(; )?\*\*\*)", "warning: something\n\n50% done", text)
+    for variant in (imported(text.replace("\n", "\r\n"), "utf-8-sig"), imported(coloured), imported(noisy)):
+        assert tracer.diff(clean, variant, only="ir").same is True
+    assert set(texts(variant, "output")) == {"warning: something", "50% done"}
+    project.tracer("import", "-", "--label", "piped", input=text)
+    assert (project.last().label, tracer.diff(clean, project.last()).same) == ("piped", True)
+
+
+def test_a_cut_end_is_told_and_never_the_same():
+    text = printed_by("opt", PASSES, "-print-after-all", source=LLVM)
+    whole, cut = imported(text), imported(text[: text.rindex("ret i32")])
+    assert [each.ir_recorded for each in cut.passes()][-2:] == [True, False]
+    assert "1 dump is cut off" in texts(cut, "note")[-1] and tracer.diff(whole, cut).same is None
+
+
+def test_a_dump_reads_alike_wherever_its_blocks_end(monkeypatch):
+    text = printed_by("opt", "-O1", "-print-before-all", "-print-after-all", source=LLVM)
+    whole = imported(text)
+    for size in random.Random(0).sample(range(1, 300), 5):
+        monkeypatch.setattr(sections, "_BLOCK", size)
+        assert tracer.diff(whole, imported(text)).same is True
+
+
+def test_no_mutilated_dump_fails_otherwise_than_by_a_refusal():
+    samples = [
+        printed_by("opt", PASSES, "-print-before-all", "-print-changed", source=LLVM),
+        printed_by("mlir-opt", "--cse", "--mlir-print-ir-before-all", "--mlir-print-ir-after-all", source=MLIR),
+        f'Before Running Pass: name="A"\n{layer().script()}\nAfter Running Pass: name="A"\n{layer().script()}\n',
+    ]
+    lines, chance = "".join(samples).splitlines(keepends=True), random.Random(0)
+    for _ in range(15):
+        kept = (line[: chance.choice([None, None, None, 25])] for line in lines if chance.random() < 0.8)
+        run = imported(samples[0] + "".join(kept))
+        assert tracer.diff(run, run).same is not False and "pass" in run.report()
+
+
+def test_what_holds_no_dump_is_refused_and_leaves_nothing(project, monkeypatch):
+    Path("empty").mkdir()
+    for path in (project.write("notes.txt", "no IR here\n"), "empty"):
+        assert all(name in project.refusal("import", path) for name in ("DumpIR", "LLVM", "MLIR", "DAPHNE"))
+    assert "No such file" in project.refusal("import", "absent")
+    assert not Path("log_files").exists()
+    assert "holds no dump" in refusal(imported, "*** IR Dump After A on f ***\nnothing\n")
+    monkeypatch.setattr(sections, "LARGEST_DUMP", 1 << 20)
+    assert "the dump of B is over 1 MiB" in refusal(imported, "IR after A:\nIR after B:\n" + "x\n" * (1 << 20))
+    assert tracer.open().runs() == []

@@ -1,0 +1,308 @@
+"""Each view, in Chromium, on real recordings."""
+
+import contextlib
+import re
+import subprocess
+
+import numpy as np
+import pytest
+import tvm
+from browser import chromium, page  # noqa: F401
+from harness import TRACER
+from playwright.sync_api import expect
+from programs import WEIGHTS, X, call_graph, call_kernel, layer, scale_function
+from viewing import serve  # noqa: F401
+
+import tracer
+
+# ruff: noqa: F811
+expect.set_options(timeout=30_000)
+log = tracer.get_logger()
+LOGGING = {"log_level": 2, "debug_log_from_routines": True}
+MARKUP = "<img src=x onerror=alert(1)>\x1b[31m"
+
+
+@pytest.fixture
+def visit(serve, page):
+    """The page closes before the server does."""
+
+    def visit(address="", *options):
+        page.goto(f"{serve(*options).address}#/{address}")
+        return page
+
+    yield visit
+    page.close()
+
+
+def press(page, *keys):
+    for key in keys:
+        page.keyboard.press(key)
+
+
+def rows(page):
+    return page.locator(".row .text")
+
+
+def chosen(page):
+    return page.locator(".row.chosen")
+
+
+def epochs(count=3, steps=4):
+    for epoch in range(count):
+        with tracer.scope(f"epoch{epoch}"):
+            for step in range(steps):
+                log.info(f"step{epoch}.{step}")
+
+
+def test_runs_are_listed_filtered_and_picked_for_comparing(record, visit):
+    record(epochs, label="first")
+    record(epochs, 2, label="second", log_level=2)
+    page = visit()
+    expect(page.locator("tbody tr")).to_contain_text(["log_level=2", "first"])
+    press(page, "/")
+    page.keyboard.type("FIRST ok")
+    expect(page.locator("tbody tr")).to_have_count(1)
+    page.get_by_label("Filter").fill("absent")
+    expect(page.get_by_text("No run matches")).to_be_visible()
+    page.get_by_label("Filter").fill("")
+    page.get_by_label("Pick run 2").check()
+    page.get_by_label("Pick run 1").check()
+    page.get_by_role("button", name="Compare 2 and 1").click()
+    expect(page.locator(".report summary")).to_contain_text("run 2 differs from run 1")
+    expect(page.locator(".half.removed")).to_contain_text("epoch2")
+    page.go_back()
+    expect(page.get_by_label("Pick run 1")).to_be_checked()
+
+
+def test_a_live_run_and_its_snapshot_appear_and_grow(project, record, visit):
+    record(epochs)
+    page = visit()
+    expect(page.locator("tbody tr")).to_have_count(1)
+    project.write(
+        "live.py", "import sys, tracer\nwith tracer.scope('loop'):\n for line in sys.stdin: print(line.strip())"
+    )
+    with project.start(*TRACER, "run", "live.py", stdin=subprocess.PIPE, stdout=subprocess.DEVNULL) as program:
+        print("one", file=program.stdin, flush=True)
+        page.locator("tr", has_text="running").get_by_role("link", name="2").click()
+        expect(rows(page)).to_contain_text(["loop"])
+        expect(page.locator(".twisty").first).not_to_be_empty()
+        if not page.locator("[aria-expanded=true]").count():
+            page.locator(".twisty").first.click()
+        print("two", file=program.stdin, flush=True)
+        expect(rows(page)).to_contain_text(["unfinished", "one", "two"])
+        project.tracer("snapshot")
+        expect(page.get_by_label("Run")).to_contain_text("debug-2-1.db")
+        print("three", file=program.stdin, flush=True)
+    expect(page.locator("header .badge").first).to_contain_text("ok")
+    expect(rows(page)).to_have_text([re.compile(r"loop(?!.*unfinished)"), "| one", "| two", "| three"])
+    page.get_by_label("Run").select_option("debug-2-1.db")
+    expect(page.locator("header .badge").first).to_contain_text("snapshot")
+    expect(rows(page).filter(has_text="|")).to_have_text(["| one", "| two"])
+
+
+def test_the_tree_is_highlighted_pruned_and_truncated(record, visit):
+    record(epochs)
+    page = visit("tree")
+    expect(rows(page)).to_have_count(15)
+    for name, value in [("highlight", "step1.3|absent"), ("prune", "1"), ("truncate", "2")]:
+        page.get_by_label(name, exact=True).fill(value)
+        press(page, "Enter")
+    shown = ["1 scope pruned", "epoch1", "2 earlier entries", "step1.2", "step1.3", "1 scope pruned"]
+    for _ in range(2):
+        expect(rows(page)).to_have_text([re.compile(each) for each in shown])
+        expect(page.locator(".match")).to_have_text("step1.3")
+        page.reload()
+
+
+def test_the_settings_of_the_command_start_the_tree(record, visit):
+    record(epochs)
+    expect(visit("tree", "--debug-highlight-pcre=p2[.]1").locator(".match")).to_have_text("p2.1")
+
+
+def test_a_long_tree_is_paged_searched_and_walked_by_keys(record, visit):
+    record(epochs, 700, 3)
+    page = visit("tree")
+    expect(rows(page).first).to_contain_text("epoch0")
+    assert rows(page).count() < 300
+    press(page, "G")
+    expect(chosen(page)).to_contain_text("epoch699")
+    press(page, "l")
+    expect(rows(page).last).to_contain_text("step699.2")
+    press(page, "j", "j")
+    expect(page.locator(".details .title")).to_have_text("step699.1")
+    press(page, "/")
+    page.keyboard.type("step35.1|step350.2\n")
+    expect(chosen(page)).to_contain_text("step35.1")
+    press(page, "Escape", "n")
+    expect(chosen(page)).to_contain_text("step350.2")
+    press(page, "N")
+    expect(chosen(page)).to_contain_text("step35.1")
+    page.go_back()
+    page.reload()
+    expect(chosen(page)).to_contain_text("step350.2")
+    expect(chosen(page)).to_be_in_viewport()
+
+
+def test_scrolling_loads_every_entry_and_keeps_few(record, visit):
+    record(lambda: [log.info(f"line{number}") for number in range(1200)])
+    page, seen = visit("tree"), set()
+    expect(rows(page).first).to_be_visible()
+    while "line1199" not in seen:
+        page.locator(".tree").evaluate("tree => tree.scrollTop += 2000")
+        page.wait_for_timeout(50)
+        seen |= set(now := re.findall(r"line\d+", page.locator(".tree").inner_text()))
+        assert len(now) <= 600
+    assert len(seen) == 1200
+
+
+def test_a_crashed_run_opens_where_it_died(project, visit):
+    source = """
+        import os, sys, tracer
+        sys.setrecursionlimit(5000)
+        def descend(depth):
+            with tracer.scope(f"level{depth}"):
+                descend(depth + 1) if depth < 1000 else os.abort()
+        descend(1)
+    """
+    project.run(source, status=134)
+    page = visit("tree")
+    expect(chosen(page)).to_contain_text("level1000")
+    expect(page.locator("header")).to_contain_text("crashed by SIGABRT")
+
+
+def test_logged_text_stays_text(record, visit):
+    def program():
+        with tracer.scope(MARKUP, **{MARKUP: MARKUP}):
+            log.info(MARKUP, **{MARKUP: np.ones(2)})
+
+    record(program, label="plain")
+    record(lambda: [program(), log.info(MARKUP)], label=MARKUP)
+    page = visit()
+    for address in ("runs", "tree?entry=1", "compare", "values", "time?entry=1"):
+        page.evaluate("address => location.hash = `#/${address}`", address)
+        expect(page.locator(f"nav a[aria-current=page]")).to_have_text(address.partition("?")[0])
+        expect(page.locator("main")).to_contain_text(r"<img src=x onerror=alert(1)>\x1b[31m")
+        expect(page.locator("main img")).to_have_count(0)
+
+
+def test_routine_lines_open_under_their_call(record, visit):
+    a, b = np.arange(240, dtype="float32").reshape(60, 4), np.full(4, 2, "float32")
+    record(call_kernel, scale_function(rows=60), a, b, np.zeros_like(a), **LOGGING)
+    page = visit("tree")
+    page.locator(".row", has_text="call main").locator(".twisty").click()
+    expect(page.locator(".store")).to_have_count(100)
+    page.get_by_role("button", name="last").click()
+    expect(page.locator(".store").last).to_have_text("C[59, 3]{=0.00} = 478.00 = A[59, 3]{=239.00} * B[3]{=2.00}")
+
+
+def test_passes_a_history_and_the_origin_of_a_line(record, visit):
+    run = record(call_graph, layer())
+    page = visit("passes")
+    expect(page.locator("h1")).to_have_text("LegalizeOps")
+    expect(page.locator(".removed .mark", has_text="relu").first).to_be_visible()
+    expect(page.locator(".added .keyword").first).to_be_visible()
+    changed = page.locator(".item").count()
+    press(page, "a")
+    expect(page.locator(".item")).to_have_count(len(run.passes()) + 1)
+    assert changed < len(run.passes()) / 2
+    page.get_by_label("Function").select_option("relu")
+    page.get_by_role("button", name="History of relu").click()
+    expect(page.locator(".item").last).to_contain_text("generated code")
+    page.locator(".item", has_text="FlattenBuffer").click()
+    page.locator(".half", has_text="T.func_attr").last.locator(".line").click()
+    expect(page.locator(".origin")).to_contain_text("was written by tirx.BindTarget")
+    page.reload()
+    page.locator(".origin a").click()
+    expect(page.locator("h1")).to_have_text("tirx.BindTarget")
+    page.locator(".item").last.click()
+    expect(page.locator(".sheet")).to_contain_text("@__tvm_ffi_relu(")
+
+
+def test_a_long_diff_is_folded_and_only_partly_in_the_page(project, visit):
+    def dump(name, changed):
+        lines = (f"  %{number} = add i32 {number}, {2 if number in changed else 1}\n" for number in range(20_000))
+        return f"*** IR Dump After {name} on f ***\ndefine void @f() {{\n{''.join(lines)}}}\n"
+
+    tracer.import_dump(project.write("dump.ll", dump("First", ()) + dump("Second", (100, 19_000))))
+    page = visit("passes?pass=2")
+    expect(page.locator(".added .mark")).to_have_text(["2", "2"])
+    page.get_by_role("button", name="18,893 unchanged lines").click()
+    expect(page.locator(".added")).to_have_count(1)
+    press(page, "n", "n")
+    expect(page.locator(".added", has_text="%19000")).to_be_in_viewport()
+    assert page.locator(".pair").count() < 150
+
+
+def test_a_comparison_steps_from_the_first_difference_to_an_element(record, visit):
+    other = WEIGHTS.copy()
+    other[1, 5] += 1
+    for weights in (WEIGHTS, other):
+        record(call_graph, layer(weights), **LOGGING)
+    page = visit("compare")
+    expect(page.locator(".stage h1")).to_contain_text("IR before")
+    expect(page.locator(".plot .bar")).to_have_count(3)
+    page.locator(".plot .bar").first.click()
+    expect(page.locator(".stage h1")).to_have_text("matmul")
+    press(page, "j")
+    expect(page.locator(".stage h1")).to_have_text("relu")
+    page.get_by_role("link", name="Open in Values").click()
+    expect(page.locator(".banner")).to_contain_text("2 of 16 elements differ")
+    expect(page.locator(".cell h2")).to_contain_text(f"[0, 5] = {(X @ other)[0, 5]}  and {(X @ WEIGHTS)[0, 5]}")
+    page.go_back()
+    page.get_by_label("atol").fill("100")
+    press(page, "Enter")
+    expect(page.locator(".report")).to_contain_text("only within the tolerance")
+
+
+def test_a_click_on_a_nan_shows_its_stores_and_why(record, visit):
+    a = np.ones((4, 4), "float32")
+    a[2, 3] = np.nan
+    record(call_kernel, scale_function(), a, np.full(4, 3, "float32"), np.zeros_like(a), **LOGGING)
+    page = visit("values?nonfinite=true")
+    expect(page.locator("h1")).to_contain_text("C output of main")
+    canvas = page.locator("canvas")
+    expect(canvas).to_have_css("width", "288px")
+    pixel = "(c, [x, y]) => [...c.getContext('2d').getImageData(x * 72 + 4, y * 34 + 4, 1, 1).data]"
+    assert canvas.evaluate(pixel, [3, 2]) != canvas.evaluate(pixel, [2, 3]) == canvas.evaluate(pixel, [0, 0])
+    expect(page.get_by_label("NaN: 1 element")).to_be_visible()
+    canvas.click(position={"x": 3.5 * 72, "y": 2.5 * 34})
+    expect(page.locator(".cell")).to_contain_text("C[2, 3]{=0.00} = nan = A[2, 3]{=nan} * B[3]{=3.00}")
+    expect(page.locator(".cell")).to_contain_text("an input")
+    page.get_by_label("down").select_option("1")
+    expect(page.locator(".heat figcaption")).to_contain_text("↓ axis 1")
+    press(page, "ArrowUp")
+    expect(page.locator(".cell h2")).to_have_text("C[2, 2] = 3.0")
+    page.get_by_role("button", name="Compare with another").click()
+    page.locator(".item", has_text="A").first.click()
+    expect(page.locator(".banner")).to_contain_text("15 of 16 elements differ")
+
+
+def test_the_flame_chart_zooms_and_leads_to_a_pass(record, visit):
+    run = record(tvm.compile, layer(), "llvm")
+    page = visit("time")
+    page.locator("canvas").click(position={"x": 700, "y": 60})
+    expect(page.locator(".toolbar")).to_contain_text("compile")
+    press(page, "w")
+    expect(page).to_have_url(re.compile(r"from=\d+&to=\d+"))
+    lines = len(run.ir(after="LegalizeOps").splitlines())
+    bar = page.get_by_label(re.compile("^LegalizeOps: "))
+    assert lines - 3 <= int(re.search(r"\d+", bar.get_attribute("aria-label"))[0]) <= lines
+    bar.click()
+    expect(page.locator("h1")).to_have_text("LegalizeOps")
+
+
+def test_keys_theme_and_the_states_that_say_what_to_do(record, visit):
+    record(lambda: None, log_level=0)
+    page = visit("tree")
+    expect(page.locator(".notice")).to_contain_text("Nothing is recorded")
+    for key, words in zip("2345", ["no passes", "no earlier run", "No tensors", "Nothing here took time"], strict=True):
+        press(page, key)
+        expect(page.locator(".notice")).to_contain_text(words)
+    press(page, "t", "?")
+    expect(page.get_by_role("dialog")).to_contain_text("zoom in")
+    page.reload()
+    expect(page.locator("body")).to_have_css("background-color", "rgb(18, 22, 29)")
+    page.evaluate("() => location.hash = '#/tree?run=9'")
+    expect(page.get_by_role("alert").first).to_contain_text("No run '9'")
+    with contextlib.suppress(ValueError):
+        page.errors.remove("Failed to load resource: the server responded with a status of 400 (Bad Request)")
