@@ -90,6 +90,7 @@ def test_differences_are_told_from_highlights(project):
     flags = ["--debug-highlights=needle", "--level=debug", "--debug-log-truncate-children=1"]
     assert tree(project, *flags)[:3] == [" ~ scope quiet", " !   debug something  differs", ">  scope loud"]
     assert [line["text"] for line in project.json_lines("show") if line["differs"]] == ["quiet", "something"]
+    assert "! 1 entry differs from run 1;" in project.tracer("show").stdout
     assert "no differences are marked" in project.tracer("show", "--prev-run-prefix=absent").stdout
 
 

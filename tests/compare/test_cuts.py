@@ -93,7 +93,7 @@ def test_a_diff_knows_what_was_cut(record, order):
         against(6, None, ["z", "a", "b", "needle"]),
     ):
         assert alike.same is None
-        assert alike.not_compared == ["in run 1, 7 entries that tracer prune removed, with all inside"]
+        assert alike.not_compared == ["in run 1, 7 entries that tracer prune removed; a difference may begin there"]
     for step in (4, 5):
         found = against(6, ("needle", step)).log
         assert (found.a, found.b)[::order] == (f"loss step={step} value={step / 2}", f"loss step={step} value=-1")

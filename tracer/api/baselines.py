@@ -34,7 +34,7 @@ def baseline_of(run: Run, prefix: str) -> Run:
 
 def differences(reader: RunReader, settings: Settings) -> Baseline:
     """The passes, calls and lines in which a run differs from its baseline."""
-    run = Run(reader.path, reader.info.id)
+    run = Run(reader.path.absolute(), reader.info.id)
     try:
         baseline = baseline_of(run, settings.prev_run_prefix or "")
         result = diff(baseline, run, **{name: getattr(settings, name) for name in SETTINGS_OF_DIFF})

@@ -42,7 +42,7 @@ ins { background: #2ea04322 } ins b { background: #2ea04355 }
 del { background: #f8514922 } del b { background: #f8514955 }
 mark { background: #ffd33d; color: #000; border-radius: 2px }
 .lit, .part:has(.lit) > summary { background: #ffd33d26 }
-.differs, .part:has(.differs) > summary { box-shadow: inset 3px 0 var(--purple) }
+.differs, .part:has(.differs) > summary { box-shadow: -3px 0 var(--purple) }
 .bold { font-weight: 600 } .dim { color: var(--dim) } .blue, .cyan { color: var(--blue) }
 .magenta { color: var(--purple) }
 .red { color: light-dark(#c4232b, #ff7b72) } .green { color: light-dark(#1a7f37, #56d364) }

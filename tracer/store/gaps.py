@@ -29,7 +29,9 @@ def gaps_in(reader: RunReader, kinds: Collection[str] | None = None) -> list[str
     if (kinds is None or "record" in kinds) and (
         cut := sum(row.values()["count"] for row in reader.of_kind("truncated"))
     ):
-        texts.append(f"{cut:,} {'entry' if cut == 1 else 'entries'} that tracer prune removed, with all inside")
+        texts.append(
+            f"{cut:,} {'entry' if cut == 1 else 'entries'} that tracer prune removed; a difference may begin there"
+        )
     if (unread := reader.info.unread) and (kinds is None or "record" in kinds):
         texts.append(
             f"{unread:,} bytes of the record wait in its spool, until a tracer command can write to the database"
