@@ -67,6 +67,7 @@ def test_it_refuses_a_live_run_and_a_missing_baseline(record):
     with tracer.record() as run:
         assert "still running" in refusal(prune_run, run, apply=True)
     assert "which differences to keep" in refusal(prune_run, run, apply=True, prev_run_prefix="absent")
+    assert "its baseline is gone" in str(prune_run(record(training, prev_run_prefix="absent", **CUTS)))
 
 
 def test_a_note_of_a_gap_outlives_its_scope(record):

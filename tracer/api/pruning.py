@@ -13,6 +13,7 @@ from tracer.errors import TracerError
 from tracer.render.items import Gap
 from tracer.render.view import View
 from tracer.render.words import counted, phrases
+from tracer.settings import process
 from tracer.store import cutting
 from tracer.store.connection import Connection
 from tracer.store.reader import RunReader
@@ -28,6 +29,7 @@ class Pruning(msgspec.Struct, frozen=True):
     tensors: int
     stores: int
     applied: bool
+    lacks_baseline: bool = False
 
     def __str__(self) -> str:
         counts = {_NOUNS.get(kind, kind): count for kind, count in self.entries.items()}
@@ -35,7 +37,8 @@ class Pruning(msgspec.Struct, frozen=True):
         what = phrases((count and counted(count, noun) for noun, count in counts.items()), ", ")
         if not what:
             return f"debug_log_prune_upto and debug_log_truncate_children hide nothing in run {self.run}"
-        return f"{'removed' if self.applied else 'would remove'} from run {self.run}: {what}"
+        remark = "; its baseline is gone, so differences from it are not spared" * self.lacks_baseline
+        return f"{'removed' if self.applied else 'would remove'} from run {self.run}: {what}{remark}"
 
 
 def prune_run(run: Run, *, apply: bool = False, **settings: Any) -> Pruning:
@@ -51,8 +54,10 @@ def prune_run(run: Run, *, apply: bool = False, **settings: Any) -> Pruning:
     with contextlib.closing(Connection(run.path)) as connection:
         reader = RunReader(connection, info)
         view = view_of(reader, shown_settings(reader, settings))
-        if view.baseline and view.baseline.trouble:
-            raise TracerError(f"cannot tell which differences to keep. {view.baseline.trouble}")
+        trouble = view.baseline.trouble if view.baseline else ""
+        # The baseline that it was recorded with may be gone for good, which must not bar pruning for ever.
+        if trouble and "prev_run_prefix" in process.current().with_arguments(settings).sources:
+            raise TracerError(f"cannot tell which differences to keep. {trouble}")
         entries: Counter[str] = Counter()
         tensors = stores = 0
         siblings = (row for stretch in _stretches(view) for row in cutting.siblings_in(reader, stretch))
@@ -63,7 +68,7 @@ def prune_run(run: Run, *, apply: bool = False, **settings: Any) -> Pruning:
         if apply := apply and bool(+entries):
             cutting.cut(connection, reader, _stretches(view))
     reader_of(run, fresh=True)
-    return Pruning(run.id, dict(+entries), tensors, stores, apply)
+    return Pruning(run.id, dict(+entries), tensors, stores, apply, bool(trouble))
 
 
 def _stretches(view: View) -> Iterator[cutting.Stretch]:
