@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from disks import DATABASE, holds_noise, noise, record_noise, sql
-from harness import TRACER, paths, refusal, texts, wait_until
+from harness import ROOT, TRACER, paths, refusal, texts, wait_until
 
 import tracer
 from tracer.recording.snapshots import add_snapshot
@@ -139,3 +139,9 @@ def test_a_snapshot_that_cannot_be_written_is_told_once(project):
     with open("told", "w") as told:
         project.tracer("run", "--snapshot-every-sec=0.05", "program.py", stderr=told)
     assert (Path("told").read_text().count("a snapshot failed"), project.last().status) == (1, "ok")
+
+
+def test_the_python_on_the_page_runs(project):
+    (source,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/snapshots.md").read_text(), re.DOTALL)
+    done = project.python("-c", source)
+    assert (done.returncode, done.stderr) == (0, "")

@@ -108,6 +108,13 @@ def test_a_live_run_can_be_brought_up_to_date_in_the_middle_of_a_query():
         assert sum(entry.kind == "log" for entry in entries) == 1999
 
 
+def test_a_reader_that_changes_its_folder_does_not_take_a_live_run_for_dead(project):
+    with tracer.record():
+        db = tracer.open(DATABASE)
+        os.chdir("log_files")
+        assert db.run().status == "running"
+
+
 PROGRAM = """
     import contextlib, sys, tracer
     with tracer.record() if "own" in sys.argv else contextlib.nullcontext():

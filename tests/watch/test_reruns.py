@@ -160,7 +160,7 @@ def test_the_edit_stands_beside_its_effect_on_the_ir(project):
 
 def test_a_model_is_watched(project, watch):
     save_model("model.onnx")
-    watcher = watch("model.onnx", "--shape", "x=2,4")
+    watcher = watch("model.onnx", "--shape", "x=2,4", "--shape", "mask=2,8")
     assert watcher.next()["status"] == "ok"
     save_model("model.onnx", "Neg")
     assert watcher.next()["diff"]["ir"] is not None

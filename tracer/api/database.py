@@ -87,7 +87,7 @@ class Database:
             raise unknown("limit", stranger, LIMITS)
         settings = process.current().with_arguments(limits).settings
         settle(self._connection)
-        return retain(self._writable() if apply else self.path, settings, apply=apply)
+        return retain(self._writable() if apply else self._connection.location, settings, apply=apply)
 
     def prune_run(self, run: int | str = "last", *, apply: bool = False, **settings: Any) -> "Pruning":
         """What `debug_log_prune_upto` and `debug_log_truncate_children` hide in a run. With `apply`, it is removed."""
@@ -125,7 +125,7 @@ class Database:
     def _writable(self) -> Path:
         if self._read_only:
             raise TracerError(f"{self.path} was opened read-only. Open it without read_only to change it.")
-        return self.path
+        return self._connection.location
 
     def _find(self, which: str) -> RunInfo | None:
         if which.isdecimal() and len(which) < 20:
@@ -136,7 +136,7 @@ class Database:
         return last if last is None or which.lower() == "last" else catalog.run_before(self._connection, last)
 
     def _run(self, info: RunInfo) -> Run:
-        return Run(self.path.absolute(), info.id, self._connection, info)
+        return Run(self._connection.location, info.id, self._connection, info)
 
 
 def open(path: str | os.PathLike[str] | None = None, *, read_only: bool = False) -> Database:

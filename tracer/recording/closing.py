@@ -32,8 +32,8 @@ def settle(connection: Connection) -> None:
         return
     try:
         # SQLite would not wait for the write lock on a connection whose caller is in the middle of a query.
-        with contextlib.closing(Connection(connection.path)) as own:
-            for spool in (Spool.of(connection.path, run.key) for run in live):
+        with contextlib.closing(Connection(connection.location)) as own:
+            for spool in (Spool.of(connection.location, run.key) for run in live):
                 if not spool.is_held():
                     close_run(own, spool)
                 else:

@@ -116,7 +116,7 @@ def _run_info(row: Any) -> RunInfo:
 
 def _as_it_is(connection: Connection, run: RunInfo) -> RunInfo:
     """A reader that cannot close a run whose processes have gone still tells how it ended."""
-    if not run.is_live or (spool := Spool.of(connection.path, run.key)).is_held():
+    if not run.is_live or (spool := Spool.of(connection.location, run.key)).is_held():
         return run
     try:
         ending, unread = spool.ending() or Ending("killed"), spool.size() - progress(connection, run.id)

@@ -23,6 +23,7 @@ class Connection:
 
     def __init__(self, path: Path, *, create: bool = False, read_only: bool = False) -> None:
         self.path = path
+        self.location = path.absolute()  # It still holds when the program has changed its working folder.
         if os.path.isdir(path):
             raise TracerError(f"{path} is a folder, not a tracer database. Name the .db file in it.")
         if not create and not os.path.exists(path):
@@ -104,7 +105,7 @@ class Connection:
         with self._translated():
             if create:
                 self.path.parent.mkdir(parents=True, exist_ok=True)
-            address = f"{self.path.absolute().as_uri()}?{options}"
+            address = f"{self.location.as_uri()}?{options}"
             self._sqlite = sqlite3.connect(address, uri=True, timeout=_PATIENCE_SECONDS, check_same_thread=False)
             if alone:
                 self._sqlite.execute("PRAGMA locking_mode = EXCLUSIVE")
