@@ -67,6 +67,7 @@ def test_it_refuses_a_live_run_and_a_missing_baseline(record):
     with tracer.record() as run:
         assert "still running" in refusal(prune_run, run, apply=True)
     assert "which differences to keep" in refusal(prune_run, run, apply=True, prev_run_prefix="absent")
+    assert "its baseline is gone" in str(prune_run(record(training, prev_run_prefix="absent", **CUTS)))
 
 
 def test_a_note_of_a_gap_outlives_its_scope(record):
@@ -93,7 +94,7 @@ def test_a_diff_knows_what_was_cut(record, order):
         against(6, None, ["z", "a", "b", "needle"]),
     ):
         assert alike.same is None
-        assert alike.not_compared == ["in run 1, 7 entries that tracer prune removed, with all inside"]
+        assert alike.not_compared == ["in run 1, 7 entries that tracer prune removed; a difference may begin there"]
     for step in (4, 5):
         found = against(6, ("needle", step)).log
         assert (found.a, found.b)[::order] == (f"loss step={step} value={step / 2}", f"loss step={step} value=-1")
