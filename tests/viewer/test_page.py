@@ -91,11 +91,11 @@ def test_a_live_run_and_its_snapshot_appear_and_grow(project, record, visit):
         print("two", file=program.stdin, flush=True)
         expect(rows(page)).to_contain_text(["unfinished", "one", "two"])
         project.tracer("snapshot")
-        expect(page.get_by_label("Run")).to_contain_text("debug-2-1.db")
+        expect(page.get_by_label("Run", exact=True)).to_contain_text("debug-2-1.db")
         print("three", file=program.stdin, flush=True)
     expect(page.locator("header .badge").first).to_contain_text("ok")
     expect(rows(page)).to_have_text([re.compile(r"loop(?!.*unfinished)"), "| one", "| two", "| three"])
-    page.get_by_label("Run").select_option("debug-2-1.db")
+    page.get_by_label("Run", exact=True).select_option("debug-2-1.db")
     expect(page.locator("header .badge").first).to_contain_text("snapshot")
     expect(rows(page).filter(has_text="|")).to_have_text(["| one", "| two"])
 

@@ -26,8 +26,9 @@ export function showHelp() {
 addEventListener("keydown", (event) => {
   if (event.ctrlKey || event.metaKey || event.altKey || overlay.open) return;
   if (event.target.matches("input:not([type=checkbox]), select")) {
-    if (event.key === "Escape") event.target.blur();
-    return;
+    if (event.key !== "Escape") return;
+    event.preventDefault(); // It would clear a search field.
+    return event.target.blur();
   }
   if (event.key === "Enter" && event.target.matches("a, button, summary")) return;
   const key = Object.values(groups).flat().find(([names]) => names.split(" ").includes(event.key));
