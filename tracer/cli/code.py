@@ -10,7 +10,11 @@ from tracer.render.lines import verbatim
 @click.option("--function", metavar="NAME", help="Only this function.")
 @json_option
 def command(which: str, function: str | None, as_json: bool) -> None:
-    """Print a run's generated code: LLVM IR, C or CUDA."""
+    """Print a run's generated code: LLVM IR, C or CUDA.
+
+    \b
+      tracer code --function matmul
+    """
     text = run_named(which).code(function=function)
     if as_json:
         print_json({"function": function, "text": text})

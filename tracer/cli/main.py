@@ -21,7 +21,9 @@ class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return _COMMANDS
 
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command:
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS and ctx.resilient_parsing:
+            return None
         if cmd_name not in _COMMANDS:
             raise unknown("command", cmd_name, _COMMANDS)
         command: click.Command = importlib.import_module(
@@ -36,6 +38,10 @@ def _tracer() -> None:
     """A flight recorder and debugger for Apache TVM.
 
     Record a program twice with `tracer run`; `tracer diff` says where the runs part.
+
+    \b
+      tracer run script.py
+      eval "$(_TRACER_COMPLETE=bash_source tracer)"   # Tab completion; also zsh_source and fish_source
     """
 
 

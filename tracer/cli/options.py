@@ -1,5 +1,6 @@
 """What every command shares: `--db`, `--config`, and the settings as flags."""
 
+import contextlib
 import os
 import sys
 from collections.abc import Callable
@@ -18,6 +19,8 @@ from tracer.settings.schema import DECLARATIONS
 from tracer.settings.values import Given, plain_name
 
 if TYPE_CHECKING:
+    from click.shell_completion import CompletionItem
+
     from tracer.api.database import Database
     from tracer.api.runs import Run
 
@@ -38,11 +41,27 @@ class Command(click.Command):
         ]
         self.epilog = "Every setting is a flag too, such as --log-level=2. `tracer config` lists them."
 
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> list["CompletionItem"]:
+        from tracer.cli.completion import setting_flags
+
+        return [*super().shell_complete(ctx, incomplete), *setting_flags(incomplete)]
+
     def ends_options(self, argument: str) -> bool:
         """Whether this positional argument, and all after it, belong to another program."""
         return False
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if not ctx.resilient_parsing:
+            return super().parse_args(ctx, self._without_settings(ctx, args))
+        from tracer.cli.completion import teach
+
+        for parameter in self.params:
+            teach(parameter)
+        with contextlib.suppress(TracerError):  # A line that is being typed may be anything.
+            args = self._without_settings(ctx, args)
+        return super().parse_args(ctx, args)
+
+    def _without_settings(self, ctx: click.Context, args: list[str]) -> list[str]:
         options = {name: each for each in self.get_params(ctx) if isinstance(each, click.Option) for name in each.opts}
         flags: list[Given] = []
         kept: list[str] = []
@@ -61,7 +80,7 @@ class Command(click.Command):
                 kept += args[at : at + taken]
                 at += taken
         ctx.meta[_FLAGS] = flags
-        return super().parse_args(ctx, kept)
+        return kept
 
     def program(self, ctx: click.Context) -> str | None:
         """The file that `{exedir}` refers to."""

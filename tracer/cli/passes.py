@@ -10,7 +10,11 @@ from tracer.render.tables import pass_lines
 @click.option("--changed", is_flag=True, help="Leave out the passes that changed nothing.")
 @json_option
 def command(which: str, changed: bool, as_json: bool) -> None:
-    """List a run's passes, with the functions that each changed."""
+    """List a run's passes, with the functions that each changed.
+
+    \b
+      tracer passes prev --changed
+    """
     run = run_named(which)
     passes = run.passes(changed=changed)
     if as_json:

@@ -9,7 +9,11 @@ _KEYS = ("id", "label", "status", "command", "exit_code", "started", "seconds", 
 @subcommand("runs")
 @json_option
 def command(as_json: bool) -> None:
-    """List the recorded runs, oldest first."""
+    """List the recorded runs, oldest first.
+
+    \b
+      tracer runs --db colleague.db
+    """
     runs = [reader_of(run).info for run in database().runs()]
     if as_json:
         print_json([{key: getattr(run, key) for key in _KEYS} for run in runs])

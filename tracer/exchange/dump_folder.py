@@ -8,7 +8,7 @@ from tracer.errors import TracerError
 from tracer.store.listings import MODULE, Listing
 from tracer.store.passes import PassNode, PassTree
 from tracer.store.reader import RunReader
-from tracer.store.sources import function_text, module_text
+from tracer.store.sources import METADATA_REMARK, function_text, module_text
 
 _FUNCTION = re.compile(r"^(?:@|def )", re.MULTILINE)
 _HEADERS = {"llvm": "; *** IR Dump After {} ***\n", "mlir": "// -----// IR Dump After {} //----- //\n"}
@@ -54,6 +54,6 @@ def _script(reader: RunReader, listing: Listing, fill_limit: int) -> str:
         else:
             start = found.start() if (found := _FUNCTION.search(text)) else 0
             preamble |= dict.fromkeys(filter(None, text[:start].split("\n")))
-            members.append(text[start:])
+            members.append(text[start:].replace(METADATA_REMARK, ""))
     body = textwrap.indent("\n\n".join(member.strip("\n") for member in members) or "pass", "    ")
     return "\n".join([*preamble, "", "@I.ir_module", "class Module:", body, ""])

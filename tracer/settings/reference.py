@@ -27,7 +27,8 @@ def json_schema() -> dict[str, Any]:
     for name, declaration in DECLARATIONS.items():
         if declaration.unit == "bytes":
             with_unit = r"^[0-9][0-9_,.]*\s*([kKmMgGtT][iI]?)?[bB]?$"
-            schema["properties"][name] |= {"type": ["integer", "string", "null"], "pattern": with_unit}
+            types = ["integer", "string", *["null"] * (declaration.default is None)]
+            schema["properties"][name] |= {"type": types, "pattern": with_unit}
             schema["properties"][name].pop("anyOf", None)
     schema["properties"]["$schema"] = {"type": "string"}
     dialect = "https://json-schema.org/draft/2020-12/schema"

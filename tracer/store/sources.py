@@ -7,7 +7,7 @@ from tracer.store import arrays
 from tracer.store.listings import Constant, Listing, Part
 from tracer.store.reader import RunReader
 
-_METADATA_REMARK = "\n\n# Metadata omitted. Use show_meta=True in script() method to show it."
+METADATA_REMARK = "\n\n# Metadata omitted. Use show_meta=True in script() method to show it."
 _REFERENCE = re.compile(r'metadata\["[\w.]+"\]\[\d+\]')
 
 
@@ -24,7 +24,7 @@ def text_with_constants_in_place(reader: RunReader, part: Part, fill_limit: int)
     """A function's text with each constant's content where TVM prints its number, which others can shift."""
     constants = [(each.reference, _constant(reader, each, fill_limit, 6)) for each in reader.constants(part.constants)]
     contents = {reference: f"const({content})" for reference, content in constants}
-    text = reader.text(part.text).removesuffix(_METADATA_REMARK)
+    text = reader.text(part.text).removesuffix(METADATA_REMARK)
     unplaced = [f"# {reference} = {content}" for reference, content in constants if not _REFERENCE.match(reference)]
     return "\n".join([_REFERENCE.sub(lambda found: contents.get(found[0], found[0]), text), *unplaced])
 
@@ -42,7 +42,7 @@ def _joined(reader: RunReader, listing: Listing, parts: list[Part], fill_limit: 
 def _with_constants(reader: RunReader, part: Part, fill_limit: int) -> str:
     text = reader.text(part.text)
     lines = [f"# {each.reference} = {_constant(reader, each, fill_limit)}" for each in reader.constants(part.constants)]
-    return text.removesuffix(_METADATA_REMARK) + "\n\n" + "\n".join(lines) if lines else text
+    return text.removesuffix(METADATA_REMARK) + "\n\n" + "\n".join(lines) if lines else text
 
 
 def _constant(reader: RunReader, constant: Constant, fill_limit: int, hash_bytes: int | None = None) -> str:

@@ -1,0 +1,71 @@
+"""Each job at its usual size, and at ten times that: `python scale.py [layers] [calls] [runs] [dump]`."""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import measure
+
+TRACER = [sys.executable, "-m", "tracer"]
+PROGRAMS = Path(__file__).parent / "scale_programs.py"
+
+
+def cost(command, folder):
+    """Seconds, and the peak resident size of the largest process in MiB."""
+    started, quiet = time.perf_counter(), subprocess.DEVNULL
+    arguments = list(map(str, command))
+    process = subprocess.Popen(arguments, cwd=folder, env=measure.environment(), stdout=quiet, stderr=quiet)
+    _, status, usage = os.wait4(process.pid, 0)
+    if os.waitstatus_to_exitcode(status) not in (0, 1 if "diff" in arguments else 0):
+        raise SystemExit(f"{arguments} failed")
+    return time.perf_counter() - started, usage.ru_maxrss / 1024
+
+
+def reading(*commands):
+    return {f"`tracer {command}`": [*TRACER, *command.split()] for command in commands}
+
+
+def program(name, size, folder):
+    plain, recorded = [sys.executable, PROGRAMS, name, size], [*TRACER, "run", PROGRAMS, name, size]
+    measure.run([*recorded, "changed"], folder)
+    after = reading("diff", "show", "stats", "report -o run.html", "export --format parquet -o runs")
+    return {"unrecorded": plain, "`tracer run`": recorded} | after
+
+
+def runs(_, size, folder):
+    measure.run([sys.executable, PROGRAMS, "runs", size], folder)
+    (folder / "empty.py").touch()
+    return reading("runs", "diff", "show", "run empty.py", "check")
+
+
+def dump(_, size, folder):
+    """What `opt -O2` really prints for a module of many functions, until there are `size` megabytes of it."""
+    steps = "".join(f"s = s * {step + 3} + (a[i + {step}] ^ (s >> {step % 7 + 1}));" for step in range(24))
+    function = "int f{0}(int *a, int n) {{ int s = {0}; for (int i = 0; i < n; i++) {{ {1} }} return s; }}\n"
+    (folder / "a.c").write_text("".join(function.format(number, steps) for number in range(size * 4 // 3)))
+    measure.run(["clang", "-O2", "-Xclang", "-disable-llvm-passes", "-S", "-emit-llvm", "a.c"], folder)
+    measure.run(["sh", "-c", "opt -O2 -print-after-all -disable-output a.ll 2> dump.ll"], folder)
+    print(f"The dump has {(folder / 'dump.ll').stat().st_size / 1e6:,.0f} MB.\n")
+    measure.run([*TRACER, "import", "dump.ll", "--db", "other.db"], folder)
+    peer = {"Python, counting its lines": [sys.executable, "-c", "sum(1 for _ in open('dump.ll'))"]}
+    return peer | reading("import dump.ll", "passes --changed", "search shl.nsw", "diff other.db last")
+
+
+JOBS = {"layers": (program, 6), "calls": (program, 10_000), "runs": (runs, 100), "dump": (dump, 100)}
+
+for name in sys.argv[1:] or JOBS:
+    prepare, size = JOBS[name]
+    if name == "dump" and not (shutil.which("clang") and shutil.which("opt")):
+        raise SystemExit("the dump needs clang and opt")
+    with tempfile.TemporaryDirectory() as usual, tempfile.TemporaryDirectory() as large:
+        small, big = prepare(name, size, Path(usual)), prepare(name, 10 * size, Path(large))
+        rows = []
+        for job in small:
+            (a, a_memory), (b, b_memory) = cost(small[job], usual), cost(big[job], large)
+            rows.append([job, f"{a:.2f} s, {a_memory:.0f} MiB", f"{b:.2f} s, {b_memory:.0f} MiB", f"{b / a:.1f}"])
+    unit = "MB" if name == "dump" else name
+    measure.print_table(["", f"{size:,} {unit}", f"{10 * size:,} {unit}", "ratio of times"], rows)
