@@ -65,7 +65,8 @@ class Soak:
             while run.status == "running" and time.monotonic() < deadline:
                 time.sleep(0.01)
             counts["not shown as killed"] += run.status != "killed"
-            _count_events(run, int.from_bytes(acknowledged.read_bytes()[:8]), counts)
+            counts["events acknowledged"] += (count := int.from_bytes(acknowledged.read_bytes()[:8]))
+            counts["events lost"] += _lost(run, count)
 
     def job(self, name: str, counts: Counter[str]) -> None:
         """Kill one of the victim's jobs at a moment within the time that it takes. One that ends first is done anew."""
@@ -143,11 +144,6 @@ def _inspect(path: Path, counts: Counter[str], *, pinned: str | None = None, is_
         print(f"{path}: {faults}", file=sys.stderr)
 
 
-def _count_events(run: tracer.Run, acknowledged: int, counts: Counter[str]) -> None:
-    counts["events acknowledged"] += acknowledged
-    counts["events lost"] += _lost(run, acknowledged)
-
-
 def _lost(run: tracer.Run, acknowledged: int) -> int:
     """An event whose tensor is missing or wrong counts as lost."""
     seed, tensors = int(run.label.removeprefix("seed")), {each.call: each for each in run.tensors()}
@@ -178,8 +174,8 @@ def main() -> int:
             *((job, soak.job, job) for job in soak_victim.JOBS),
         ]
         for kill in range(options.kills):
-            title, attack, argument = kinds[kill % len(kinds)]
-            attack(argument, counts := soak.counts[title])
+            title, act, argument = kinds[kill % len(kinds)]
+            act(argument, counts := soak.counts[title])
             counts["kills"] += 1
             soak.inspect(counts)
     total = sum(soak.counts.values(), Counter())

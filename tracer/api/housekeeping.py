@@ -13,7 +13,7 @@ from tracer.recording.cleaning import clean_up
 from tracer.recording.opening import OpenRun
 from tracer.render.words import path_text
 from tracer.store.own_files import remove_abandoned_drafts
-from tracer.store.spool import Counter, Ending
+from tracer.store.spool import Counter, Ending, out_of_the_way
 
 
 class Housekeeper:
@@ -34,7 +34,7 @@ class Housekeeper:
             )
             os.close(orders)
             os.close(alive)
-            self._snapshots = control, done
+            self._snapshots = out_of_the_way(control), out_of_the_way(done)
 
     def stop_snapshots(self) -> None:
         if self._snapshots:

@@ -2,6 +2,7 @@
 
 import datetime
 import itertools
+import time
 
 from tracer.settings.schema import Settings
 from tracer.store import catalog
@@ -31,7 +32,7 @@ def expired_runs(connection: Connection, settings: Settings) -> list[tuple[RunIn
         for newer, run in enumerate(runs):
             if settings.keep_runs is not None and newer >= settings.keep_runs:
                 reasons[run.id] = "keep_runs"
-            elif settings.keep_days is not None and _days_old(run) > settings.keep_days:
+            elif settings.keep_days is not None and run.started <= _days_ago(settings.keep_days):
                 reasons[run.id] = "keep_days"
         fixed = {run.id for run in runs if run.pinned or run.is_live}
         if settings.max_db_size is not None and used_bytes(connection) > settings.max_db_size:
@@ -48,9 +49,10 @@ def used_bytes(connection: Connection) -> int:
     return int(connection.row(f"SELECT (page_count - freelist_count) * page_size FROM {pages}")[0])
 
 
-def _days_old(run: RunInfo) -> float:
-    age = datetime.datetime.now(datetime.UTC) - datetime.datetime.fromisoformat(run.started)
-    return age / datetime.timedelta(days=1)
+def _days_ago(days: float) -> str:
+    """As a run's start is written, which sorts as text."""
+    moment = datetime.datetime.fromtimestamp(max(time.time() - days * 86400, 0), datetime.UTC)
+    return moment.isoformat(timespec="milliseconds")
 
 
 def _running_sizes(connection: Connection, runs: list[RunInfo]) -> list[float]:
