@@ -8,7 +8,9 @@ import io
 import os
 import sys
 import tempfile
+import types
 import uuid
+import zlib
 from pathlib import Path
 
 import atheris
@@ -36,7 +38,8 @@ SEEDS = {
         "\3T,SC,D:1",
     ],
     "dumps": [
-        "*** IR Dump At Start ***\n; ModuleID = 'a'\n@g = global\ndefine void @f() {\n}\n*** IR Deleted After A on f ***\n",
+        "*** IR Dump At Start ***\n; ModuleID = 'a'\n@g = global\ndefine void @f() {\n}\n"
+        "*** IR Deleted After A on f ***\n",
         "; *** IR Dump Before A on f ***\ndefine void @f() {\n}\n; *** IR Dump After A on (f) (invalidated) ***\n",
         "*** IR Dump After A on loop %a in function f ***\n; Preheader:\n  br\n\n; Loop:\na:\n  br\nStack dump:\n",
         "# *** IR Dump After A b (c) ***:\n# Machine code for function f: SSA\n# End machine code for function f.\n",
@@ -50,7 +53,8 @@ SEEDS = {
         '["entry",2,0,"log",5,1,1,"a","{\\"x\\":{\\"$tuple\\":[1]}}","info","",""]\n',
         '["entry",1,0,"pass",5,1,1,"P","{}","","","ok"]\n["blob","RBNvo1WzZ4oRRq0W9+hknw==",true,"e30="]\n'
         '["attachment",1,"after","RBNvo1WzZ4oRRq0W9+hknw=="]\n',
-        '["entry",1,0,"call",5,1,1,"k","{}","","","ok"]\n["tensor",1,"input",0,"A","","int8","[2]","RBNvo1WzZ4oRRq0W9+hknw==",null,"{}",0]\n',
+        '["entry",1,0,"call",5,1,1,"k","{}","","","ok"]\n["tensor",1,"input",0,"A","","int8","[2]","RBNvo1WzZ4oRRq0W9+hknw==",null,'
+        '"{\\"min\\":1,\\"max\\":1,\\"mean\\":1,\\"nan\\":0,\\"inf\\":0}",0]\n',
         '["entry",3,0,"note",5,0,0,"n","{\\"gap\\":\\"stores\\",\\"dropped\\":4}","warning","",""]\n',
     ],
 }
@@ -85,11 +89,18 @@ def recording():
 
 
 def dumps(data):
+    """Storing and reading back is far slower than parsing, so only some inputs go that far."""
+    if zlib.crc32(data) % 64:
+        return parse_dump(data, types.SimpleNamespace(write=lambda record: None))
     with recording() as spool, contextlib.closing(SpoolWriter(spool)) as records:
-        passes = DumpedPasses(records, Keeper(records, process.current().settings))
-        for section in sections_in(io.TextIOWrapper(io.BytesIO(data), "utf-8-sig", "replace"), "the input"):
-            passes.take(section)
-        passes.finish()
+        return parse_dump(data, records)
+
+
+def parse_dump(data, records):
+    passes = DumpedPasses(records, Keeper(records, process.current().settings))
+    for section in sections_in(io.TextIOWrapper(io.BytesIO(data), "utf-8-sig", "replace"), "the input"):
+        passes.take(section)
+    passes.finish()
 
 
 def spools(data):

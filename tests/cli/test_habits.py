@@ -1,5 +1,4 @@
 import re
-import shlex
 
 import pytest
 import tvm
@@ -32,8 +31,8 @@ def test_tab_completes_commands_runs_passes_and_settings(project, record):
 @pytest.mark.parametrize("command", _COMMANDS)
 def test_help_has_an_example_with_options_that_exist(project, command):
     text = project.tracer(command, "--help").stdout
-    examples = re.findall(rf"^ {{4}}.*\btracer {command}\b([^#|>\n]*)", text, re.MULTILINE)
+    examples = re.findall(rf"^ {{4}}.*\btracer {command}\b(.*?)(?:\.py\b.*)?$", text, re.MULTILINE)
     settings = [f"--{name.replace('_', '-')}" for name in tracer.config()]
     assert examples
-    for flag in (word.partition("=")[0] for example in examples for word in shlex.split(example)):
-        assert not flag.startswith("--") or flag in settings or flag in text.partition("Options:")[2]
+    for flag in re.findall(r" (--[\w-]+)", " ".join(examples)):
+        assert flag in settings or flag in text.partition("Options:")[2]

@@ -62,9 +62,15 @@ def changes(run):
 
 @pytest.mark.parametrize(
     "flags",
-    ["-print-after-all", "-print-before-all", "-print-before-all -print-after-all", "-print-changed", "-print-changed=quiet",
-     "-print-after-all -print-module-scope"],
-)  # fmt: skip
+    [
+        "-print-after-all",
+        "-print-before-all",
+        "-print-before-all -print-after-all",
+        "-print-changed",
+        "-print-changed=quiet",
+        "-print-after-all -print-module-scope",
+    ],
+)
 def test_each_way_of_dumping_llvm_tells_the_same_story(flags):
     run = imported(printed_by("opt", PASSES, *flags.split(), source=LLVM))
     assert changes(run)[-2:] == [("PromotePass", ["twice"]), ("InstCombinePass", ["twice"])]

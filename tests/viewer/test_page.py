@@ -180,7 +180,7 @@ def test_logged_text_stays_text(record, visit):
     page = visit()
     for address in ("runs", "tree?entry=1", "compare", "values", "time?entry=1"):
         page.evaluate("address => location.hash = `#/${address}`", address)
-        expect(page.locator(f"nav a[aria-current=page]")).to_have_text(address.partition("?")[0])
+        expect(page.locator("nav a[aria-current=page]")).to_have_text(address.partition("?")[0])
         expect(page.locator("main")).to_contain_text(r"<img src=x onerror=alert(1)>\x1b[31m")
         expect(page.locator("main img")).to_have_count(0)
 

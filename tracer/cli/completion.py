@@ -49,7 +49,7 @@ def _database(ctx: click.Context) -> "Database":
 
 def _run(ctx: click.Context) -> "Run":
     """While an option lacks its value, click leaves the arguments unassigned."""
-    return _database(ctx).run(ctx.params.get("which") or next(reversed(ctx.args), "last"))
+    return _database(ctx).run(ctx.args[-1] if ctx.args else ctx.params.get("which") or "last")
 
 
 def _runs(ctx: click.Context) -> Offers:

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
+from tracer.store.decoding import damaged_record
+
 Array = npt.NDArray[Any]
 
 _SAMPLE_SIZE = 1024
@@ -41,7 +43,10 @@ def raw_bytes(array: Array) -> memoryview:
 
 
 def from_bytes(data: bytes, dtype: str, shape: Sequence[int]) -> Array:
-    return np.frombuffer(data, dtype_named(dtype)).reshape(shape)
+    try:
+        return np.frombuffer(data, dtype_named(dtype)).reshape(shape)
+    except (ValueError, TypeError) as error:
+        raise damaged_record(f"a tensor: {error}") from None
 
 
 def sample_positions(size: int) -> Array:

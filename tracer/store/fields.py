@@ -16,6 +16,8 @@ from typing import Any
 
 import msgspec
 
+from tracer.store.decoding import damaged_record, decoded
+
 LONGEST_TEXT = 1 << 16
 MOST_ITEMS = 10_000
 DEEPEST = 32
@@ -89,8 +91,11 @@ def encode_fields(fields: Mapping[Any, Any], keep_tensor: TensorKeeper) -> str:
 
 
 def decode_fields(text: str) -> dict[str, Any]:
-    fields: dict[str, Any] = msgspec.json.decode(text)
-    return {name: _decoded(value) for name, value in fields.items()} if '{"$' in text else fields
+    fields = decoded(text, dict[str, Any])
+    try:
+        return {name: _decoded(value) for name, value in fields.items()} if '{"$' in text else fields
+    except (ValueError, TypeError, AttributeError, ArithmeticError, RecursionError) as error:
+        raise damaged_record(f"its fields: {error}") from None
 
 
 class _Encoder:

@@ -11,6 +11,7 @@ from tracer.store import records
 from tracer.store.blobs import BlobReader, decompress
 from tracer.store.catalog import RunInfo
 from tracer.store.connection import Connection
+from tracer.store.decoding import decoded
 from tracer.store.fields import decode_fields
 from tracer.store.id_set import IdSet
 from tracer.store.listings import Constant, Listing
@@ -165,10 +166,10 @@ class RunReader:
         return next((records.Place(*row) for row in self._select(records.Place, "places", "AND id = ?", place)), None)
 
     def text(self, text_hash: bytes) -> str:
-        return self.blobs.read(text_hash).decode()
+        return self.blobs.read(text_hash).decode(errors="replace")
 
     def constants(self, constants_hash: bytes | None) -> list[Constant]:
-        return msgspec.json.decode(self.blobs.read(constants_hash), type=list[Constant]) if constants_hash else []
+        return decoded(self.blobs.read(constants_hash), list[Constant]) if constants_hash else []
 
     def tensors(self, entry: int | None = None) -> list[records.Tensor]:
         """Those of one entry, inputs first; or those of the whole run."""
@@ -207,4 +208,4 @@ class RunReader:
 
 
 def _read_listing(blobs: BlobReader, listing_hash: bytes) -> Listing:
-    return msgspec.json.decode(blobs.read(listing_hash), type=Listing)
+    return decoded(blobs.read(listing_hash), Listing)

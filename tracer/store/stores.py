@@ -13,6 +13,7 @@ from tracer.errors import TracerError, unknown
 from tracer.store import chunks
 from tracer.store.arrays import Array
 from tracer.store.chunks import Bounds, Columns, Layout, Site
+from tracer.store.decoding import decoded
 from tracer.store.reader import Row, RunReader
 
 _ROWS_AT_ONCE = 2048  # Few enough that the first store is ready at once.
@@ -76,7 +77,7 @@ class StoreLog:
 
     def __init__(self, reader: RunReader) -> None:
         self.reader = reader
-        self.layout = functools.cache(lambda sites: msgspec.json.decode(reader.blobs.read(sites), type=Layout))
+        self.layout = functools.cache(lambda sites: decoded(reader.blobs.read(sites), Layout))
 
     def sites(self, call: int) -> list[Site]:
         """The sites that a call's log has stores of."""
@@ -109,8 +110,8 @@ class StoreLog:
             layout, bounds = self.layout(sites), _bounds(bounds_text)
             wanted = [selection.may_match(layout.sites[bound.site], bound) for bound in bounds]
             if any(wanted):
-                decoded = chunks.decode(self.reader.chunk_data(call, first), first, layout, bounds)
-                yield [selection.applied(columns) for columns, want in zip(decoded, wanted, strict=True) if want]
+                by_site = chunks.decode(self.reader.chunk_data(call, first), first, layout, bounds)
+                yield [selection.applied(columns) for columns, want in zip(by_site, wanted, strict=True) if want]
 
     def numbered(self, call: Row, numbers: range) -> list[Store]:
         """The stores at these places in a call's log. Only their chunks are read."""
@@ -270,4 +271,4 @@ def _values(columns: Columns, cell: chunks.Cell | None) -> Array:
 
 
 def _bounds(text: str) -> list[Bounds]:
-    return msgspec.json.decode(text, type=list[Bounds])
+    return decoded(text, list[Bounds])

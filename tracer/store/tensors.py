@@ -8,7 +8,16 @@ import numpy as np
 
 from tracer.errors import TracerError
 from tracer.store import arrays, records
+from tracer.store.decoding import decoded
 from tracer.store.reader import Row, RunReader
+
+
+class _Summary(msgspec.Struct):
+    min: bool | int | float | None
+    max: bool | int | float | None
+    mean: float | None
+    nan: int
+    inf: int
 
 
 class Tensor:
@@ -29,13 +38,12 @@ class Tensor:
         self.buffer = record.name
         self.label = record.label or None
         self.dtype = record.dtype
-        self.shape: tuple[int, ...] = tuple(msgspec.json.decode(record.shape))
+        self.shape: tuple[int, ...] = decoded(record.shape, tuple[int, ...])
         self.hash = record.hash.hex()
         self.whole = record.sample is None
-        summary = msgspec.json.decode(record.summary)
-        self.min, self.max, self.mean = summary["min"], summary["max"], summary["mean"]
-        self.nan: int = summary["nan"]
-        self.inf: int = summary["inf"]
+        summary = decoded(record.summary, _Summary)
+        self.min, self.max, self.mean = summary.min, summary.max, summary.mean
+        self.nan, self.inf = summary.nan, summary.inf
         self.makes_nonfinite = False
 
     @property
