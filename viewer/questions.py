@@ -14,6 +14,7 @@ from tracer.api.runs import Run, reader_of
 from tracer.errors import TracerError
 from tracer.render.lines import Line, Styled
 from tracer.render.words import printable
+from tracer.settings import process
 from tracer.store.reader import RunReader
 
 T = TypeVar("T")
@@ -43,9 +44,11 @@ class Question(contextlib.ExitStack):
         return [_read(name, each, int) for each in self.get(name, str, "").split(",") if each]
 
     def database(self, snapshot: str | None = None) -> Database:
-        if snapshot is not None and snapshot not in (each.name for each in self.snapshots()):
+        path = (
+            self.path if snapshot is None else next((each for each in self.snapshots() if each.name == snapshot), None)
+        )
+        if path is None:
             raise TracerError(f"there is no snapshot {snapshot} of {self.path.name}. Choose from the list of runs.")
-        path = self.path if snapshot is None else self.path.parent / "snapshots" / snapshot
         database = self.enter_context(Database(path, read_only=True))
         connection_of(database).stop_when(self.withdrawn.is_set)
         return database
@@ -59,9 +62,11 @@ class Question(contextlib.ExitStack):
         return reader_of(self.run(name))
 
     def snapshots(self) -> dict[Path, int]:
-        """Each with the number of its run."""
+        """Those beside the database or in `log_dir`, each with the number of its run."""
         name = re.compile(rf"{re.escape(self.path.stem)}-(\d+)-\d+\.db")
-        files = sorted((self.path.parent / "snapshots").glob("*.db"), key=lambda each: (len(each.name), each.name))
+        folders = self.path.parent, Path(process.current().settings.log_dir)
+        named = {each.name: each for folder in reversed(folders) for each in (folder / "snapshots").glob("*.db")}
+        files = sorted(named.values(), key=lambda each: (len(each.name), each.name))
         return {each: int(found[1]) for each in files if (found := name.fullmatch(each.name)) and not each.is_symlink()}
 
 

@@ -17,6 +17,4 @@ def decoded(data: str | bytes, form: type[T]) -> T:
 
 
 def damaged_record(detail: str) -> TracerError:
-    return TracerError(
-        f"a record of this run is damaged ({detail}). Restore the database from a copy, or record again."
-    )
+    return TracerError(f"a record of this run is damaged ({detail}). Restore it from a copy, or record again.")
