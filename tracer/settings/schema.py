@@ -514,7 +514,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         return max(own, SEVERITIES[self.log_level_limit])
 
     def keeps(self, logger: str, level: str) -> bool:
-        return SEVERITIES[level] >= self.least_severity(logger)
+        return SEVERITIES.get(level, SEVERITIES["critical"]) >= self.least_severity(logger)  # A damaged one is kept.
 
 
 class Declaration(msgspec.Struct, frozen=True):
