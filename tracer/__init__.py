@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from tracer.log.hosts import sink
     from tracer.log.logger import get_logger
     from tracer.log.scopes import scope
+    from tracer.pipeline.blaming.command import blame
     from tracer.settings.process import config, configure
 
 __version__ = "0.1.0"
@@ -22,6 +23,7 @@ __all__ = [
     "Database",
     "Run",
     "TracerError",
+    "blame",
     "config",
     "configure",
     "diff",
@@ -36,6 +38,7 @@ _HOMES = {
     "Database": "api.database",
     "Run": "api.runs",
     "TracerError": "errors",
+    "blame": "pipeline.blaming.command",
     "config": "settings.process",
     "configure": "settings.process",
     "diff": "api.comparing",

@@ -10,7 +10,7 @@ import tracer
 from tracer.errors import TracerError, unknown
 from tracer.render.words import printable
 
-_COMMANDS = ["run", "diff", "runs", "show", "passes", "ir", "code", "stores", "tensors", "why", "search", "config"]
+_COMMANDS = "run diff blame runs show passes ir code stores tensors why search config".split()
 
 
 class _Commands(click.Group):
