@@ -13,6 +13,8 @@ from tracer.pipeline.interpreter.faults import Unsupported
 from tracer.store.arrays import Array, dtype_named, is_float
 
 Operation = Callable[..., Any]
+# Given a float result and the same result in float64, returns the value to go on with.
+Rounding = Callable[[Any, Any], Any]
 
 _TYPE = re.compile(r"(bool|u?int(?:8|16|32|64)|bfloat16|float(?:16|32|64)|float8_\w+?)(?:x(\d+))?")
 
@@ -149,6 +151,16 @@ _IN_DOUBLE: dict[str, Operation] = {
     "rsqrt": lambda x: 1 / np.sqrt(x),
     "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
 }
+
+
+_LLVM_NAMES = {"fmuladd": "fma", "ctpop": "popcount", "roundeven": "nearbyint"}
+
+
+def library_function(name: str) -> str | None:
+    """The intrinsic that `LowerIntrin` turns into this function of LLVM's or of the C library's."""
+    name = name.removeprefix("llvm.")
+    candidates = _LLVM_NAMES.get(name, name), name.removesuffix("f")
+    return next((each for each in candidates if each in _EXACT or each in _IN_DOUBLE), None)
 
 
 @functools.cache

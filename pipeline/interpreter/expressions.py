@@ -12,10 +12,12 @@ import tvm
 
 from tracer.pipeline.interpreter import arithmetic
 from tracer.pipeline.interpreter.accesses import Access
-from tracer.pipeline.interpreter.arithmetic import Operation
+from tracer.pipeline.interpreter.arithmetic import Operation, Rounding
 from tracer.pipeline.interpreter.faults import Fault, Unsupported
 from tracer.pipeline.interpreter.frames import Code, Frame
 from tracer.store.arrays import is_float
+
+_DOUBLE = np.dtype(np.float64)
 
 
 def kind_of(node: Any) -> str:
@@ -38,8 +40,9 @@ def callee_name(call: Any) -> str:
 class Expressions:
     """The converter for one function. Equal expressions get the same closure, and so share what a frame remembers."""
 
-    def __init__(self, function: str) -> None:
+    def __init__(self, function: str, rounding: Rounding | None = None) -> None:
         self.function = function
+        self._rounding = rounding
         self._scope: dict[int, int] = {}
         self._slots = itertools.count()
         self._shared: dict[tuple[Any, ...], Code] = {}
@@ -98,7 +101,8 @@ class Expressions:
         value = self.expression(node)
         if type_of(node)[0] == dtype:
             return value
-        return self.apply(arithmetic.cast(dtype), value, may_be_steady=not is_float(dtype))
+        operation = self._rounded(arithmetic.cast(dtype), arithmetic.cast(_DOUBLE), dtype)
+        return self.apply(operation, value, may_be_steady=not is_float(dtype))
 
     def bind(self, variable: Any, node: Any) -> Code:
         value = self.converted(node, type_of(variable)[0]) if is_number(variable) else self.expression(node)
@@ -161,8 +165,18 @@ class Expressions:
         if name in ("vectorlow", "vectorhigh", "vectorcombine"):
             first = lanes * (name == "vectorhigh")
             return self._shuffle(arguments, range(first, first + lanes))
-        operation = arithmetic.reinterpret(dtype) if name == "reinterpret" else arithmetic.intrinsic(name, dtype)
+        if name in ("call_extern", "call_pure_extern", "call_llvm_pure_intrin"):
+            name, arguments = _library_function(arguments[0].value), arguments[1:]
+        if name == "reinterpret":
+            operation = arithmetic.reinterpret(dtype)
+        else:
+            operation = self._rounded(arithmetic.intrinsic(name, dtype), arithmetic.intrinsic(name, _DOUBLE), dtype)
         return self.apply(operation, *map(self.expression, arguments), may_be_steady=not is_float(dtype))
+
+    def _rounded(self, operation: Operation, in_double: Operation, dtype: np.dtype[Any]) -> Operation:
+        if not (rounding := self._rounding) or not is_float(dtype):
+            return operation
+        return lambda *values: rounding(operation(*values), in_double(*(each.astype(_DOUBLE) for each in values)))
 
     def _share(self, key: tuple[Any, ...], code: Code, is_steady: bool) -> Code:
         code = self._shared.setdefault(key, code)
@@ -198,6 +212,8 @@ class Expressions:
             raise Unsupported(f"{kind} on bool, on which TVM's back ends disagree,")
         if kind in arithmetic.DIVISIONS and not is_float(type_of(node)[0]) and not _is_nonzero(right):
             b = self._divisor(right, b)
+        if self._rounding and kind in ("Add", "Sub", "Mul", "Div"):
+            operation = self._rounded(operation, operation, type_of(node)[0])
         return self.apply(operation, a, b)
 
     def _divisor(self, node: Any, divisor: Code) -> Code:
@@ -213,6 +229,13 @@ class Expressions:
             raise Fault("division_by_zero", frame.function, f"divides by {node}, which is 0")
 
         return run
+
+
+def _library_function(callee: int | str) -> str:
+    name = str(tvm.target.codegen.llvm_get_intrinsic_name(callee) if isinstance(callee, int) else callee)
+    if (known := arithmetic.library_function(name)) is None:
+        raise Unsupported(f"the external function {name}")
+    return known
 
 
 def _is_nonzero(node: Any) -> bool:

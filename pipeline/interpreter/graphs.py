@@ -18,7 +18,7 @@ from tracer.pipeline.interpreter.memory import Tensor
 from tracer.pipeline.interpreter.statements import CallFunction
 
 _KILLS = ("relax.memory.kill_tensor", "relax.memory.kill_storage", "relax.vm.kill_object")
-_INDIRECT = ("relax.call_pure_packed", "relax.call_inplace_packed")
+_INDIRECT = ("relax.call_pure_packed", "relax.call_inplace_packed", "relax.call_builtin_with_ctx")
 _DESTINATION_PASSING = ("relax.call_tir", "relax.call_tir_inplace", "relax.call_tir_with_grad", "relax.call_dps_packed")
 
 
@@ -61,7 +61,8 @@ class Graph(Expressions):
     def call(self, node: Any) -> Code:
         callee, arguments = node.op, list(node.args)
         if kind_of(callee) == "Op" and callee.name in _INDIRECT:
-            callee, *arguments = arguments
+            is_spread = callee.name == "relax.call_builtin_with_ctx"
+            callee, *arguments = [arguments[0], *arguments[1].fields] if is_spread else arguments
         if kind_of(callee) != "Op":
             return self._invoke(callee, arguments)
         name = str(callee.name)

@@ -1,13 +1,16 @@
 """A PrimFunc, ready to be called."""
 
+import contextlib
 import numbers
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import tvm
 from tvm import tirx
 
 from tracer.pipeline.interpreter import buffers
+from tracer.pipeline.interpreter.arithmetic import Rounding
 from tracer.pipeline.interpreter.expressions import is_number, type_of
 from tracer.pipeline.interpreter.faults import Fault, Unsupported
 from tracer.pipeline.interpreter.frames import Frame
@@ -19,6 +22,7 @@ from tracer.pipeline.interpreter.memory import (
     compact_strides,
     group_overlapping,
 )
+from tracer.pipeline.interpreter.packed import Handle
 from tracer.pipeline.interpreter.statements import CallFunction, Return, Statements
 
 
@@ -47,9 +51,9 @@ class Parameter:
 
 
 class Kernel:
-    def __init__(self, name: str, function: Any, call_function: CallFunction) -> None:
+    def __init__(self, name: str, function: Any, call_function: CallFunction, rounding: Rounding | None) -> None:
         self.name = name
-        convert = Statements(name, call_function)
+        convert = Statements(name, call_function, rounding)
         self.parameters = [Parameter(each, convert.define(each)) for each in function.params]
         self._match = buffers.matcher(convert, [each for parameter in self.parameters for each in parameter.patterns])
         self._declarations = [
@@ -86,8 +90,7 @@ class Kernel:
                 raise self._mismatch(parameter, f"a number of type {parameter.dtype}", argument)
             return parameter.dtype.type(argument)
         if isinstance(argument, Tensor):
-            written = None if argument.written is None or argument.written.all() else argument.written
-            return Pointer(Memory(argument.bytes, written, argument.array.nbytes, parameter.slot))
+            return _pointer_to(argument, parameter.slot)
         if isinstance(argument, Pointer) and not parameter.is_buffer:
             memory = argument.memory
             return Pointer(Memory(memory.data, memory.written, memory.size, parameter.slot), argument.offset)
@@ -104,6 +107,37 @@ class Kernel:
         shape = buffer.shape + (buffer.lanes,) * (buffer.lanes > 1)
         start = int(buffer.first) * buffer.dtype.itemsize
         return buffer.memory.as_tensor().view(shape, buffer.dtype, start, self.name, buffer.name)
+
+
+class PackedKernel:
+    """Its parameters are those of TVM's calling convention, and its body checks the arguments."""
+
+    def __init__(self, name: str, function: Any, call_function: CallFunction, rounding: Rounding | None) -> None:
+        self.name = name
+        convert = Statements(name, call_function, rounding)
+        self._slots = [convert.define(each) for each in function.params]
+        self._body = convert.body(function.body)
+        self._loop_depth = convert.loop_depth
+
+    def __call__(self, arguments: Sequence[Any]) -> None:
+        frame = Frame(self.name, self._loop_depth)
+        packed = [
+            Handle(each.array, _pointer_to(each, -1 - at)) if isinstance(each, Tensor) else each
+            for at, each in enumerate(arguments)
+        ]
+        group_overlapping([each.data.memory for each in packed if isinstance(each, Handle)])
+        frame.values.update(zip(self._slots, [None, packed, np.int32(len(packed)), None], strict=True))
+        with contextlib.suppress(Return):
+            self._body(frame)
+
+
+def is_packed(function: Any) -> bool:
+    return bool(function.attrs.get("calling_conv", 0) == tvm.ir.CallingConv.C_PACKED_FUNC)
+
+
+def _pointer_to(tensor: Tensor, group: int) -> Pointer:
+    written = None if tensor.written is None or tensor.written.all() else tensor.written
+    return Pointer(Memory(tensor.bytes, written, tensor.array.nbytes, group))
 
 
 def is_scalar_for(dtype: np.dtype[Any], value: Any) -> bool:

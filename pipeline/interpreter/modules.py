@@ -8,11 +8,13 @@ import numpy as np
 import tvm
 
 from tracer.errors import TracerError, unknown
+from tracer.pipeline.interpreter.arithmetic import Rounding
 from tracer.pipeline.interpreter.faults import Fault, Unsupported
 from tracer.pipeline.interpreter.graphs import Graph
-from tracer.pipeline.interpreter.kernels import Kernel
+from tracer.pipeline.interpreter.kernels import Kernel, PackedKernel, is_packed
 from tracer.pipeline.interpreter.memory import Tensor
 
+Function = Kernel | PackedKernel | Graph
 AroundKernel = Callable[[str, list[Any]], contextlib.AbstractContextManager[Any]]
 
 
@@ -21,12 +23,15 @@ class Interpreter:
 
     `around_kernel(name, arguments)` gives a context manager to enter around each kernel that a Relax function calls.
     `arguments` are the kernel's arrays and numbers, outputs included. Later kernels may overwrite the arrays.
+    `rounding(result, in_float64)` replaces the result of each float operation in a kernel.
     """
 
-    def __init__(self, module: tvm.IRModule, around_kernel: AroundKernel | None = None) -> None:
+    def __init__(
+        self, module: tvm.IRModule, around_kernel: AroundKernel | None = None, rounding: Rounding | None = None
+    ) -> None:
         self._sources = {str(name.name_hint): function for name, function in module.functions.items()}
-        self._functions: dict[str, Kernel | Graph] = {}
-        self._around_kernel = around_kernel
+        self._functions: dict[str, Function] = {}
+        self._around_kernel, self._rounding = around_kernel, rounding
 
     def call(self, name: str, *arguments: Any) -> Any:
         """A Relax function works on copies of its arguments, and returns new arrays. A kernel writes in place.
@@ -37,26 +42,27 @@ class Interpreter:
             function = self._function(name, arguments)
             if isinstance(function, Graph):
                 return _export(function([_copy(each) for each in arguments]), name, function.result_name)
-            tensors = [_lend(each, name, at.name) for each, at in zip(arguments, function.parameters, strict=True)]
+            names = [each.name for each in getattr(function, "parameters", [])] or ["an argument"] * len(arguments)
+            tensors = [_lend(each, name, parameter) for each, parameter in zip(arguments, names, strict=True)]
             return _export(function(tensors), name, "result")
 
-    def _function(self, name: str, arguments: Sequence[Any]) -> Kernel | Graph:
+    def _function(self, name: str, arguments: Sequence[Any]) -> Function:
         if name not in self._functions:
             self._functions[name] = self._convert(name)
         function = self._functions[name]
-        if len(arguments) != len(function.parameters):
+        if not isinstance(function, PackedKernel) and len(arguments) != len(function.parameters):
             names = ", ".join(each.name for each in function.parameters)
             raise Fault(
                 "assertion", name, f"takes {len(function.parameters)} arguments ({names}), not {len(arguments)}"
             )
         return function
 
-    def _convert(self, name: str) -> Kernel | Graph:
+    def _convert(self, name: str) -> Function:
         if name not in self._sources:
             raise unknown("function", name, sorted(self._sources), "the module")
         source = self._sources[name]
         if isinstance(source, tvm.tirx.PrimFunc):
-            return Kernel(name, source, self._call)
+            return (PackedKernel if is_packed(source) else Kernel)(name, source, self._call, self._rounding)
         if isinstance(source, tvm.relax.Function):
             return Graph(name, source, self._call_from_graph)
         raise Unsupported("an external function")

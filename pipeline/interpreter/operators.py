@@ -87,6 +87,27 @@ def _unique(place: Place, tensor: Tensor, is_sorted: Any, *extras: Any) -> Tenso
     return Tensor(values if is_sorted else values[np.argsort(first)])
 
 
+def _check_tensor(place: Place, tensor: Any, rank: int, dtype: Any, *context: Any) -> None:
+    wanted = dtype_of(dtype) if context else None  # Without a type, the error's context takes its place.
+    fits = isinstance(tensor, Tensor) and rank in (-1, tensor.array.ndim)
+    if not fits or (wanted is not None and tensor.array.dtype != wanted):
+        raise Fault("assertion", place.function, f"is given another kind of tensor than in {(dtype, *context)[-1]}")
+
+
+def _match_shape(place: Place, value: Any, heap: Tensor, rank: int, *rest: Any) -> None:
+    """The codes are those of MatchShapeCode."""
+    shape = value.array.shape if isinstance(value, Tensor) else value
+    for size, code, operand in zip(shape, rest[:-1:2], rest[1::2], strict=False):
+        if code == 1:
+            heap.array[operand] = size
+        elif len(shape) != rank or (code != 2 and size != (heap.array[operand] if code else operand)):
+            raise Fault("assertion", place.function, f"finds the shape {shape} in {rest[-1]}")
+
+
+def _make_shape(place: Place, heap: Tensor, rank: int, *rest: Any) -> Shape:
+    return tuple(int(heap.array[at] if code else at) for code, at in zip(rest[::2], rest[1::2], strict=True))
+
+
 def _same(place: Place, value: Any, *rest: Any) -> Any:
     return value
 
@@ -104,7 +125,11 @@ _BY_NAMES: dict[str, Callable[..., Any]] = {
     "relax.broadcast_to": _broadcast,
     "relax.run.unique": _unique,
     "relax.assert_op": _assert,
-    "relax.null_value": lambda place: None,
+    "relax.null_value vm.builtin.check_shape_info vm.builtin.check_tuple_info": lambda place, *_: None,
+    "vm.builtin.alloc_shape_heap": lambda place, size: Tensor(np.zeros(size, np.int64)),
+    "vm.builtin.check_tensor_info": _check_tensor,
+    "vm.builtin.match_shape": _match_shape,
+    "vm.builtin.make_shape": _make_shape,
     "relax.memory.ensure_zero_offset vm.builtin.ensure_zero_offset relax.builtin.stop_lift_params": _same,
     "relax.hint_on_device relax.to_vdevice vm.builtin.to_device": _same,
 }

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 from tvm import tirx
 
-from tracer.pipeline.interpreter import buffers, externals
+from tracer.pipeline.interpreter import buffers, externals, packed
 from tracer.pipeline.interpreter.accesses import Access
+from tracer.pipeline.interpreter.arithmetic import Rounding, library_function
 from tracer.pipeline.interpreter.expressions import Expressions, callee_name, kind_of, type_of
 from tracer.pipeline.interpreter.faults import Fault, Unsupported
 from tracer.pipeline.interpreter.frames import Code, Frame, nothing
@@ -28,8 +29,8 @@ class Return(Exception):
 
 
 class Statements(Expressions):
-    def __init__(self, function: str, call_function: CallFunction) -> None:
-        super().__init__(function)
+    def __init__(self, function: str, call_function: CallFunction, rounding: Rounding | None) -> None:
+        super().__init__(function, rounding)
         self.loop_depth = 0
         self._call_function = call_function
         self._loops: list[Loop] = []
@@ -96,9 +97,9 @@ class Statements(Expressions):
         if name == "tvm_call_packed":
             self._keep_order()
             return externals.packed_call(self, node.args)
-        if name in ("call_extern", "call_pure_extern"):
+        if name in ("call_extern", "call_pure_extern") and not library_function(str(node.args[0].value)):
             raise Unsupported(f"the external function {node.args[0].value}")
-        return buffers.pointer(self, name, node.args) or super().call(node)
+        return buffers.pointer(self, name, node.args) or packed.runtime_call(self, name, node) or super().call(node)
 
     def access(self, buffer: Any, indices: Sequence[Any], stores: bool = False) -> Callable[[Frame], Access]:
         if self._threads and buffer.ty.storage_scope.startswith(("shared", "warp")):

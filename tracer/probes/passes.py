@@ -67,23 +67,29 @@ class _Instrument(tvm.instrument.PassInstrument):
             _end(recorder, module)
 
 
-_instrument = _Instrument()
+_instruments: list[Any] = []
 
 
 def install() -> None:
-    # Pass contexts outlive the interpreter. Were this freed then, TVM would call into a dead Python.
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(_instrument))
+    add_instrument(_Instrument())
     _Context.instruments = property(lambda context: tvm.runtime.convert(_users_instruments(context)))
     intercept(tvm.transform.Pass, "__call__", _call_pass)
     intercept(_Context, "__enter__", _change_context)
     intercept(_Context, "override_instruments", _change_context)
 
 
+def add_instrument(instrument: Any) -> None:
+    """Let it see every pass from now on. The program does not see it."""
+    # Pass contexts outlive the interpreter. Were this freed then, TVM would call into a dead Python.
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(instrument))
+    _instruments.append(instrument)
+
+
 def watch_current_context() -> None:
     if recorder := active_recorder():
         with recorder.guard:
             _watch(_Context.current())
-    elif traced_settings():
+    elif _is_wanted():
         _watch(_Context.current())
 
 
@@ -123,14 +129,18 @@ def is_folding() -> bool:
     return _thread.folding_into is not None
 
 
+def _is_wanted() -> bool:
+    return bool(len(_instruments) > 1 or active_recorder() or traced_settings())
+
+
 def _users_instruments(context: Any) -> list[Any]:
-    return [each for each in _all_instruments(context) if not each.same_as(_instrument)]
+    return [each for each in _all_instruments(context) if not any(map(each.same_as, _instruments))]
 
 
 def _watch(context: Any) -> None:
     instruments = list(_all_instruments(context))
-    if not any(each.same_as(_instrument) for each in instruments):
-        _set_instruments(context, [*instruments, _instrument])
+    if absent := [ours for ours in _instruments if not any(map(ours.same_as, instruments))]:
+        _set_instruments(context, [*instruments, *absent])
 
 
 def _change_context(change: Callable[..., Any], context: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -140,7 +150,7 @@ def _change_context(change: Callable[..., Any], context: Any, /, *args: Any, **k
     try:
         return change(context, *args, **kwargs)
     finally:
-        if active_recorder() or traced_settings():
+        if _is_wanted():
             _watch(context)
 
 
