@@ -73,7 +73,10 @@ class Graph(Expressions):
             return nothing if slot is None else lambda frame: _forget(frame, slot)
         if name == "relax.vm.call_tir_dyn":
             return self._invoke(arguments[0], arguments[1].fields)
-        return self._operate(name, arguments) if name.startswith("relax.") else super().call(node)
+        return self.operator(node) if name.startswith("relax.") else super().call(node)
+
+    def operator(self, node: Any) -> Code:
+        return self._operate(str(node.op.name), node.args)
 
     def _sequence(self, node: Any) -> Code:
         with self.scope():

@@ -126,6 +126,7 @@ _BY_NAMES: dict[str, Callable[..., Any]] = {
     "relax.run.unique": _unique,
     "relax.assert_op": _assert,
     "relax.null_value vm.builtin.check_shape_info vm.builtin.check_tuple_info": lambda place, *_: None,
+    "relax.print relax.run.print": lambda place, *_: (),
     "vm.builtin.alloc_shape_heap": lambda place, size: Tensor(np.zeros(size, np.int64)),
     "vm.builtin.check_tensor_info": _check_tensor,
     "vm.builtin.match_shape": _match_shape,
@@ -134,6 +135,10 @@ _BY_NAMES: dict[str, Callable[..., Any]] = {
     "relax.hint_on_device relax.to_vdevice vm.builtin.to_device": _same,
 }
 _OPERATORS = {name: operate for names, operate in _BY_NAMES.items() for name in names.split()}
+
+
+def is_known(name: str) -> bool:
+    return name in _OPERATORS
 
 
 def named(name: str) -> Callable[..., Any]:

@@ -1,0 +1,1 @@
+"""What `PYTHONPATH` gains while blame runs a program."""

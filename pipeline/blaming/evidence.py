@@ -1,0 +1,139 @@
+"""What the witness hands to the examiner: a journal of these records, and files of IR, in a private folder."""
+
+import contextlib
+import dataclasses
+import os
+import pickle
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+Kind = Literal["source", "edit", "import", "schedule", "pass", "codegen", "call", "saving"]
+
+
+class Recipe(NamedTuple):
+    """Python that makes a step again: an `expression` for a function of a module, after its `definitions`."""
+
+    expression: str
+    definitions: str = ""
+
+
+@dataclasses.dataclass
+class Step:
+    """Something that the program did with TVM. `use` counts the steps of this kind and name.
+
+    The `recipe` covers all steps from the number `owner` on, since a pass made in C++ is part of one made in Python.
+    """
+
+    kind: Kind
+    name: str
+    number: int = 0
+    use: int = 0
+    started: float = 0.0
+    place: str = ""  # Where the script called it, unless TVM did.
+    recipe: Recipe | None = None
+    owner: int = 0
+
+    @property
+    def key(self) -> tuple[str, str, int]:
+        """The same in another run of the program."""
+        return self.kind, self.name, self.use
+
+    def __str__(self) -> str:
+        return {
+            "source": "the module as written",
+            "edit": "the script's own edit of the module",
+            "import": "the ONNX importer",
+            "schedule": f"the schedule step {self.name}",
+            "pass": f"the pass {self.name}",
+            "codegen": f"{self.name} code generation",
+            "call": f"the call of {self.name}",
+            "saving": "saving the IR",
+        }[self.kind]
+
+
+class Shape(tuple[int, ...]):
+    """An argument that is a shape, and not a tuple of numbers."""
+
+
+class Build(NamedTuple):
+    """A module's history. `file` has the module after each of the `steps`, then the values of any ONNX nodes."""
+
+    file: str
+    steps: list[Step]
+    target: str
+    context: str  # Python for the pass context.
+
+
+@dataclasses.dataclass
+class Call:
+    step: Step
+    build: Build
+    arguments: tuple[Any, ...]
+    result: Any = None  # For a kernel, its arguments as it left them.
+    has_returned: bool = False
+
+
+class Returned(NamedTuple):
+    number: int
+    result: Any
+
+
+class Failure(NamedTuple):
+    """A step that raised, or that was about to run when the witness stopped the program. `build` leads up to it."""
+
+    step: Step
+    build: Build | None
+    error: str = ""
+    node: str = ""
+
+
+class Growth(NamedTuple):
+    step: Step
+    function: str
+    before: int
+    after: int
+
+
+class Farewell(NamedTuple):
+    uncaught: str
+    calls: int
+
+
+class Journal:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._records = os.open(folder / "journal", os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+        self._now = os.open(folder / "now", os.O_WRONLY | os.O_CREAT, 0o600)
+
+    def write(self, record: object) -> None:
+        with open(self._records, "wb", closefd=False) as file:
+            pickle.dump(record, file)
+
+    def mark(self, step: Step | None) -> None:
+        """Leave word of the step that is running, in case the process dies in it."""
+        os.pwrite(self._now, pickle.dumps(step), 0)
+
+
+class Evidence:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        records = _read(folder / "journal")
+        self.calls: list[Call] = [each for each in records if isinstance(each, Call)]
+        by_number = {call.step.number: call for call in self.calls}
+        for each in records:
+            if isinstance(each, Returned):
+                by_number[each.number].result, by_number[each.number].has_returned = each.result, True
+        self.notes: list[str] = list(dict.fromkeys(each for each in records if isinstance(each, str)))
+        self.failure: Failure | None = next((each for each in records if isinstance(each, Failure)), None)
+        self.growth: Growth | None = next((each for each in records if isinstance(each, Growth)), None)
+        self.farewell: Farewell | None = next((each for each in records if isinstance(each, Farewell)), None)
+        self.unfinished: Step | None = next(iter(_read(folder / "now", most=1)), None)
+
+
+def _read(path: Path, most: int = -1) -> list[Any]:
+    records: list[Any] = []
+    # A program that is killed may leave half a record.
+    with contextlib.suppress(FileNotFoundError, EOFError, pickle.UnpicklingError), path.open("rb") as file:
+        while len(records) != most:
+            records.append(pickle.load(file))
+    return records

@@ -1,0 +1,190 @@
+"""What modules compute for one call, and whether two results differ by more than rounding explains."""
+
+import contextlib
+import copy
+import dataclasses
+import hashlib
+import signal
+import time
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import tvm
+
+from tracer.pipeline.blaming.judging.evaluator import Evaluator
+from tracer.pipeline.blaming.judging.noise import Noise, limits
+from tracer.pipeline.blaming.modules import entry_of, functions_of
+from tracer.pipeline.interpreter import Fault, Unsupported
+from tracer.store.arrays import Array, is_float
+
+_MARGIN = 2  # Times the widest spread of the samples, which are several times noisier than real arithmetic.
+_LAST_PLACES = 4
+_FEWEST_SAMPLES, _MOST_SAMPLES = 2, 16
+_GROSS = 100
+_SECONDS_IF_GROSS, _SECONDS_IF_CLOSE = 1, 30
+
+
+@dataclasses.dataclass
+class Outcome:
+    """It has `values`, or a `fault`, or the `obstacle` that kept the interpreter from telling."""
+
+    values: list[Array] | None = None
+    fault: Fault | None = None
+    obstacle: str = ""
+    is_endless: bool = False
+    borrowed: frozenset[str] = frozenset()
+    seconds: float = 0.0
+
+    @property
+    def identity(self) -> bytes:
+        digest = hashlib.sha1(repr((self.fault and self.fault.kind, self.is_endless)).encode())
+        for each in self.values or ():
+            # Adding zero makes the two zeros one, and `where` does the same for NaN.
+            plain = np.where(each != each, np.nan, each.astype(np.float64) + 0.0) if is_float(each.dtype) else each
+            digest.update(repr(each.shape).encode() + np.ascontiguousarray(plain).tobytes())
+        return digest.digest()
+
+
+class Difference(NamedTuple):
+    """The first wrong element, unless the results differ in shape. `tolerances` has an array for each output."""
+
+    output: int
+    tolerances: list[Array]
+    index: tuple[int, ...] | None = None
+    expected: Any = None
+    actual: Any = None
+    wrong: int = 0
+    size: int = 0
+    excess: float = np.inf
+
+
+def flattened(value: Any) -> list[Array]:
+    """The arrays of a result. A shape is one array."""
+    if isinstance(value, tuple) and not (value and all(isinstance(each, int) for each in value)):
+        return [array for each in value for array in flattened(each)]
+    return [] if value is None or isinstance(value, str) else [np.asarray(value)]
+
+
+class _TooSlow(BaseException):
+    pass
+
+
+class Judge:
+    """For one call of the function `entry`. `seconds` limits each evaluation."""
+
+    def __init__(self, entry: str, arguments: Sequence[Any], seconds: float) -> None:
+        self.entry, self.arguments, self.seconds = entry, tuple(arguments), seconds
+        self.expects_a_hang = False
+        self._outcomes: dict[int, tuple[Any, Outcome]] = {}
+        self._samples: dict[tuple[bytes, float, int], Outcome] = {}
+        self._too_slow: Outcome | None = None
+
+    def outcome(self, module: Any) -> Outcome:
+        if id(module) not in self._outcomes:
+            self._outcomes[id(module)] = module, self._too_slow or self.evaluate(module)
+        return self._outcomes[id(module)][1]
+
+    def evaluate(self, module: Any, noise: Noise | None = None, before_kernel: Any = None) -> Outcome:
+        if (name := entry_of(module, self.entry)) is None:
+            return Outcome(obstacle=f"a module that has no {self.entry}")
+        is_kernel = isinstance(functions_of(module)[name], tvm.tirx.PrimFunc)
+        arguments, started = copy.deepcopy(self.arguments) if is_kernel else self.arguments, time.monotonic()
+        evaluator = Evaluator(module, noise, before_kernel)
+        try:
+            with _limit(self.seconds):
+                result = evaluator.call(name, *arguments)
+        except Fault as fault:
+            return Outcome(fault=fault, borrowed=frozenset(evaluator.borrowed))
+        except Unsupported as error:
+            return Outcome(obstacle=f"{error.construct.removesuffix(',')} in {error.function}")
+        except _TooSlow:
+            if self.expects_a_hang:
+                return Outcome(is_endless=True)
+            self._too_slow = Outcome(obstacle=f"{name} within the timeout of {self.seconds:g} s")
+            return self._too_slow
+        except Exception as error:  # IR that a faulty pass has made can be wrong in any way.
+            return Outcome(obstacle=f"{name} ({type(error).__name__}: {str(error)[:100]})")
+        values = kernel_results(arguments) if is_kernel else flattened(result)
+        return Outcome(values, borrowed=frozenset(evaluator.borrowed), seconds=time.monotonic() - started)
+
+    def difference(
+        self, expected: list[Array], actual: list[Array], modules: Sequence[Any], least_epsilon: float = 0.0
+    ) -> Difference | None:
+        """None if rounding in one of the `modules` can explain it. Samples are drawn until it does, or enough."""
+        if [each.shape for each in expected] != [each.shape for each in actual]:
+            pairs = zip(expected, actual, strict=False)
+            at = next((at for at, (a, b) in enumerate(pairs) if a.shape != b.shape), min(len(expected), len(actual)))
+            return Difference(at, [np.zeros(each.shape) for each in expected])
+        spreads, started = [np.zeros(each.shape) for each in expected], time.monotonic()
+        for seed in range(_MOST_SAMPLES + 1):
+            found = _beyond(expected, actual, spreads)
+            patience = _SECONDS_IF_GROSS if found and found.excess > _GROSS else _SECONDS_IF_CLOSE
+            if not found or seed == _MOST_SAMPLES or (seed >= _FEWEST_SAMPLES and time.monotonic() - started > patience):
+                break
+            for module in modules:
+                plain, noisy = self.outcome(module).values, self._sample(module, least_epsilon, seed).values
+                if plain and noisy and [each.shape for each in noisy] == [each.shape for each in spreads]:
+                    spreads = [np.maximum(old, distance(a, b)) for old, a, b in zip(spreads, plain, noisy, strict=True)]
+                    if not _beyond(expected, actual, spreads):
+                        return None
+        return found
+
+    def _sample(self, module: Any, least_epsilon: float, seed: int) -> Outcome:
+        """Modules that agree bit for bit do the same arithmetic, so they share their samples."""
+        if (plain := self.outcome(module)).values is None:
+            return plain
+        if (key := (plain.identity, least_epsilon, seed)) not in self._samples:
+            self._samples[key] = self.evaluate(module, Noise(seed, least_epsilon))
+        return self._samples[key]
+
+
+def kernel_results(arguments: Sequence[Any]) -> list[Array]:
+    return [each for each in arguments if isinstance(each, np.ndarray)]
+
+
+def distance(a: Array, b: Array) -> Array:
+    """Infinite between a NaN or an infinity and anything else, and between unequal integers."""
+    with np.errstate(all="ignore"):
+        if not (is_float(a.dtype) or is_float(b.dtype)):
+            return np.where(a == b, 0.0, np.inf)
+        x, y = a.astype(np.float64), b.astype(np.float64)
+        apart = np.abs(x - y)
+        return np.where((x == y) | ((x != x) & (y != y)), 0.0, np.where(apart == apart, apart, np.inf))
+
+
+def _beyond(expected: list[Array], actual: list[Array], spreads: list[Array]) -> Difference | None:
+    tolerances = list(map(_tolerance, expected, actual, spreads))
+    for output, (a, b, tolerance) in enumerate(zip(expected, actual, tolerances, strict=True)):
+        apart = distance(a, b)
+        if (wrong := apart > tolerance).any():
+            index = tuple(map(int, np.unravel_index(wrong.argmax(), wrong.shape)))
+            with np.errstate(all="ignore"):
+                excess = float((apart[wrong] / tolerance[wrong]).max())
+            return Difference(output, tolerances, index, a[index], b[index], int(wrong.sum()), a.size, excess)
+    return None
+
+
+def _tolerance(expected: Array, actual: Array, spread: Array) -> Array:
+    if not (types := [limits(each.dtype) for each in (expected, actual) if is_float(each.dtype)]):
+        return spread
+    epsilon, least = max(types)
+    size = np.nan_to_num(np.abs(expected.astype(np.float64)), posinf=0.0)
+    # A few samples may all leave one element nearly where it was, so none counts as steadier than the typical one.
+    alive = spread[np.isfinite(spread) & ((size > 0) | (spread > 0))]
+    typical = np.median(alive) if alive.size else 0.0
+    return np.asarray(_MARGIN * np.maximum(spread, typical) + _LAST_PLACES * (epsilon * size + least))
+
+
+@contextlib.contextmanager
+def _limit(seconds: float) -> Iterator[None]:
+    def interrupt(*_: object) -> None:
+        raise _TooSlow
+
+    earlier = signal.signal(signal.SIGVTALRM, interrupt)
+    signal.setitimer(signal.ITIMER_VIRTUAL, seconds)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        signal.signal(signal.SIGVTALRM, earlier)

@@ -1,0 +1,43 @@
+"""Rounding at random. How far a result moves under it is how far rounding alone can move that result."""
+
+import functools
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+_TABLE = 1 << 18
+_UNITS = 1.5  # In epsilons. Above one, a long sum does not stall where rounding to the nearest would.
+
+
+@functools.cache
+def limits(dtype: np.dtype[Any]) -> tuple[float, float]:
+    """A float type's epsilon, and its least value above zero."""
+    info = ml_dtypes.finfo(dtype)
+    return float(info.eps), float(info.smallest_subnormal)
+
+
+class Noise:
+    """`least_epsilon` is for arithmetic that is meant to be coarser than its type."""
+
+    def __init__(self, seed: int, least_epsilon: float = 0.0) -> None:
+        self._random = np.random.default_rng(seed)
+        self._table = self._random.uniform(-_UNITS, _UNITS, _TABLE)
+        self._least_epsilon, self._at = least_epsilon, 0
+
+    def __call__(self, result: Any, exact: Any, scale: Any = None) -> Any:
+        """An exact result stays as it is, so whole numbers and `x - x` do. Others move in proportion to `scale`."""
+        dtype = result.dtype
+        epsilon, least = limits(dtype)
+        size = np.abs(exact) if scale is None else scale
+        moved = (exact + (size * max(epsilon, self._least_epsilon) + least) * self._draw(np.shape(exact))).astype(dtype)
+        is_exact = np.rint(exact) == exact if dtype.itemsize == 8 else result.astype(np.float64) == exact
+        return np.where(is_exact | ~np.isfinite(exact), result, moved)[()]
+
+    def _draw(self, shape: tuple[int, ...]) -> Any:
+        count = int(np.prod(shape)) if shape else 1
+        if count > _TABLE // 2:
+            return self._random.uniform(-_UNITS, _UNITS, shape)
+        self._at = (self._at * 1103515245 + 12345) % (1 << 31)
+        start = (self._at >> 8) % (_TABLE - count)
+        return self._table[start : start + count].reshape(shape)

@@ -1,0 +1,113 @@
+"""Small questions about modules."""
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import tvm
+import tvm_ffi
+from tvm import relax, tirx
+
+from tracer.pipeline.interpreter.kernels import is_packed
+from tracer.pipeline.passes.nodes import constant, find_all
+
+
+def functions_of(module: Any) -> dict[str, Any]:
+    return {str(name.name_hint): function for name, function in module.functions.items()}
+
+
+def has_graph(module: Any) -> bool:
+    return any(isinstance(each, relax.Function) for each in module.functions.values())
+
+
+def symbol_of(function: Any) -> str:
+    return str(function.attrs.get("global_symbol", "")).removeprefix("__tvm_ffi_")
+
+
+def entry_of(module: Any, symbol: str) -> str | None:
+    """The name of the function that is called by this symbol. A lone kernel goes by many names."""
+    functions = functions_of(module)
+    named = [name for name, each in functions.items() if symbol_of(each) == symbol]
+    lone = list(functions) if len(functions) == 1 and not has_graph(module) else []
+    return next(iter([*named, *([symbol] if symbol in functions else lone)]), None)
+
+
+def accepts(module: Any, symbol: str, arguments: Sequence[Any]) -> bool:
+    """Whether the function is there, and its parameters have the arguments' types and sizes."""
+    if (name := entry_of(module, symbol)) is None:
+        return False
+    function = functions_of(module)[name]
+    if is_packed(function):
+        return True
+    return len(function.params) == len(arguments) and all(map(_fits, function.params, arguments))
+
+
+def _fits(parameter: Any, argument: Any) -> bool:
+    declared = parameter.ty
+    if not isinstance(declared, relax.TensorType | tirx.BufferType):
+        return True
+    if not isinstance(argument, np.ndarray) or str(declared.dtype or "") not in ("", "void", argument.dtype.name):
+        return False
+    sizes = getattr(declared.shape, "values", None) if isinstance(declared, relax.TensorType) else declared.shape
+    return sizes is None or (
+        len(sizes) == argument.ndim
+        and all(constant(size) in (None, given) for size, given in zip(sizes, argument.shape, strict=True))
+    )
+
+
+def changed_functions(before: Any, after: Any) -> list[str]:
+    """Those of `after` that are new or different."""
+    old = functions_of(before)
+    return sorted(
+        name
+        for name, new in functions_of(after).items()
+        if name not in old or not (new.same_as(old[name]) or tvm_ffi.structural_equal(new, old[name], True))
+    )
+
+
+def with_functions(module: Any, functions: dict[str, Any]) -> Any:
+    copy = module.clone()
+    for name, function in functions.items():
+        copy[name] = function
+    return copy
+
+
+def only(module: Any, roots: Iterable[str]) -> Any:
+    """These functions, and those that they call."""
+    functions, kept, waiting = functions_of(module), set(), list(roots)
+    while waiting:
+        if (name := waiting.pop()) in functions and name not in kept:
+            kept.add(name)
+            waiting += [str(each.name_hint) for each in find_all(functions[name], tvm.ir.GlobalVar)]
+    chosen = {name: each for name, each in module.functions.items() if name.name_hint in kept}
+    return tvm.IRModule(chosen, attrs=module.attrs, global_infos=module.global_infos)
+
+
+def lone_kernel(module: Any, name: str) -> Any:
+    """A module in which this kernel can be called from outside."""
+    function = functions_of(module)[name]
+    public = function if symbol_of(function) else function.with_attr("global_symbol", name)
+    return only(with_functions(module, {name: public}), [name])
+
+
+def uses_operator(module: Any, *names: str) -> bool:
+    graphs = [each for each in module.functions.values() if isinstance(each, relax.Function)]
+    return any(each.name in names for graph in graphs for each in find_all(graph.body, tvm.ir.Op))
+
+
+def has_threads(function: Any) -> bool:
+    kinds = tirx.ForKind.PARALLEL, tirx.ForKind.THREAD_BINDING
+    return any(loop.kind in kinds for loop in find_all(function, tirx.For)) or any(
+        each.attr_key == "thread_extent" for each in find_all(function, tirx.AttrStmt)
+    )
+
+
+def ill_formed(module: Any) -> str:
+    """TVM's complaint about it, if any."""
+    try:
+        relax.analysis.well_formed(module)
+        tvm.s_tir.analysis.verify_well_formed(module)
+    except Exception as error:
+        return re.sub(r"\s+", " ", str(error).strip().partition("\n")[0])[:300] or type(error).__name__
+    return ""

@@ -1,0 +1,31 @@
+"""The part of blame that runs inside the program. It only keeps evidence, and judges nothing."""
+
+import atexit
+import os
+import resource
+import sys
+from pathlib import Path
+
+from tracer.log.intercept import when_imported
+
+
+def attend(folder: str) -> None:
+    """Called as Python starts."""
+    Path(folder, "pid").write_text(str(os.getpid()))
+    limit_memory()
+
+    def begin(_: object) -> None:
+        from tracer.pipeline.blaming.witness.hooks import install
+
+        witness = install(Path(folder))
+        atexit.register(lambda: witness.finish(getattr(sys, "last_value", None)))
+
+    when_imported("tvm", begin)
+
+
+def limit_memory() -> None:
+    """To three quarters of the machine's. A limit on the address space would break CUDA, which reserves far more."""
+    most = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") * 3 // 4
+    soft, hard = resource.getrlimit(resource.RLIMIT_DATA)
+    if soft == resource.RLIM_INFINITY or soft > most:
+        resource.setrlimit(resource.RLIMIT_DATA, (most, hard))

@@ -1,0 +1,153 @@
+"""Keeping the arguments and results of the program's calls, each with the history of the code that it ran."""
+
+import collections
+import functools
+import hashlib
+import os
+import pickle
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import tvm
+import tvm_ffi
+
+from tracer.log import state
+from tracer.log.intercept import intercept
+from tracer.pipeline.backends.base import runtime_modules
+from tracer.pipeline.blaming.evidence import Call, Returned, Shape
+from tracer.pipeline.blaming.witness.keeping import History, Witness
+from tracer.probes.calls import _WatchedFunction
+from tracer.probes.tensors import argument_array
+
+_MOST_CALLS, _MOST_BYTES, _MOST_LIBRARIES, _MOST_LOOKS = 256, 1 << 30, 256, 1024
+
+
+class Calls:
+    def __init__(self, witness: Witness) -> None:
+        self._witness = witness
+        # With the module itself, so that no other gets its address.
+        self._histories: collections.OrderedDict[int, tuple[Any, History]] = collections.OrderedDict()
+        self._exported: dict[str, History | None] = {}
+        self._inputs: dict[tuple[int, str], tuple[Any, ...]] = {}
+        self._seen: set[bytes] = set()
+        self._bytes = self._looks = 0
+
+    def install(self) -> None:
+        machine = tvm.runtime.vm.VirtualMachine
+        intercept(tvm_ffi.Module, "get_function", self._get_function)
+        intercept(tvm.runtime.Module, "export_library", self._export)
+        for home in (tvm.runtime, tvm.runtime.module):
+            intercept(home, "load_module", self._load)
+        intercept(tvm.runtime.Executable, "jit", self._jit)
+        intercept(machine, "__init__", self._create_machine)
+        intercept(machine, "set_input", self._set_input)
+        intercept(machine, "invoke_stateful", self._invoke_stateful)
+
+    def remember(self, module: Any, history: History | None) -> None:
+        if history is not None:
+            self._histories[module.__chandle__()] = module, history
+            if len(self._histories) > _MOST_LIBRARIES:
+                self._histories.popitem(last=False)
+
+    def history_of(self, module: Any) -> History | None:
+        found = (self._histories.get(each.__chandle__()) for each in runtime_modules(module))
+        return next((each[1] for each in found if each), None)
+
+    def _export(self, export: Callable[..., Any], module: Any, /, file_name: Any, **kwargs: Any) -> Any:
+        self._exported[os.path.realpath(file_name)] = self.history_of(module)
+        return export(module, file_name, **kwargs)
+
+    def _load(self, load: Callable[..., Any], /, path: Any, *args: Any, **kwargs: Any) -> Any:
+        module = load(path, *args, **kwargs)
+        self.remember(module, self._exported.get(os.path.realpath(path)))
+        return module
+
+    def _jit(self, jit: Callable[..., Any], executable: Any, /, **kwargs: Any) -> Any:
+        module = jit(executable, **kwargs)
+        self.remember(module, self.history_of(executable.mod))
+        return module
+
+    def _create_machine(self, create: Callable[..., None], vm: Any, /, rt_mod: Any, *args: Any, **kwargs: Any) -> None:
+        create(vm, rt_mod, *args, **kwargs)
+        self.remember(vm.module, self.history_of(getattr(rt_mod, "mod", None) if _is_executable(rt_mod) else rt_mod))
+
+    def _set_input(self, set_it: Callable[..., None], vm: Any, /, func_name: str, *args: Any, **kwargs: Any) -> None:
+        set_it(vm, func_name, *args, **kwargs)
+        in_order = vm._convert_func_named_args(func_name, args, **kwargs) if kwargs else args
+        self._inputs[vm.module.__chandle__(), func_name] = tuple(in_order)
+
+    def _invoke_stateful(self, invoke: Callable[..., None], vm: Any, /, func_name: str) -> None:
+        def call(*_: Any) -> Any:
+            invoke(vm, func_name)
+            return vm.get_outputs(func_name)
+
+        history, inputs = self.history_of(vm.module), self._inputs.get((vm.module.__chandle__(), func_name))
+        if history is None or inputs is None:
+            return invoke(vm, func_name)
+        self._call(history, func_name, True, call, *inputs)
+        return None
+
+    def _get_function(self, get: Callable[..., Any], module: Any, /, name: str, *args: Any, **kwargs: Any) -> Any:
+        function = get(module, name, *args, **kwargs)
+        # Of a machine, the recorder watches only the functions of the graph.
+        if isinstance(function, _WatchedFunction) and name != "set_instrument":
+            if history := self.history_of(module):
+                is_graph, recorded = module.kind == "relax.VirtualMachine", function.hook
+                function.hook = lambda call, *arguments: self._call(
+                    history, name, is_graph, functools.partial(recorded, call), *arguments
+                )
+            elif self._witness.is_watching and not state.thread.muted and not name.startswith("vm_"):
+                self._witness.journal.write(f"{name} is from a library that the program did not compile")
+        return function
+
+    def _call(self, history: History, name: str, is_graph: bool, call: Callable[..., Any], /, *args: Any) -> Any:
+        witness = self._witness
+        if not witness.is_watching or witness.thread.open:
+            return call(*args)
+        with witness.catching():
+            step = witness.begin("call", name, None).step
+            is_last = step.key == witness.orders.stop_at
+            arguments = self._worth_keeping(history, name, args, is_last)
+            if build := arguments is not None and witness.try_to_save(history):
+                witness.journal.write(Call(step, build, arguments or ()))
+            if is_last:
+                witness.stop()
+            result = call(*args)
+        if build:
+            witness.journal.write(Returned(step.number, _copied(result if is_graph else args, {})))
+        witness.end()
+        return result
+
+    def _worth_keeping(self, history: History, name: str, args: tuple[Any, ...], is_needed: bool) -> Any:
+        """Copies of the arguments, unless a call with the same ones was kept or the limits are reached."""
+        self._looks += 1
+        is_full = len(self._seen) >= _MOST_CALLS or self._bytes > _MOST_BYTES or self._looks > _MOST_LOOKS
+        if is_full and not is_needed:
+            self._witness.calls += 1
+            return None
+        arguments = _copied(args, {})
+        data = pickle.dumps((id(history), name, arguments))
+        if (digest := hashlib.sha1(data).digest()) in self._seen and not is_needed:
+            return None
+        self._seen.add(digest)
+        self._bytes += len(data)
+        self._witness.calls += 1
+        return arguments
+
+
+def _is_executable(value: Any) -> bool:
+    return isinstance(value, tvm.runtime.Executable)
+
+
+def _copied(value: Any, copies: dict[Any, Any]) -> Any:
+    """As NumPy has it. A tensor that is passed twice is copied once. What is not numbers becomes its type's name."""
+    if isinstance(value, tvm_ffi.Shape):
+        return Shape(value)
+    if isinstance(value, list | tuple | tvm_ffi.Array):
+        return tuple(_copied(each, copies) for each in value)
+    if value is None or isinstance(value, bool | int | float):
+        return value
+    if (array := argument_array(value)) is None:
+        return type(value).__name__
+    return copies.setdefault((array.ctypes.data, array.shape, array.dtype), (np.array(array, order="C"), array))[0]

@@ -1,0 +1,198 @@
+"""The witness: it follows the program's steps, and saves the history of each module that is called or that fails."""
+
+import collections
+import contextlib
+import dataclasses
+import itertools
+import os
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import tvm
+import tvm_ffi
+
+from tracer.pipeline.blaming.evidence import Build, Failure, Farewell, Growth, Journal, Kind, Step
+from tracer.pipeline.blaming.witness.lineage import Event, Link, Version, lineage
+from tracer.pipeline.blaming.witness.recipes import context_text
+
+_MOST_EVENTS = 4096
+_NOTICEABLE_SECONDS = 0.005
+_BLOWN_UP_FACTOR, _BLOWN_UP_SIZE = 20, 5000
+LARGEST_COUNT = 1_000_000
+
+
+class Orders(NamedTuple):
+    """For a trial: the steps to leave out, by name; the step before which to stop; what to change in the target."""
+
+    skip: frozenset[str] = frozenset()
+    stop_at: tuple[str, str, int] | None = None
+    target: tuple[tuple[str, Any], ...] = ()
+
+
+@dataclasses.dataclass
+class History:
+    links: list[Link]
+    target: str
+    context: str
+    saved: Build | None = None
+
+
+class _Thread(threading.local):
+    def __init__(self) -> None:
+        self.open: list[Event] = []
+        self.is_away = False
+
+
+class Witness:
+    def __init__(self, folder: Path, orders: Orders) -> None:
+        self.journal, self.orders = Journal(folder), orders
+        self.thread = _Thread()
+        self.calls = 0
+        self.target = ""
+        self.node = ""  # The ONNX node that is being imported.
+        self._pid = os.getpid()
+        self._events: collections.deque[Event] = collections.deque(maxlen=_MOST_EVENTS)
+        self._uses: collections.Counter[tuple[str, str]] = collections.Counter()
+        self._count = 0
+        self._files = itertools.count()
+        self._failed: tuple[Failure, History | None, int] | None = None
+        self._has_seen_growth = False
+
+    @property
+    def is_watching(self) -> bool:
+        return not self.thread.is_away and os.getpid() == self._pid
+
+    @contextlib.contextmanager
+    def away(self) -> Iterator[None]:
+        before, self.thread.is_away = self.thread.is_away, True
+        try:
+            yield
+        finally:
+            self.thread.is_away = before
+
+    def begin(self, kind: Kind, name: str, module: Any, place: str = "", make_recipe: Any = None) -> Event:
+        self._count += 1
+        self._uses[kind, name] += 1
+        step = Step(kind, name, self._count, self._uses[kind, name], time.monotonic(), place, owner=self._count)
+        if make_recipe is None and kind == "pass" and self.thread.open:
+            step.owner, make_recipe = self.thread.open[-1].step.owner, self.thread.open[-1].make_recipe
+        event = Event(step, None if module is None else Version(module), make_recipe=make_recipe)
+        self.thread.open.append(event)
+        self.journal.mark(step)
+        if kind != "call" and step.key == self.orders.stop_at:
+            self.fail(len(self.thread.open) - 1, None)
+            self.stop()
+        return event
+
+    def end(self, module: Any = None) -> None:
+        event = self.thread.open.pop()
+        if module is not None:
+            event.after = Version(module)
+            self._look_for_growth(event)
+            (self.thread.open[-1].inner if self.thread.open else self._events).append(event)
+        self._mark()
+
+    @contextlib.contextmanager
+    def catching(self) -> Iterator[None]:
+        """TVM tells no instrument that a pass has raised."""
+        depth = len(self.thread.open)
+        try:
+            yield
+        except Exception as error:
+            self.fail(depth, error)
+            raise
+
+    def fail(self, depth: int, error: BaseException | None) -> None:
+        """The innermost step has failed, and with it all from this depth on."""
+        if len(self.thread.open) > depth and not (self._failed and self._failed[2] == self._count):
+            event = self.thread.open[-1]
+            history = event.before and self.history_of(event.before)
+            if history:
+                history.links.append(Link(event, history.links[-1].version))
+            self._failed = Failure(event.step, None, error_text(error), self.node), history, self._count
+        del self.thread.open[depth:]
+        self._mark()
+
+    def history_of(self, version: Version) -> History:
+        events = [*self._events, *(inner for event in self.thread.open for inner in event.inner)]
+        return History(lineage(version, events), self.target, context_text())
+
+    def save(self, history: History) -> Build:
+        if history.saved is None:
+            self.journal.mark(Step("saving", "saving", started=time.monotonic()))
+            file = f"build-{next(self._files)}.json"
+            extra = history.links[0].event.extra or {}
+            with self.away():
+                text = tvm.ir.save_json([*(link.version.module for link in history.links), extra])
+                steps = [_with_recipe(link.event) for link in history.links]
+            (self.journal.folder / file).write_text(text)
+            history.saved = Build(file, steps, history.target, history.context)
+            self._mark()
+        return history.saved
+
+    def finish(self, uncaught: BaseException | None) -> None:
+        if os.getpid() != self._pid:
+            return
+        if self._failed:
+            failure, history, count = self._failed
+            # Otherwise the program caught it, and went on.
+            if count == self._count or failure.error in map(error_text, _causes(uncaught)):
+                self.journal.write(failure._replace(build=history and self.try_to_save(history)))
+        self.journal.write(Farewell(error_text(uncaught), self.calls))
+
+    def try_to_save(self, history: History) -> Build | None:
+        try:
+            return self.save(history)
+        except Exception as error:
+            self.journal.write(f"the IR could not be saved: {error_text(error)}")
+            self._mark()
+            return None
+
+    def stop(self) -> None:
+        self.finish(None)
+        os._exit(0)
+
+    def _mark(self) -> None:
+        self.journal.mark(self.thread.open[-1].step if self.thread.open else None)
+
+    def _look_for_growth(self, event: Event) -> None:
+        before, after = event.before, event.after
+        is_quick = time.monotonic() - event.step.started < _NOTICEABLE_SECONDS
+        if self._has_seen_growth or is_quick or event.inner or not (before and after):
+            return
+        for body, name in after.bodies.items():
+            if body not in before.bodies and name in before.functions:
+                size = size_of(after.functions[name])
+                if size > _BLOWN_UP_SIZE and size > _BLOWN_UP_FACTOR * (earlier := size_of(before.functions[name])):
+                    self._has_seen_growth = True
+                    return self.journal.write(Growth(event.step, name, earlier, size))
+
+
+def size_of(function: Any) -> int:
+    """Its loads, stores and bindings, up to `LARGEST_COUNT`."""
+    counter = itertools.count(1)
+    kinds = tvm.tirx.BufferStore, tvm.ir.TensorLoad, tvm.relax.VarBinding
+    tvm_ffi.structural_walk(
+        function, [(kinds, lambda _: tvm_ffi.VisitInterrupt() if next(counter) >= LARGEST_COUNT else None)]
+    )
+    return next(counter) - 1
+
+
+def error_text(error: BaseException | None) -> str:
+    """Its type and first line."""
+    return "" if error is None else f"{type(error).__name__}: {str(error).strip()}".partition("\n")[0][:600]
+
+
+def _causes(error: BaseException | None) -> Sequence[BaseException]:
+    found: list[BaseException] = []
+    while error is not None and error not in found:
+        found.append(error)
+        error = error.__cause__ or error.__context__
+    return found
+
+
+def _with_recipe(event: Event) -> Step:
+    return dataclasses.replace(event.step, recipe=event.make_recipe and event.make_recipe())

@@ -1,0 +1,164 @@
+"""Values as Python source. A function or class of the user's own brings along all that it uses."""
+
+import ast
+import contextlib
+import copy
+import functools
+import inspect
+import json
+import linecache
+import math
+import pickle
+import sys
+import uuid
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tvm
+import tvm_ffi
+
+_LIBRARIES = frozenset(["tvm", "tvm_ffi", "numpy", "ml_dtypes", *sys.stdlib_module_names])
+_MOST_LISTED = 64
+
+
+def is_library(value: Any) -> bool:
+    """Whether a reproducer can import it."""
+    home = value.__name__ if inspect.ismodule(value) else getattr(value, "__module__", None) or "builtins"
+    return home.partition(".")[0] in _LIBRARIES
+
+
+class Quoter:
+    """Raises if a value cannot be written. What is large goes into a file, for the reproducer's `load`."""
+
+    def __init__(self, folder: Path) -> None:
+        self.statements: list[str] = []
+        self._folder = folder
+        self._names: dict[str, Any] = {}
+
+    def call(self, callee: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> str:
+        named = (f"{name}={self.value(value)}" for name, value in kwargs.items())
+        return f"{callee}({', '.join([*map(self.value, args), *named])})"
+
+    def value(self, value: Any) -> str:
+        if isinstance(value, np.generic):
+            return f"np.{value.dtype.name}({self.value(value.item())})"
+        if isinstance(value, float):
+            return repr(value) if math.isfinite(value) else f'float("{value}")'
+        if value is None or isinstance(value, int | bytes | range) or type(value) is str:
+            return repr(value)
+        if isinstance(value, str):
+            return repr(str.__str__(value))
+        if type(value) is dict:
+            return "{" + ", ".join(f"{self.value(key)}: {self.value(item)}" for key, item in value.items()) + "}"
+        if type(value) in (list, tuple, set, frozenset):
+            items = ", ".join(map(self.value, value))
+            return f"[{items}]" if type(value) is list else f"{type(value).__name__}([{items}])"
+        if isinstance(value, tvm.target.Target):
+            return f"tvm.target.Target({_target(value)})"
+        if isinstance(value, np.ndarray):
+            if 0 < value.size <= _MOST_LISTED:
+                return f"np.array({self.value(value.tolist())}, {value.dtype.name!r})"
+            return self._saved(".npy", lambda path: np.save(path, value, allow_pickle=False))
+        if isinstance(value, functools.partial):
+            return self.call("__import__('functools').partial", (value.func, *value.args), value.keywords)
+        if inspect.isroutine(value) or inspect.isclass(value) or callable(value):
+            return self.definition(value)
+        if isinstance(value, tvm_ffi.Object):
+            return self._saved(".json", lambda path: path.write_text(tvm.ir.save_json(value)))
+        if not is_library(type(value)):
+            raise TypeError(f"an object of the type {type(value).__name__}")
+        return f"__import__('pickle').loads({pickle.dumps(value)!r})"
+
+    def definition(self, value: Any, *, is_bare: bool = False) -> str:
+        """The name of a function or class, or the text of a lambda. With `is_bare`, its decorators are left off."""
+        name = value.__name__
+        if is_library(value):
+            home = value.__module__ or "builtins"
+            assert getattr(sys.modules[home], name) is not None
+            self._add(f"import {home}")
+            return f"{home}.{name}"
+        if name != "<lambda>" and not self._is_new(name, value):
+            return str(name)
+        node, scope = _source_of(inspect.unwrap(value))
+        if is_bare and not isinstance(node, ast.Lambda):
+            node.decorator_list = []
+        used = [each.id for each in ast.walk(node) if isinstance(each, ast.Name) and each.id != name]
+        parts = _code_of(inspect.unwrap(value))
+        own = {each for part in parts for each in (*part.__code__.co_varnames, *part.__code__.co_cellvars)}
+        free = {each for part in parts for each in part.__code__.co_freevars}
+        for each in dict.fromkeys(used):
+            if each in scope and (each not in own or each in free):
+                self._bind(each, scope[each])
+        if isinstance(node, ast.Lambda):
+            return f"({ast.unparse(node)})"
+        self._add(f"\n{ast.unparse(node)}\n")
+        return str(name)
+
+    def _bind(self, name: str, value: Any) -> None:
+        if inspect.ismodule(value):
+            if not is_library(value):
+                raise TypeError(f"the module {value.__name__}")
+            if self._is_new(name, value):
+                self._add(f"import {value.__name__}" + (f" as {name}" if name != value.__name__ else ""))
+        elif getattr(value, "__name__", None) == name and not is_library(value):
+            self.definition(value)
+        elif self._is_new(name, value):
+            self._add(f"{name} = {self.value(value)}")
+
+    def _is_new(self, name: str, value: Any) -> bool:
+        if name not in self._names:
+            self._names[name] = value
+            return True
+        if self._names[name] is not value:
+            raise ValueError(f"two things are called {name}")
+        return False
+
+    def _add(self, statement: str) -> None:
+        if statement not in self.statements and statement != "import tvm":
+            self.statements.append(statement)
+
+    def _saved(self, suffix: str, write: Any) -> str:
+        name = f"value-{uuid.uuid4().hex[:8]}{suffix}"
+        write(self._folder / name)
+        return f'load("{name}")'
+
+
+def _target(target: Any) -> Any:
+    return json.loads(str(target))
+
+
+def _code_of(value: Any) -> list[Any]:
+    """A function, or the methods of a class. TVM's decorators keep the class that was written as `_cls`."""
+    members = vars(getattr(value, "_cls", value)).values() if inspect.isclass(value) else [value]
+    return [each for each in members if inspect.isfunction(each) and not is_library(each)]
+
+
+def _source_of(value: Any) -> tuple[Any, dict[str, Any]]:
+    """Its syntax tree, and the variables that it can see."""
+    parts = _code_of(value)
+    scope = dict(parts[0].__globals__ if parts else vars(sys.modules[value.__module__]))
+    for part in parts:
+        for name, cell in zip(part.__code__.co_freevars, part.__closure__ or (), strict=True):
+            with contextlib.suppress(ValueError):  # It is not assigned yet.
+                scope[name] = cell.cell_contents
+    line = parts[0].__code__.co_firstlineno if parts else None
+    found = [
+        node
+        for node in ast.walk(_parsed(parts[0].__code__.co_filename if parts else scope["__file__"]))
+        if isinstance(node, ast.FunctionDef | ast.ClassDef | ast.Lambda)
+        and getattr(node, "name", "<lambda>") == value.__name__
+        and (line is None or _first_line(node) <= line <= (node.end_lineno or 0))
+    ]
+    (node,) = [each for each in found if _first_line(each) == line] or found
+    return copy.deepcopy(node), scope
+
+
+def _first_line(node: Any) -> int:
+    return int(min(each.lineno for each in [node, *getattr(node, "decorator_list", [])]))
+
+
+@functools.cache
+def _parsed(file: str) -> ast.Module:
+    return ast.parse("".join(linecache.getlines(file)))
