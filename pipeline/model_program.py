@@ -11,7 +11,7 @@ from tracer.store.spool import Ending
 def main() -> None:
     assert state.recorder is not None, "this program is for `tracer run`"
     try:
-        _run(
+        run_model(
             sys.argv[1],
             list(zip(sys.argv[2::2], sys.argv[3::2], strict=True)),
             state.recorder.settings,
@@ -21,7 +21,7 @@ def main() -> None:
         sys.exit(2)
 
 
-def _run(path: str, options: list[tuple[str, str]], settings: Settings) -> None:
+def run_model(path: str, options: list[tuple[str, str]], settings: Settings) -> None:
     # In here, so that a missing onnx package is refused like any bad input.
     from tracer.pipeline import compile
     from tracer.pipeline.model_inputs import model_inputs

@@ -32,6 +32,7 @@ class Step:
     place: str = ""  # Where the script called it, unless TVM did.
     recipe: Recipe | None = None
     owner: int = 0
+    node: str = ""  # The name and the operator of the ONNX node that an import is at.
 
     @property
     def key(self) -> tuple[str, str, int]:
@@ -69,7 +70,7 @@ class Call:
     step: Step
     build: Build
     arguments: tuple[Any, ...]
-    result: Any = None  # For a kernel, its arguments as it left them.
+    result: Any = None  # For a kernel, its tensors as it left them.
     has_returned: bool = False
 
 
@@ -84,10 +85,11 @@ class Failure(NamedTuple):
     step: Step
     build: Build | None
     error: str = ""
-    node: str = ""
 
 
 class Growth(NamedTuple):
+    """Without a `function`, it takes back the last: that module has been compiled after all."""
+
     step: Step
     function: str
     before: int
@@ -97,6 +99,19 @@ class Growth(NamedTuple):
 class Farewell(NamedTuple):
     uncaught: str
     calls: int
+
+
+class Brief(NamedTuple):
+    """What the examiner is told, once the program has ended. `status` is None if the time ran out."""
+
+    target: tuple[str, ...]
+    options: list[tuple[str, str]]
+    timeout: float
+    expect: str | None
+    reproducer: Path
+    status: int | None
+    stopped: float
+    kernel: str  # The call that the run's record shows as unfinished or failed.
 
 
 class Journal:
@@ -125,7 +140,9 @@ class Evidence:
                 by_number[each.number].result, by_number[each.number].has_returned = each.result, True
         self.notes: list[str] = list(dict.fromkeys(each for each in records if isinstance(each, str)))
         self.failure: Failure | None = next((each for each in records if isinstance(each, Failure)), None)
-        self.growth: Growth | None = next((each for each in records if isinstance(each, Growth)), None)
+        growths = [each for each in records if isinstance(each, Growth)]
+        self.growth = growths[-1] if growths and growths[-1].function else None
+        self.began: float = next((each for each in records if isinstance(each, float)), 0.0)
         self.farewell: Farewell | None = next((each for each in records if isinstance(each, Farewell)), None)
         self.unfinished: Step | None = next(iter(_read(folder / "now", most=1)), None)
 

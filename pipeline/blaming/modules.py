@@ -96,6 +96,10 @@ def uses_operator(module: Any, *names: str) -> bool:
     return any(each.name in names for graph in graphs for each in find_all(graph.body, tvm.ir.Op))
 
 
+def is_packed_anywhere(module: Any) -> bool:
+    return any(map(is_packed, module.functions.values()))
+
+
 def has_threads(function: Any) -> bool:
     kinds = tirx.ForKind.PARALLEL, tirx.ForKind.THREAD_BINDING
     return any(loop.kind in kinds for loop in find_all(function, tirx.For)) or any(
@@ -111,3 +115,18 @@ def ill_formed(module: Any) -> str:
     except Exception as error:
         return re.sub(r"\s+", " ", str(error).strip().partition("\n")[0])[:300] or type(error).__name__
     return ""
+
+
+def bindings_of(function: Any) -> list[Any]:
+    return [binding for block in function.body.blocks for binding in block.bindings]
+
+
+def returning(module: Any, name: str, values: Sequence[Any]) -> Any:
+    """For the interpreter alone: the graph as far as it takes to compute these, and with them as its result."""
+    function = functions_of(module)[name]
+    bindings = bindings_of(function)
+    used = {each.__chandle__() for value in values for each in find_all(value, tvm.ir.Var)}
+    count = max((at + 1 for at, each in enumerate(bindings) if each.var.__chandle__() in used), default=0)
+    result = relax.Tuple(list(values))
+    body = relax.SeqExpr([relax.BindingBlock(bindings[:count])], result)
+    return with_functions(module, {name: relax.Function(function.params, body, result.ty, attrs=function.attrs)})

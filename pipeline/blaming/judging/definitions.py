@@ -91,7 +91,9 @@ def _convolution(attrs: Any, x: Array, weight: Array) -> Any:
     space = "DHW"[5 - x.ndim :]
     x, weight = _in_layout(x, attrs.data_layout, f"NC{space}"), _in_layout(weight, attrs.kernel_layout, f"OI{space}")
     inside = list(range(2, x.ndim))
-    parts = zip(np.split(_windows(x, attrs, weight.shape[2:], 0), attrs.groups, 1), np.split(weight, attrs.groups), strict=True)
+    parts = zip(
+        np.split(_windows(x, attrs, weight.shape[2:], 0), attrs.groups, 1), np.split(weight, attrs.groups), strict=True
+    )
     axes = [1, *(axis + len(space) for axis in inside)], [1, *inside]
     result = np.concatenate([np.tensordot(windows, filters, axes) for windows, filters in parts], -1)
     return _in_layout(result, f"N{space}C", attrs.out_layout)

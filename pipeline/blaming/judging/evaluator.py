@@ -12,7 +12,7 @@ from tvm import relax, tirx
 
 from tracer.pipeline.blaming.judging import definitions
 from tracer.pipeline.blaming.judging.noise import Noise
-from tracer.pipeline.interpreter import Interpreter, Unsupported, operators
+from tracer.pipeline.interpreter import Fault, Interpreter, Unsupported, operators
 from tracer.pipeline.interpreter.expressions import is_number, kind_of
 from tracer.pipeline.interpreter.frames import Code
 from tracer.pipeline.interpreter.graphs import Graph
@@ -57,7 +57,9 @@ class Evaluator(Interpreter):
                 if arguments[at].written is not None:
                     arguments[at].written[...] = 0xFF if flags is None else flags
             return None
-        writable = [(at, each) for at, each in enumerate(arguments) if isinstance(each, Tensor) and each.array.flags.writeable]
+        writable = [
+            (at, each) for at, each in enumerate(arguments) if isinstance(each, Tensor) and each.array.flags.writeable
+        ]
         if (result := self._call(name, arguments)) is None:
             _remembered_bytes += sum(each.array.nbytes for _, each in writable)
             if _remembered_bytes > _MOST_REMEMBERED_BYTES:
@@ -81,7 +83,9 @@ class Evaluator(Interpreter):
                 digest.update(repr(each).encode())
                 continue
             flags = _flags(each)
-            digest.update(repr((each.array.dtype, each.array.shape, each.array.flags.writeable, flags is None)).encode())
+            digest.update(
+                repr((each.array.dtype, each.array.shape, each.array.flags.writeable, flags is None)).encode()
+            )
             if flags is None or flags.any():
                 digest.update(raw_bytes(each.array))
                 digest.update(b"" if flags is None else flags.data)
@@ -108,7 +112,13 @@ class _Graph(Graph):
             with contextlib.suppress(NotImplementedError, ValueError, IndexError, KeyError):
                 return _tensors(_by_definition(name.removeprefix("relax."), node, values, evaluator.noise))
             evaluator.borrowed.add(name)
-            return _tensors(_as_tvm_lowers_it(node, values, evaluator.noise))
+            try:
+                return _tensors(_as_tvm_lowers_it(node, values, evaluator.noise))
+            except Fault as fault:
+                # Only indices and divisors can make an operator's result undefined. Otherwise TVM's kernel is wrong.
+                if fault.kind == "uninitialised" or not any(each.dtype.kind in "iu" for each in _leaves(values)):
+                    raise Unsupported(f"{name}, whose kernel {fault.event},", function) from None
+                raise Fault(fault.kind, function, f"computes {binding} with {name}, which {fault.event}") from None
 
         return run
 

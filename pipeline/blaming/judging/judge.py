@@ -22,6 +22,7 @@ _MARGIN = 2  # Times the widest spread of the samples, which are several times n
 _LAST_PLACES = 4
 _FEWEST_SAMPLES, _MOST_SAMPLES = 2, 16
 _GROSS = 100
+_ROOM = 4
 _SECONDS_IF_GROSS, _SECONDS_IF_CLOSE = 1, 30
 
 
@@ -73,9 +74,9 @@ class _TooSlow(BaseException):
 class Judge:
     """For one call of the function `entry`. `seconds` limits each evaluation."""
 
-    def __init__(self, entry: str, arguments: Sequence[Any], seconds: float) -> None:
+    def __init__(self, entry: str, arguments: Sequence[Any], seconds: float, like: "Judge | None" = None) -> None:
         self.entry, self.arguments, self.seconds = entry, tuple(arguments), seconds
-        self.expects_a_hang = False
+        self.expects_a_hang: bool = like.expects_a_hang if like else False
         self._outcomes: dict[int, tuple[Any, Outcome]] = {}
         self._samples: dict[tuple[bytes, float, int], Outcome] = {}
         self._too_slow: Outcome | None = None
@@ -85,14 +86,20 @@ class Judge:
             self._outcomes[id(module)] = module, self._too_slow or self.evaluate(module)
         return self._outcomes[id(module)][1]
 
-    def evaluate(self, module: Any, noise: Noise | None = None, before_kernel: Any = None) -> Outcome:
+    @property
+    def slowest(self) -> float:
+        return max((outcome.seconds for _, outcome in self._outcomes.values()), default=0.0)
+
+    def evaluate(
+        self, module: Any, noise: Noise | None = None, before_kernel: Any = None, is_limited: bool = True
+    ) -> Outcome:
         if (name := entry_of(module, self.entry)) is None:
             return Outcome(obstacle=f"a module that has no {self.entry}")
         is_kernel = isinstance(functions_of(module)[name], tvm.tirx.PrimFunc)
         arguments, started = copy.deepcopy(self.arguments) if is_kernel else self.arguments, time.monotonic()
         evaluator = Evaluator(module, noise, before_kernel)
         try:
-            with _limit(self.seconds):
+            with _limit(self.seconds) if is_limited else contextlib.nullcontext():
                 result = evaluator.call(name, *arguments)
         except Fault as fault:
             return Outcome(fault=fault, borrowed=frozenset(evaluator.borrowed))
@@ -120,7 +127,11 @@ class Judge:
         for seed in range(_MOST_SAMPLES + 1):
             found = _beyond(expected, actual, spreads)
             patience = _SECONDS_IF_GROSS if found and found.excess > _GROSS else _SECONDS_IF_CLOSE
-            if not found or seed == _MOST_SAMPLES or (seed >= _FEWEST_SAMPLES and time.monotonic() - started > patience):
+            if (
+                not found
+                or seed == _MOST_SAMPLES
+                or (seed >= _FEWEST_SAMPLES and time.monotonic() - started > patience)
+            ):
                 break
             for module in modules:
                 plain, noisy = self.outcome(module).values, self._sample(module, least_epsilon, seed).values
@@ -129,6 +140,15 @@ class Judge:
                     if not _beyond(expected, actual, spreads):
                         return None
         return found
+
+    def tolerances(self, module: Any) -> list[Array]:
+        """Wide enough for any faithful compile of the module, whatever order it adds in."""
+        plain = self.outcome(module).values or []
+        samples = [each for seed in range(2) if (each := self._sample(module, 0.0, seed).values)]
+        spreads = [
+            np.max([np.zeros(a.shape), *(distance(a, each[at]) for each in samples)], 0) for at, a in enumerate(plain)
+        ]
+        return [_tolerance(a, a, _ROOM * spread) for a, spread in zip(plain, spreads, strict=True)]
 
     def _sample(self, module: Any, least_epsilon: float, seed: int) -> Outcome:
         """Modules that agree bit for bit do the same arithmetic, so they share their samples."""

@@ -11,7 +11,6 @@ from tracer.log.intercept import when_imported
 
 def attend(folder: str) -> None:
     """Called as Python starts."""
-    Path(folder, "pid").write_text(str(os.getpid()))
     limit_memory()
 
     def begin(_: object) -> None:

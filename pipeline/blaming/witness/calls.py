@@ -115,7 +115,7 @@ class Calls:
                 witness.stop()
             result = call(*args)
         if build:
-            witness.journal.write(Returned(step.number, _copied(result if is_graph else args, {})))
+            witness.journal.write(Returned(step.number, _copied(result if is_graph else _tensors(args), {})))
         witness.end()
         return result
 
@@ -134,6 +134,10 @@ class Calls:
         self._bytes += len(data)
         self._witness.calls += 1
         return arguments
+
+
+def _tensors(arguments: tuple[Any, ...]) -> list[Any]:
+    return [each for each in arguments if hasattr(each, "__dlpack__")]
 
 
 def _is_executable(value: Any) -> bool:

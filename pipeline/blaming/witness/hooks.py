@@ -173,9 +173,9 @@ class _Hooks:
         return module
 
     def _import_node(self, convert: Callable[..., Any], importer: Any, /, operator: str, *args: Any) -> Any:
-        self._witness.node = f"{args[1]['tvm_custom']['name']}\n{operator}"
+        self._witness.at_node(f"{args[1]['tvm_custom']['name']}\n{operator}")
         value = convert(importer, operator, *args)
-        self._witness.node = ""
+        self._witness.at_node("")
         return value
 
 

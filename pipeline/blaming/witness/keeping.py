@@ -25,11 +25,12 @@ LARGEST_COUNT = 1_000_000
 
 
 class Orders(NamedTuple):
-    """For a trial: the steps to leave out, by name; the step before which to stop; what to change in the target."""
+    """For a trial: the steps to leave out, by name; the step before which to stop; changes to the target."""
 
     skip: frozenset[str] = frozenset()
     stop_at: tuple[str, str, int] | None = None
     target: tuple[tuple[str, Any], ...] = ()
+    environment: tuple[tuple[str, str], ...] = ()
 
 
 @dataclasses.dataclass
@@ -52,7 +53,6 @@ class Witness:
         self.thread = _Thread()
         self.calls = 0
         self.target = ""
-        self.node = ""  # The ONNX node that is being imported.
         self._pid = os.getpid()
         self._events: collections.deque[Event] = collections.deque(maxlen=_MOST_EVENTS)
         self._uses: collections.Counter[tuple[str, str]] = collections.Counter()
@@ -60,6 +60,7 @@ class Witness:
         self._files = itertools.count()
         self._failed: tuple[Failure, History | None, int] | None = None
         self._has_seen_growth = False
+        self.journal.write(time.monotonic())
 
     @property
     def is_watching(self) -> bool:
@@ -89,6 +90,9 @@ class Witness:
 
     def end(self, module: Any = None) -> None:
         event = self.thread.open.pop()
+        if event.step.kind == "codegen" and event.step.name != "bytecode" and self._has_seen_growth:
+            self._has_seen_growth = False
+            self.journal.write(Growth(event.step, "", 0, 0))
         if module is not None:
             event.after = Version(module)
             self._look_for_growth(event)
@@ -112,7 +116,7 @@ class Witness:
             history = event.before and self.history_of(event.before)
             if history:
                 history.links.append(Link(event, history.links[-1].version))
-            self._failed = Failure(event.step, None, error_text(error), self.node), history, self._count
+            self._failed = Failure(event.step, None, error_text(error)), history, self._count
         del self.thread.open[depth:]
         self._mark()
 
@@ -151,6 +155,11 @@ class Witness:
             self._mark()
             return None
 
+    def at_node(self, node: str) -> None:
+        if self.thread.open:
+            self.thread.open[-1].step.node = node
+            self._mark()
+
     def stop(self) -> None:
         self.finish(None)
         os._exit(0)
@@ -162,7 +171,7 @@ class Witness:
         before, after = event.before, event.after
         is_quick = time.monotonic() - event.step.started < _NOTICEABLE_SECONDS
         if self._has_seen_growth or is_quick or event.inner or not (before and after):
-            return
+            return None
         for body, name in after.bodies.items():
             if body not in before.bodies and name in before.functions:
                 size = size_of(after.functions[name])

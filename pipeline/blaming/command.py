@@ -1,0 +1,228 @@
+"""`tracer blame`: record a program with a witness in it, have the evidence examined, and keep the verdict."""
+
+import contextlib
+import math
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from tracer.api.housekeeping import Housekeeper
+from tracer.api.launching import say
+from tracer.api.programs import program_of
+from tracer.errors import TracerError
+from tracer.log.state import RUN_VARIABLE
+from tracer.pipeline.blaming.evidence import Brief
+from tracer.pipeline.blaming.verdict import Verdict
+from tracer.recording.capture import python_running
+from tracer.recording.endings import ending_of
+from tracer.recording.launcher import Child, Program, launch
+from tracer.recording.opening import OpenRun
+from tracer.recording.progress import Progress
+from tracer.settings import process
+from tracer.settings.resolve import Configuration
+from tracer.store import catalog, writer
+from tracer.store.connection import Connection
+from tracer.store.reader import RunReader
+
+DEFAULT_TIMEOUT = 120.0
+_LONGEST_TIMEOUT = 1e6
+_BOOT_FOLDER = str(Path(__file__).parent / "boot")
+
+PathLike = str | os.PathLike[str]
+
+
+def blame(
+    program: PathLike,
+    *arguments: str,
+    timeout: float = DEFAULT_TIMEOUT,
+    expect: PathLike | None = None,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    inputs: Mapping[str, PathLike] | None = None,
+    label: str | None = None,
+    db: PathLike | None = None,
+    **settings: Any,
+) -> Verdict:
+    """Find what broke a script, which is run with these `arguments`, or an ONNX model.
+
+    `timeout` limits each run of it, in seconds. `expect` is a .npy file of the right result. `shapes` and `inputs`,
+    which are .npy files, are a model's. The program's output goes to standard error.
+    """
+    return find_culprit(
+        (os.fspath(program), *map(str, arguments)),
+        [f"{name}={','.join(map(str, shape))}" for name, shape in (shapes or {}).items()],
+        [f"{name}={os.fspath(path)}" for name, path in (inputs or {}).items()],
+        timeout,
+        None if expect is None else os.fspath(expect),
+        process.current().with_arguments(settings),
+        None if db is None else Path(db).expanduser(),
+        label,
+    )
+
+
+def find_culprit(
+    target: tuple[str, ...],
+    shapes: Sequence[str],
+    inputs: Sequence[str],
+    timeout: float,
+    expect: str | None,
+    configuration: Configuration,
+    database: Path | None,
+    label: str | None,
+) -> Verdict:
+    if not target or target[0].startswith("-"):
+        raise TracerError("name a script or an ONNX model.")
+    if not (math.isfinite(timeout) and 0 < timeout <= _LONGEST_TIMEOUT):
+        raise TracerError(f"the timeout cannot be {timeout:g}. It takes seconds, above 0 and up to a million.")
+    program = program_of(target, shapes, inputs)
+    _check_expected(expect)
+    if configuration.settings.use_cache:  # A build from the cache runs no pass.
+        configuration = configuration.with_arguments({"use_cache": False})
+    with tempfile.TemporaryDirectory(prefix="tracer-blame-") as folder, _Examiner(folder, configuration) as examiner:
+        with _output_aside():
+            run = _WitnessedRun(configuration, database, label, folder)
+            housekeeper = Housekeeper(run)
+            status = _launch(run, program, housekeeper, timeout)
+        ending = ending_of(-signal.SIGKILL if status is None else status, run.seconds())
+        stopped, refusal = time.monotonic(), (run.spool.ending() or ending).refusal
+        try:
+            run.spool.set_ending(ending)
+            name = f"{Path(target[0]).stem}-{run.id}"
+            reproducer = Path(run.settings.build_dir, "reproducers", name)
+            options = [(flag, each) for flag, given in [("--shape", shapes), ("--input", inputs)] for each in given]
+            brief = Brief(target, options, timeout, expect, reproducer, status, stopped, _last_kernel(run))
+            verdict = examiner.examine(brief)
+            if refusal is None or verdict.outcome == "culprit":  # A model that TVM cannot import is not bad input.
+                refusal, verdict.run = None, None if run.is_temporary else run.id
+                with contextlib.closing(Connection(run.database)) as connection:
+                    writer.add_note(connection, run.key, str(verdict), blame=verdict.as_json())
+        finally:
+            with _output_aside():
+                remarks, closing = housekeeper.finish(msgspec.structs.replace(ending, refusal=refusal))
+    if refusal is not None:
+        raise TracerError(refusal)
+    for message in [*remarks, *closing.trouble, *closing.verdict]:
+        say(message)
+    return verdict
+
+
+class _WitnessedRun(OpenRun):
+    def __init__(self, configuration: Configuration, database: Path | None, label: str | None, folder: str) -> None:
+        super().__init__(configuration, database, label, launched=True)
+        self._folder = folder
+
+    def environment(self) -> dict[str, str]:
+        variables = super().environment()
+        ours, *users = variables["PYTHONPATH"].split(os.pathsep)
+        paths = os.pathsep.join([ours, _BOOT_FOLDER, *users])
+        return variables | {"PYTHONPATH": paths, "_TRACER_EVIDENCE": self._folder}
+
+
+def _launch(run: OpenRun, program: Program, housekeeper: Housekeeper, timeout: float) -> int | None:
+    """The program's return code, or None if the time ran out."""
+    status = None
+
+    def supervise(child: Child) -> None:
+        nonlocal status
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            status = child.wait(timeout)
+
+    launch(run, program, housekeeper.start, supervise)
+    housekeeper.stop_snapshots()
+    run.capture.finish()
+    return status
+
+
+def _last_kernel(run: OpenRun) -> str:
+    """The innermost call that did not end well."""
+    with contextlib.closing(Connection(run.database)) as connection:
+        writer.ingest(connection, run.key, run.spool)
+        info = catalog.run_with_key(connection, run.key)
+        calls = RunReader(connection, info).of_kind("call") if info else ()
+        return ["", *(row.text for row in calls if row.status != "ok")][-1]
+
+
+def _check_expected(path: str | None) -> None:
+    if path is not None:
+        import numpy as np
+
+        try:
+            with open(path, "rb") as file:
+                is_numbers = np.lib.format.read_array(file, allow_pickle=False).dtype.kind in "biuf"
+        except OSError as error:
+            raise TracerError(f"--expect: cannot read {path}: {error.strerror}.") from None
+        except (ValueError, MemoryError):
+            is_numbers = False
+        if not is_numbers:
+            raise TracerError(f"--expect: {path} is not a whole .npy file of numbers. Write it with numpy.save.")
+
+
+@contextlib.contextmanager
+def _output_aside() -> Iterator[None]:
+    """Standard output is the verdict's, so the program's goes to standard error."""
+    sys.stdout.flush()
+    output = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        yield
+    finally:
+        sys.stdout.flush()
+        os.dup2(output, 1)
+        os.close(output)
+
+
+class _Examiner:
+    """It starts beside the program, so that both load TVM at once."""
+
+    def __init__(self, folder: str, configuration: Configuration) -> None:
+        self._shows_progress = configuration.settings.progress and os.isatty(2)
+        self._log = Path(folder, "examiner.log")
+        environment = {name: value for name, value in os.environ.items() if name != RUN_VARIABLE}
+        with self._log.open("wb") as log:
+            self._process = subprocess.Popen(
+                [*python_running("tracer.pipeline.blaming.examiner"), folder],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                env=environment | configuration.for_children(),
+                start_new_session=True,
+            )
+
+    def __enter__(self) -> "_Examiner":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self._process, contextlib.suppress(ProcessLookupError):
+            os.killpg(self._process.pid, signal.SIGKILL)
+
+    def examine(self, brief: Brief) -> Verdict:
+        """Each verdict that it sends is more complete than the last. So if it dies, what it had found still counts."""
+        progress, verdict = Progress(2), None
+        assert self._process.stdin and self._process.stdout
+        try:
+            with contextlib.suppress(EOFError, BrokenPipeError, pickle.UnpicklingError):
+                with self._process.stdin as orders:
+                    pickle.dump(brief, orders)
+                while (message := pickle.load(self._process.stdout)) is not None:
+                    if isinstance(message, TracerError):
+                        raise message
+                    if isinstance(message, Verdict):
+                        verdict = message
+                    elif self._shows_progress:
+                        progress.set(message)
+                        progress.draw()
+        finally:
+            progress.erase()
+        if verdict is None:
+            last_words = self._log.read_text(errors="replace").strip().rpartition("\n")[2][:300]
+            reason = f"blame's examiner died before it had a verdict: {last_words or 'it left no message'}"
+            return Verdict("unknown", "could not tell", not_evaluated=[reason])
+        return verdict

@@ -1,0 +1,103 @@
+"""The process that judges the evidence. It reads a brief, and writes progress and ever fuller verdicts."""
+
+import os
+import pickle
+import sys
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+from typing import BinaryIO
+
+from tracer.errors import TracerError
+from tracer.pipeline.blaming import reproducers
+from tracer.pipeline.blaming.diagnosis import diagnose
+from tracer.pipeline.blaming.evidence import Brief, Evidence
+from tracer.pipeline.blaming.inquiry import Attempt, Finding, Inquiry
+from tracer.pipeline.blaming.narrowing import Narrowing
+from tracer.pipeline.blaming.remedies import Remedies
+from tracer.pipeline.blaming.verdict import Verdict
+from tracer.pipeline.blaming.witness import limit_memory
+from tracer.pipeline.blaming.witness.keeping import error_text
+
+_VERBS = {"wrong_result": "breaks", "exception": "raises on", "crash": "crashes on", "hang": "stalls on"}
+
+
+def main() -> None:
+    limit_memory()
+    channel = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # Trials print as they please.
+    brief: Brief = pickle.load(sys.stdin.buffer)
+    folder = Path(sys.argv[1])
+    try:
+        examine(
+            Inquiry(folder, brief, lambda activity: _send(channel, activity)), lambda verdict: _send(channel, verdict)
+        )
+    except TracerError as error:
+        _send(channel, TracerError(str(error)))
+    _send(channel, None)
+    os._exit(0)
+
+
+def examine(inquiry: Inquiry, deliver: Callable[[Verdict], None]) -> None:
+    finding = diagnose(inquiry, Attempt(Evidence(inquiry.folder), inquiry.brief.status))
+    verdict, remedies = finding.verdict, Remedies(inquiry, finding)
+    remedies.rule_out_a_race()
+    is_a_race = verdict.workaround is not None
+    tasks = {
+        "the function": lambda: finding.call and verdict.stage != "importer" and Narrowing(inquiry, finding).run(),
+        "a workaround": lambda: is_a_race or remedies.find(),
+        "a reproducer": lambda: _reproduce(inquiry, finding),
+    }
+    for goal, task in tasks.items() if verdict.outcome == "culprit" else ():
+        deliver(_summed_up(verdict))
+        try:
+            task()
+        except Exception as error:  # The culprit stands.
+            traceback.print_exc()
+            verdict.not_evaluated.append(f"the search for {goal} failed: {error_text(error)}")
+    deliver(_summed_up(verdict))
+
+
+def _reproduce(inquiry: Inquiry, finding: Finding) -> None:
+    if script := reproducers.write(inquiry, finding):
+        finding.verdict.reproducer = str(script)
+        reproducers.write_report(script, _summed_up(finding.verdict))
+    else:
+        reason = "the fault does not show" if finding.cases else "a step cannot be made again"
+        finding.verdict.details.append(f"there is no reproducer, since {reason} outside the program")
+
+
+def _summed_up(verdict: Verdict) -> Verdict:
+    where = verdict.function or "the module"
+    if verdict.outcome == "unknown":
+        what = {
+            "wrong_result": "the result is wrong",
+            "exception": "it raises",
+            "crash": "it crashes",
+            "hang": "it hangs",
+        }
+        verdict.summary = "could not tell" + (
+            f" why {what[verdict.failure]}" if verdict.failure else " whether the program is right"
+        )
+    elif verdict.stage == "runtime":
+        verdict.summary = f"the program itself is at fault, in {where}"
+    elif verdict.outcome == "culprit":
+        culprit = {
+            "pass": f"the pass {verdict.culprit}",
+            "schedule": f"the schedule step {verdict.culprit}",
+            "codegen": f"{verdict.culprit} code generation",
+        }.get(verdict.stage or "", "the ONNX importer")
+        if verdict.stage == "importer":
+            where = f"the node {verdict.culprit}" if verdict.culprit else "the model"
+        verb = _VERBS[verdict.failure or "wrong_result"] if verdict.ended_in == culprit else "breaks"
+        verdict.summary = f"{culprit} {verb} {where}"
+    return verdict
+
+
+def _send(channel: BinaryIO, message: object) -> None:
+    if os.getpid() == _PID:
+        pickle.dump(message, channel)
+        channel.flush()
+
+
+_PID = os.getpid()

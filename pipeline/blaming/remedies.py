@@ -1,0 +1,154 @@
+"""Running the program again without a step: to find a workaround, and the step that only exposed the fault."""
+
+from tracer.api.programs import is_model
+from tracer.pipeline.blaming.diagnosis import judge_calls
+from tracer.pipeline.blaming.evidence import Step
+from tracer.pipeline.blaming.inquiry import Finding, Inquiry
+from tracer.pipeline.blaming.judging.judge import distance, flattened
+from tracer.pipeline.blaming.modules import changed_functions, entry_of, functions_of, has_threads
+from tracer.pipeline.blaming.witness.keeping import Orders
+from tracer.render.words import path_text
+
+# Every compile runs them, so it tells nothing that a fault needs them.
+_ROUTINE = frozenset(
+    "DispatchSampling DispatchSortScan LegalizeOps AnnotateTIROpPattern RewriteDataflowReshape ToNonDataflow "
+    "RemovePurityChecking CallTIRRewrite StaticPlanBlockMemory LowerAllocTensor KillAfterLastUse LowerRuntimeBuiltin "
+    "ComputePrimValue VMShapeLower AttachGlobalSymbol DecomposeOps BindParams".split()
+)
+_MOST_REPEATS = 3
+_QUICK_SECONDS = 0.5
+
+
+class Remedies:
+    def __init__(self, inquiry: Inquiry, finding: Finding) -> None:
+        self._inquiry, self._finding, self._verdict = inquiry, finding, finding.verdict
+        self._next_culprit: Step | None = None
+
+    def find(self) -> None:
+        stages, at, verdict = self._finding.stages, self._finding.at, self._verdict
+        if stages is None or verdict.stage in ("importer", "runtime"):
+            return
+        if verdict.stage != "codegen":
+            self._leave_out(stages[at].step)
+        else:
+            self._change_the_target()
+        for step in self._earlier_choices():
+            if self._cures(Orders(skip=frozenset([step.name]))):
+                verdict.exposed_by = step.name
+                verdict.workaround = verdict.workaround or self._advice([step])
+                return
+
+    def rule_out_a_race(self) -> None:
+        """The interpreter runs parallel loops in order, so a race looks like a fault of the code generator's."""
+        stages, verdict = self._finding.stages, self._verdict
+        if stages is None or verdict.stage != "codegen" or self._finding.call is None:
+            return
+        threaded = [name for name, each in functions_of(stages[-1].module).items() if has_threads(each)]
+        if not threaded or not self._cures(Orders(environment=(("TVM_NUM_THREADS", "1"),))):
+            return
+        verdict.workaround = "set TVM_NUM_THREADS=1"
+        verdict.details = ["the result is right on one thread, so the iterations of a parallel loop race"]
+        verdict.function = threaded[0] if len(threaded) == 1 else None
+
+        def is_threaded(at: int) -> bool:
+            name = entry_of(stages[at].module, verdict.function or "")
+            return name is not None and has_threads(stages[at].module[name])
+
+        if (at := next(filter(is_threaded, range(len(stages))), None)) is None:
+            verdict.outcome, verdict.stage, verdict.culprit = "unknown", None, None
+            verdict.range = [f"the parallel loops of {name}" for name in threaded]
+        else:
+            self._finding.blame(stages[at].step).at = at
+
+    def _leave_out(self, culprit: Step) -> None:
+        steps = [culprit]
+        while len(steps) <= _MOST_REPEATS:
+            if self._cures(Orders(skip=frozenset(step.name for step in steps)), asks_why=True):
+                self._verdict.workaround = self._advice(steps)
+                if steps[1:]:
+                    self._verdict.details.append(f"without it, {steps[1].name} breaks the result too")
+                return
+            if self._next_culprit is None or self._next_culprit.name in [step.name for step in steps]:
+                return
+            steps.append(self._next_culprit)
+
+    def _change_the_target(self) -> None:
+        assert self._finding.stages is not None
+        target = self._finding.stages.target
+        exact = {name: False for name in target if name.startswith("fast-math") and target[name]}
+        for change in filter(None, [exact, {"opt-level": 0} if target["kind"] == "llvm" else {}]):
+            if self._cures(Orders(target=tuple(change.items()))):
+                self._verdict.workaround = f"give the target {change}"
+                return
+
+    def _earlier_choices(self) -> list[Step]:
+        """The latest optional steps before the culprit. Fewer if trying one is slow."""
+        stages, judge = self._finding.stages, self._finding.judge
+        assert stages is not None
+        last = (
+            min(stages.start_of(self._finding.at), len(stages) - 1)
+            if self._finding.at < len(stages)
+            else len(stages) - 1
+        )
+        steps = [
+            step
+            for at in range(last, 0, -1)
+            if (step := stages[at].step).kind in ("pass", "schedule")
+            and step.name not in _ROUTINE
+            and step.name != self._verdict.culprit
+            and (step.place or not step.name.startswith(("tirx.", "s_tir.")))
+            and changed_functions(stages[at - 1].module, stages[at].module)
+        ]
+        is_slow = self._verdict.failure == "hang" or bool(judge and judge.slowest > _QUICK_SECONDS)
+        return list({step.name: step for step in steps}.values())[: 1 if is_slow else 4]
+
+    def _cures(self, orders: Orders, *, asks_why: bool = False) -> bool:
+        changes = [
+            *(f"without {name}" for name in sorted(orders.skip)),
+            *(f"with {a}={b}" for a, b in [*orders.target, *orders.environment]),
+        ]
+        self._inquiry.progress(f"running the program {', '.join(changes)}")
+        self._next_culprit = None
+        evidence, status = self._inquiry.run_again(orders)
+        call = self._finding.call
+        again = next((each for each in evidence.calls if call and each.step.key == call.step.key), None)
+        if status is None or status < 0 or (status and not asks_why) or (call and not (again and again.has_returned)):
+            return False
+        if not evidence.calls:
+            return not status
+        if (
+            call
+            and again
+            and self._finding.reference
+            and _within(flattened(call.arguments), flattened(again.arguments))
+        ):
+            right, difference = self._finding.reference
+            if _within(right, flattened(again.result), difference.tolerances):
+                return not status
+            if not asks_why and _within(flattened(call.result), flattened(again.result)):
+                return False
+        found = judge_calls(self._inquiry, evidence)
+        if found.verdict.stage == "pass" and found.stages:
+            self._next_culprit = found.stages[found.at].step
+        return (
+            not status
+            and not found.verdict.failure
+            and (found.verdict.outcome == "nothing_wrong" or not self._finding.reference)
+        )
+
+    def _advice(self, steps: list[Step]) -> str:
+        called = [f"leave out {step.name} at {path_text(step.place)}" for step in steps if step.place]
+        names = [step.name for step in steps if not step.place]
+        if is_model(self._inquiry.brief.target[0]):
+            return f"pass --disabled-passes={','.join(names)}"
+        disabling = f"compile under tvm.transform.PassContext(disabled_pass={names})".replace("'", '"')
+        return ", and ".join([*called, *([disabling] if names else [])])
+
+
+def _within(expected: list, actual: list, tolerances: list | None = None) -> bool:  # type: ignore[type-arg]
+    if [each.shape for each in expected] != [each.shape for each in actual]:
+        return False
+    return all(
+        (distance(a, b) <= most).all()
+        for a, b, most in zip(expected, actual, tolerances or [0] * len(actual), strict=True)
+    )

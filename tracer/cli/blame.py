@@ -1,0 +1,58 @@
+import shlex
+
+import click
+
+from tracer.cli.options import database_flag, database_flags, json_option, subcommand
+from tracer.cli.output import print_json, print_lines
+from tracer.cli.run import ProgramCommand, program_options
+from tracer.pipeline.blaming.command import DEFAULT_TIMEOUT, find_culprit
+from tracer.pipeline.blaming.verdict import Verdict
+from tracer.render.lines import dim
+from tracer.settings import process
+
+
+@subcommand("blame", ProgramCommand)
+@click.option(
+    "--timeout",
+    type=float,
+    default=DEFAULT_TIMEOUT,
+    metavar="SECONDS",
+    help=f"A run of the program that takes longer is a hang. By default {DEFAULT_TIMEOUT:g}.",
+)
+@click.option("--expect", metavar="FILE.npy", help="The right result of the program's last call.")
+@program_options
+@json_option
+@click.argument("target", nargs=-1, metavar="(SCRIPT.py [ARGS]... | MODEL.onnx)")
+def command(
+    timeout: float,
+    expect: str | None,
+    label: str | None,
+    shapes: tuple[str, ...],
+    inputs: tuple[str, ...],
+    as_json: bool,
+    target: tuple[str, ...],
+) -> int:
+    """Find what broke a program, and write a reproducer.
+
+    It explains wrong results, exceptions, crashes and hangs, and needs no good run. It may run the program several
+    times. The exit status is 0 if nothing is wrong, 1 if it names a culprit, 2 for trouble, and 3 if it cannot tell.
+
+    \b
+      tracer blame model.onnx --shape input_ids=1,16
+      tracer blame --timeout 30 train.py --epochs 1
+    """
+    verdict = find_culprit(target, shapes, inputs, timeout, expect, process.current(), database_flag(), label)
+    if as_json:
+        print_json(verdict.as_json())
+    else:
+        print_lines(verdict.lines())
+        if verdict.status and verdict.run is not None:
+            print_lines([[], [dim("next".ljust(12)), shlex.join(["tracer", *_next(verdict), *database_flags()])]])
+    return verdict.status
+
+
+def _next(verdict: Verdict) -> list[str]:
+    if verdict.pass_name and verdict.change:
+        function = ["--function", verdict.function] if verdict.function else []
+        return ["ir", str(verdict.run), "--after", verdict.pass_use or verdict.pass_name, *function, "--diff"]
+    return ["show", str(verdict.run)]
