@@ -62,15 +62,16 @@ def cut(module: Any, name: str, kept: Sequence[int]) -> Cut:
     with builder.function("cut", list(renamed.values()), pure=function.is_pure, private=True):
         is_dataflow = made <= in_dataflow
         with builder.dataflow() if is_dataflow else contextlib.nullcontext():
+            leaving = [each.var for each in chosen if each.var in wanted or each.var not in used]
+            leaves = set(leaving)
             for binding in chosen:
                 value = tvm_ffi.structural_map(binding.value, [(tvm.ir.Var, lambda each: renamed.get(each, each))])
                 if isinstance(binding, relax.MatchCast):
-                    renamed[binding.var] = builder.match_cast(value, binding.ty, str(binding.var.name))
-                else:
-                    renamed[binding.var] = builder.emit(value, str(binding.var.name))
-            results = [renamed[each.var] for each in chosen if each.var in wanted or each.var not in used]
-            result = results[0] if len(results) == 1 else relax.Tuple(results)
-            result = builder.emit_output(result) if is_dataflow else result
+                    value = builder.match_cast(value, binding.ty, str(binding.var.name))
+                emit = builder.emit_output if is_dataflow and binding.var in leaves else builder.emit
+                is_done = isinstance(binding, relax.MatchCast) and binding.var not in leaves
+                renamed[binding.var] = value if is_done else emit(value, str(binding.var.name))
+        result = renamed[leaving[0]] if len(leaving) == 1 else relax.Tuple([renamed[each] for each in leaving])
         builder.emit_func_output(result)
     small = builder.get()["cut"].with_attrs(function.attrs).without_attr("num_input").without_attr("params")
     return Cut(only(with_functions(module, {name: small}), [name]), inputs, [str(each.var.name) for each in chosen])

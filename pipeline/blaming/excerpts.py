@@ -8,7 +8,7 @@ from tracer.compare.sequences import blocks
 from tracer.render.words import counted, shortened
 
 _MOST_LINES, _WIDTH = 12, 200
-_BOOKKEEPING = re.compile(r"#|@|from |T\.(reads|writes|func_attr)\(|R\.(func_attr|output)\(|with R\.dataflow|return ")
+_BOOKKEEPING = re.compile(r"#|@|def |from |\w+ = TypeVar|T\.(reads|writes|func_attr)\(|R\.(func_attr|output)\(|with R\.dataflow|return ")
 _ANNOTATION = re.compile(r"^(\w+): [RT]\..*? = (?=[\w(])")
 _SUBSCRIPT = re.compile(r"\[[^][]*\]")
 

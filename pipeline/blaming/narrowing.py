@@ -237,11 +237,16 @@ class Narrowing:
 
     def _add_graph_cases(self, module: Any, start: int, judge: Judge) -> None:
         stages = self._stages
+        cases = [
+            self._case(module, recipes, judge, module, is_lowered)
+            for end, is_lowered in [(self._at, False), (stages.last_graph(), True)]
+            if (recipes := stages.recipes(start, end)) is not None
+        ]
         if ill_formed(stages[self._at].module) and not ill_formed(stages[self._at - 1].module):
-            self._finding.cases.append(Case(module, stages.recipes(start, self._at) or [], "verify"))
-        for end, is_lowered in [(self._at, False), (stages.last_graph(), True)]:
-            if (recipes := stages.recipes(start, end)) is not None:
-                self._finding.cases.append(self._case(module, recipes, judge, module, is_lowered))
+            # What ill-formed IR does when it runs is a matter of chance, and the check for it is not.
+            is_undefined = self._judge.outcome(stages[self._at].whole).values is None
+            cases.insert(0 if is_undefined else len(cases), Case(module, stages.recipes(start, self._at) or [], "verify"))
+        self._finding.cases += cases
 
     def _parts(self, judge: Judge, before: Any, after: Any) -> bool:
         right, found = judge.outcome(before), judge.outcome(after)

@@ -19,7 +19,7 @@ def attend(folder: str) -> None:
         witness = install(Path(folder))
         atexit.register(lambda: witness.finish(getattr(sys, "last_value", None)))
 
-    when_imported("tvm", begin)
+    when_imported("tracer.probes.install", begin)  # The recorder imports it when the program has imported TVM.
 
 
 def limit_memory() -> None:

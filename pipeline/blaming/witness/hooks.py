@@ -34,6 +34,8 @@ def install(folder: Path, orders: Orders = Orders()) -> Witness:  # noqa: B008
 
 
 class _Instrument(tvm.instrument.PassInstrument):
+    __slots__ = ("called", "recipes", "witness")
+
     def __init__(self, witness: Witness, recipes: Recipes) -> None:
         super().__init__()
         self.witness, self.recipes = witness, recipes
