@@ -83,14 +83,14 @@ def _expected(inquiry: Inquiry, calls: list[Call]) -> dict[int, tuple[int, Array
 
 
 def _admit_the_failure(verdict: Verdict, evidence: Evidence, status: int) -> None:
-    uncaught = evidence.farewell.uncaught if evidence.farewell else ""
+    uncaught, place, _ = evidence.farewell or ("", "", 0)
     if verdict.outcome == "nothing_wrong":
-        verdict.details.insert(
-            0,
-            "each call that was judged computes what its module says, so if the program expects another result, give that with --expect",
-        )
+        verdict.details[:0] = [
+            "every call that was judged computes what its module says",
+            "if the program expects another result, give that with --expect",
+        ]
     verdict.outcome, verdict.error = "unknown", uncaught or f"exit status {status}"
-    verdict.ended_in = "the program's own code"
+    verdict.ended_in, verdict.place = "the program's own code", place or None
     verdict.failure = verdict.failure or ("exception" if uncaught else None)
 
 

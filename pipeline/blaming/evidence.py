@@ -98,6 +98,7 @@ class Growth(NamedTuple):
 
 class Farewell(NamedTuple):
     uncaught: str
+    place: str
     calls: int
 
 

@@ -8,8 +8,11 @@ from tracer.compare.sequences import blocks
 from tracer.render.words import counted, shortened
 
 _MOST_LINES, _WIDTH = 12, 200
-_BOOKKEEPING = re.compile(r"#|@|def |from |\w+ = TypeVar|T\.(reads|writes|func_attr)\(|R\.(func_attr|output)\(|with R\.dataflow|return ")
+_BOOKKEEPING = re.compile(
+    r"#|@|def |from |\w+ = TypeVar|T\.(reads|writes|func_attr)\(|R\.(func_attr|output)\(|with R\.dataflow|return "
+)
 _ANNOTATION = re.compile(r"^(\w+): [RT]\..*? = (?=[\w(])")
+_NUMBER = re.compile(r"T\.(?:int|float)64\((-?[\d.]+)\)")
 _SUBSCRIPT = re.compile(r"\[[^][]*\]")
 
 
@@ -24,8 +27,14 @@ def changed_lines(before: Any, after: Any, new_kernels: Sequence[Any] = ()) -> l
     return [shortened(line, _WIDTH) for line in found[:_MOST_LINES]] + rest
 
 
+def line_of(binding: Any) -> str:
+    """A binding as it reads in its function, less the declarations that come before it."""
+    named = [line for line in _lines(binding) if line.startswith(f"{binding.var.name} = ")]
+    return shortened(next(iter(named), str(binding.var.name)), _WIDTH)
+
+
 def _lines(function: Any) -> list[str]:
-    lines = (re.sub(r"T\.int64\((-?\d+)\)", r"\1", line.strip()) for line in str(function.script()).splitlines())
+    lines = (_NUMBER.sub(r"\1", line.strip()) for line in str(function.script()).splitlines())
     return [_ANNOTATION.sub(r"\1 = ", line) for line in lines if line and not _BOOKKEEPING.match(line)]
 
 

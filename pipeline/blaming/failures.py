@@ -8,7 +8,7 @@ from tvm import relax
 from tracer.pipeline.blaming import cutting, importers
 from tracer.pipeline.blaming.cases import Case
 from tracer.pipeline.blaming.evidence import Evidence, Failure, Growth, Recipe, Step
-from tracer.pipeline.blaming.excerpts import changed_lines
+from tracer.pipeline.blaming.excerpts import changed_lines, line_of
 from tracer.pipeline.blaming.inquiry import Finding, Inquiry
 from tracer.pipeline.blaming.judging.judge import Judge
 from tracer.pipeline.blaming.modules import bindings_of, functions_of, ill_formed, lone_kernel, only
@@ -109,9 +109,7 @@ class _Explanation:
             return []
         piece = cutting.cut(module, name, kept)
         self._verdict.binding = piece.names[-1]
-        self._verdict.details.append(
-            f"it fails at {str(bindings[kept[-1]].script()).strip().rpartition(chr(10))[2][:300]}"
-        )
+        self._verdict.details.append(f"it fails at {line_of(bindings[kept[-1]])}")
         if not piece.inputs and (fault := Judge(name, (), self._inquiry.timeout).outcome(piece.module).fault):
             self._verdict.details.append(f"the model itself is at fault there: {fault.function} {fault.event}")
         return [piece.module]

@@ -10,11 +10,11 @@ from tvm import relax
 
 from tracer.pipeline.blaming.cases import Case
 from tracer.pipeline.blaming.evidence import Failure
+from tracer.pipeline.blaming.excerpts import line_of
 from tracer.pipeline.blaming.inquiry import Finding, Inquiry, Reference
 from tracer.pipeline.blaming.judging.judge import Difference
-from tracer.pipeline.blaming.modules import accepts, bindings_of, returning
+from tracer.pipeline.blaming.modules import accepts, bindings_of, operators_in, returning
 from tracer.pipeline.blaming.trials import attempt
-from tracer.pipeline.passes.nodes import find_all
 from tracer.store.arrays import Array
 
 _LEAST_EPSILON = 2.0**-20  # The references have approximations of their own.
@@ -172,11 +172,8 @@ class Check:
         made = [
             each for each in bindings_of(self._module["main"]) if value.same_as(each.value) or value.same_as(each.var)
         ]
-        verdict.change = [
-            f"- {_node_text(node)}",
-            *(f"+ {each.script().strip().rpartition(chr(10))[2]}" for each in made[:1]),
-        ]
-        used = {str(each.name) for binding in made for each in find_all(binding.value, tvm.ir.Op)}
+        verdict.change = [f"- {_node_text(node)}", *(f"+ {line_of(each)}" for each in made[:1])]
+        used = {name for binding in made for name in operators_in(binding.value)}
         if borrowed := used & self._judge.outcome(self._module).borrowed:
             verdict.not_evaluated.append(f"whether TVM lowers {', '.join(sorted(borrowed))} rightly, which is assumed")
         varying = [

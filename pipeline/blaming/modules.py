@@ -93,7 +93,11 @@ def lone_kernel(module: Any, name: str) -> Any:
 
 def uses_operator(module: Any, *names: str) -> bool:
     graphs = [each for each in module.functions.values() if isinstance(each, relax.Function)]
-    return any(each.name in names for graph in graphs for each in find_all(graph.body, tvm.ir.Op))
+    return any(operators_in(graph.body).intersection(names) for graph in graphs)
+
+
+def operators_in(node: Any) -> set[str]:
+    return {str(call.op.name) for call in find_all(node, tvm.ir.Call) if isinstance(call.op, tvm.ir.Op)}
 
 
 def is_packed_anywhere(module: Any) -> bool:

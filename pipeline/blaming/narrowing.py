@@ -245,7 +245,9 @@ class Narrowing:
         if ill_formed(stages[self._at].module) and not ill_formed(stages[self._at - 1].module):
             # What ill-formed IR does when it runs is a matter of chance, and the check for it is not.
             is_undefined = self._judge.outcome(stages[self._at].whole).values is None
-            cases.insert(0 if is_undefined else len(cases), Case(module, stages.recipes(start, self._at) or [], "verify"))
+            cases.insert(
+                0 if is_undefined else len(cases), Case(module, stages.recipes(start, self._at) or [], "verify")
+            )
         self._finding.cases += cases
 
     def _parts(self, judge: Judge, before: Any, after: Any) -> bool:

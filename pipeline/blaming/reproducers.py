@@ -55,14 +55,16 @@ def arrays_in(value):
 
 expected = np.load(HERE / "expected.npz")
 for number, actual in enumerate(arrays_in({results})):
-    right, actual = expected[f"value_{{number}}"], actual.astype(expected[f"value_{{number}}"].dtype)
+    right, tolerance = expected[f"value_{{number}}"], expected[f"tolerance_{{number}}"]
     if right.shape != actual.shape:
         raise SystemExit(f"wrong: output {{number}} has the shape {{actual.shape}}, not {{right.shape}}")
-    with np.errstate(all="ignore"):
-        apart = np.abs(actual.astype("float64") - right)
-    is_close = (actual == right) | ((actual != actual) & (right != right))
-    if (wrong := np.argwhere(~(is_close | ((right.dtype.kind == "f") & (apart <= expected[f"tolerance_{{number}}"]))))).shape[0]:
-        at = tuple(wrong[0].tolist())
+    actual = actual.astype(right.dtype)
+    is_right = actual == right
+    if right.dtype.kind == "f":
+        with np.errstate(invalid="ignore"):
+            is_right |= (np.abs(actual - right) <= tolerance) | (np.isnan(actual) & np.isnan(right))
+    if not is_right.all():
+        at = tuple(np.argwhere(~is_right)[0].tolist())
         raise SystemExit(f"wrong: element {{list(at)}} of output {{number}} is {{actual[at]:.7g}}, not {{right[at]:.7g}}")
 """
 

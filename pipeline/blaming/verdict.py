@@ -83,7 +83,7 @@ class Verdict(msgspec.Struct, rename={"pass_name": "pass"}):
                 code = "\n".join(map(printable, texts))
                 fence = "`" * max([3, *(len(each) + 1 for each in re.findall("`+", code))])
                 parts.append(f"**Change**\n\n{fence}diff\n{code}\n{fence}")
-            elif title not in ("reproducer", "called at"):
+            elif title not in ("reproducer", "at"):
                 parts.append(f"**{title.capitalize()}**: {'. '.join(map(_escaped, texts))}")
         return "\n\n".join(parts) + "\n"
 
@@ -107,7 +107,7 @@ class Verdict(msgspec.Struct, rename={"pass_name": "pass"}):
             "error": self.error and [f"{self.error}, in {self.ended_in}" if self.ended_in else self.error],
             "why": self.details,
             "binding": self.binding and [self.binding],
-            "called at": self.place and [path_text(self.place)],
+            "at": self.place and [path_text(self.place)],
             "exposed by": self.exposed_by and [f"{self.exposed_by}; without it, the fault does not show"],
             "change": self.change,
             "range": self.range and [listed(self.range, 400)],

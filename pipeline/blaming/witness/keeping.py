@@ -5,8 +5,10 @@ import contextlib
 import dataclasses
 import itertools
 import os
+import re
 import threading
 import time
+import traceback
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -18,6 +20,7 @@ from tracer.pipeline.blaming.evidence import Build, Failure, Farewell, Growth, J
 from tracer.pipeline.blaming.witness.lineage import Event, Link, Version, lineage
 from tracer.pipeline.blaming.witness.recipes import context_text
 
+_OPERATOR = re.compile(r'ir\.Op\(span[^"]*"([^"]+)".*?support_level=\d+\)')  # TVM prints all that it knows of one.
 _MOST_EVENTS = 4096
 _NOTICEABLE_SECONDS = 0.005
 _BLOWN_UP_FACTOR, _BLOWN_UP_SIZE = 20, 5000
@@ -145,7 +148,7 @@ class Witness:
             # Otherwise the program caught it, and went on.
             if count == self._count or failure.error in map(error_text, _causes(uncaught)):
                 self.journal.write(failure._replace(build=history and self.try_to_save(history)))
-        self.journal.write(Farewell(error_text(uncaught), self.calls))
+        self.journal.write(Farewell(error_text(uncaught), _place_of(uncaught), self.calls))
 
     def try_to_save(self, history: History) -> Build | None:
         try:
@@ -177,7 +180,8 @@ class Witness:
                 size = size_of(after.functions[name])
                 if size > _BLOWN_UP_SIZE and size > _BLOWN_UP_FACTOR * (earlier := size_of(before.functions[name])):
                     self._has_seen_growth = True
-                    return self.journal.write(Growth(event.step, name, earlier, size))
+                    self.journal.write(Growth(event.step, name, earlier, size))
+                    return
 
 
 def size_of(function: Any) -> int:
@@ -192,7 +196,17 @@ def size_of(function: Any) -> int:
 
 def error_text(error: BaseException | None) -> str:
     """Its type and first line."""
-    return "" if error is None else f"{type(error).__name__}: {str(error).strip()}".partition("\n")[0][:600]
+    if error is None:
+        return ""
+    line = f"{type(error).__name__}: {str(error).strip()}".partition("\n")[0].removesuffix(": ")
+    return _OPERATOR.sub(r"\1", line[:10_000])[:400]
+
+
+def _place_of(error: BaseException | None) -> str:
+    """The innermost line that is not in an installed package."""
+    frames = traceback.extract_tb(error.__traceback__) if error else []
+    own = [each for each in frames if "site-packages" not in each.filename and os.path.isfile(each.filename)]
+    return f"{own[-1].filename}:{own[-1].lineno}" if own else ""
 
 
 def _causes(error: BaseException | None) -> Sequence[BaseException]:

@@ -1,4 +1,4 @@
-"""Which of the steps that a program took led to a module. IR never changes, so a function's address tells its origin."""
+"""Which of a program's steps led to a module. IR never changes, so a function's address tells its origin."""
 
 import dataclasses
 import functools

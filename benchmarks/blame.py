@@ -1,0 +1,121 @@
+"""How often `tracer blame` is right, and what it costs.
+
+python benchmarks/blame.py faults      # planted faults, some in MiniLM
+python benchmarks/blame.py correct     # programs in which nothing is wrong
+python benchmarks/blame.py speed
+"""
+
+import argparse
+import collections
+import itertools
+import json
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from huggingface_hub import hf_hub_download
+from measure import environment, medians, print_table, run
+
+SUBJECT = Path(__file__).parent / "blame_subject.py"
+BLAME = [sys.executable, "-m", "tracer", "blame", "--timeout", "600"]
+FAULTS = ["constant", "operands", "bound", "store", "storage"]
+
+
+def blame(arguments: list[object], folder: Path) -> dict:
+    command = list(map(str, [*BLAME, "--json", SUBJECT, *arguments]))
+    done = subprocess.run(command, cwd=folder, env=environment(), capture_output=True, text=True)
+    return json.loads(done.stdout) if done.stdout else {"outcome": "trouble", "summary": done.stderr[-200:]}
+
+
+def try_fault(seed: int, model: list[str], folder: Path) -> tuple[str, dict]:
+    """How the verdict compares with the truth, which the program itself writes down."""
+    arguments = [seed, "--fault", FAULTS[seed % len(FAULTS)], *model]
+    clean, faulty = folder / "clean.json", folder / "faulty.json"
+    verdict = blame([*arguments, "--save", faulty], folder)
+    truth = (
+        json.loads(faulty.read_text()) if faulty.exists() else {"function": "unknown: the compile failed", "after": ""}
+    )
+    verdict["truth"] = truth
+    if faulty.with_suffix(".npy").exists():
+        run([sys.executable, SUBJECT, *arguments, "--dormant", "--save", clean], folder)
+        if np.array_equal(np.load(clean.with_suffix(".npy")), np.load(faulty.with_suffix(".npy")), equal_nan=True):
+            is_fair = verdict["outcome"] != "culprit" or verdict["pass"] == "Planted"
+            return "harmless" if is_fair else "wrong", verdict
+    if verdict["outcome"] != "culprit":
+        return "missed", verdict
+    return "exact" if (verdict["pass"], verdict["function"]) == ("Planted", truth["function"]) else "wrong", verdict
+
+
+def faults(options: argparse.Namespace) -> None:
+    rows = []
+    for name, model, count in [
+        ("random models", [], options.count or 40),
+        ("MiniLM", ["--minilm", options.minilm], options.in_minilm),
+    ]:
+        tally: collections.Counter[str] = collections.Counter()
+        for seed in itertools.count(options.seed):
+            if (changed := tally["exact"] + tally["missed"] + tally["wrong"]) >= count:
+                break
+            with tempfile.TemporaryDirectory() as folder:
+                result, verdict = try_fault(seed, model, Path(folder))
+            tally.update([result, *(key for key in ("reproducer", "workaround") if result == "exact" and verdict[key])])
+            fault = f"{FAULTS[seed % len(FAULTS)]} in {verdict['truth']['function']} after {verdict['truth']['after']}"
+            print(f"{seed}: {result}: {fault}: {verdict['summary']}", file=sys.stderr)
+        counts = (tally[key] for key in ("exact", "missed", "wrong", "reproducer", "workaround", "harmless"))
+        rows.append([name, str(changed), *map(str, counts)])
+    header = "faults that change the output", "pass and function named", "missed", "named wrongly"
+    print_table(["", *header, "with a reproducer", "with a workaround", "other seeds"], rows)
+
+
+def correct(options: argparse.Namespace) -> None:
+    tally: collections.Counter[str] = collections.Counter()
+    for seed in range(options.seed, options.seed + (options.count or 100)):
+        with tempfile.TemporaryDirectory() as folder:
+            verdict = blame([seed], Path(folder))
+        tally[verdict["outcome"]] += 1
+        print(f"{seed}: {verdict['summary']}", file=sys.stderr)
+    counts = tally.total(), tally["nothing_wrong"], tally["unknown"] + tally["trouble"], tally["culprit"]
+    print_table(["correct programs", "nothing wrong", "could not tell", "blamed"], [list(map(str, counts))])
+
+
+def speed(options: argparse.Namespace) -> None:
+    programs = {
+        "a small model, correct": [0],
+        "a small model, a changed constant": [0, "--fault", "constant"],
+        "a small model, swapped operands": [1, "--fault", "operands"],
+        "MiniLM, correct": [0, "--minilm", options.minilm],
+        "MiniLM, a changed constant": [0, "--fault", "constant", "--minilm", options.minilm],
+        "MiniLM, swapped operands": [1, "--fault", "operands", "--minilm", options.minilm],
+    }
+
+    def row(name: str, arguments: list[object]) -> list[str]:
+        with tempfile.TemporaryDirectory() as folder:
+            contenders = {
+                "plain": lambda: run([sys.executable, SUBJECT, *arguments], Path(folder)),
+                "blame": lambda: run([*BLAME, SUBJECT, *arguments], Path(folder), [int("--fault" in arguments)]),
+            }
+            plain, blamed = (each.wall for each in medians(options.rounds, contenders).values())
+        return [name, f"{plain:.1f} s", f"{blamed:.1f} s", f"{blamed / plain:.1f}"]
+
+    print_table(["program", "plain", "`tracer blame`", "ratio"], itertools.starmap(row, programs.items()))
+
+
+def main() -> None:
+    parts = {"faults": faults, "correct": correct, "speed": speed}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("part", choices=parts)
+    parser.add_argument("--count", type=int, help="by default, 40 faults that change the output, or 100 programs")
+    parser.add_argument("--in-minilm", type=int, default=5, help="how many more faults to plant in MiniLM")
+    parser.add_argument("--seed", type=int, default=0, help="the first seed")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--minilm", metavar="MODEL.onnx", help="by default, it is downloaded")
+    options = parser.parse_args()
+    if options.part != "correct" and not options.minilm:
+        options.minilm = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+    parts[options.part](options)
+
+
+if __name__ == "__main__":
+    main()
