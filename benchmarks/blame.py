@@ -29,6 +29,11 @@ def blame(arguments: list[object], folder: Path) -> dict:
     return json.loads(done.stdout) if done.stdout else {"outcome": "trouble", "summary": done.stderr[-200:]}
 
 
+def is_the_same(clean: np.ndarray, faulty: np.ndarray) -> bool:
+    """Some faults, such as a wrong maximum in a softmax, change only the rounding."""
+    return np.allclose(faulty, clean, rtol=0, atol=1e-4 * np.abs(clean).max(), equal_nan=True)
+
+
 def try_fault(seed: int, model: list[str], folder: Path) -> tuple[str, dict]:
     """How the verdict compares with the truth, which the program itself writes down."""
     arguments = [seed, "--fault", FAULTS[seed % len(FAULTS)], *model]
@@ -40,7 +45,7 @@ def try_fault(seed: int, model: list[str], folder: Path) -> tuple[str, dict]:
     verdict["truth"] = truth
     if faulty.with_suffix(".npy").exists():
         run([sys.executable, SUBJECT, *arguments, "--dormant", "--save", clean], folder)
-        if np.array_equal(np.load(clean.with_suffix(".npy")), np.load(faulty.with_suffix(".npy")), equal_nan=True):
+        if is_the_same(np.load(clean.with_suffix(".npy")), np.load(faulty.with_suffix(".npy"))):
             is_fair = verdict["outcome"] != "culprit" or verdict["pass"] == "Planted"
             return "harmless" if is_fair else "wrong", verdict
     if verdict["outcome"] != "culprit":

@@ -6,7 +6,6 @@ import sys
 import traceback
 from collections.abc import Callable
 from pathlib import Path
-from typing import BinaryIO
 
 from tracer.errors import TracerError
 from tracer.pipeline.blaming import reproducers
@@ -27,19 +26,23 @@ def main() -> None:
     channel = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # Trials print as they please.
     brief: Brief = pickle.load(sys.stdin.buffer)
-    folder = Path(sys.argv[1])
+    folder, examiner = Path(sys.argv[1]), os.getpid()
+
+    def send(message: object) -> None:
+        if os.getpid() == examiner:  # Not from a trial.
+            pickle.dump(message, channel)
+            channel.flush()
+
     try:
-        examine(
-            Inquiry(folder, brief, lambda activity: _send(channel, activity)), lambda verdict: _send(channel, verdict)
-        )
+        examine(Inquiry(folder, brief, send), Attempt(Evidence(folder), brief.status), send)
     except TracerError as error:
-        _send(channel, TracerError(str(error)))
-    _send(channel, None)
+        send(TracerError(str(error)))
+    send(None)
     os._exit(0)
 
 
-def examine(inquiry: Inquiry, deliver: Callable[[Verdict], None]) -> None:
-    finding = diagnose(inquiry, Attempt(Evidence(inquiry.folder), inquiry.brief.status))
+def examine(inquiry: Inquiry, run: Attempt, deliver: Callable[[Verdict], None]) -> None:
+    finding = diagnose(inquiry, run)
     verdict, remedies = finding.verdict, Remedies(inquiry, finding)
     remedies.rule_out_a_race()
     is_a_race = verdict.workaround is not None
@@ -92,12 +95,3 @@ def _summed_up(verdict: Verdict) -> Verdict:
         verb = _VERBS[verdict.failure or "wrong_result"] if verdict.ended_in == culprit else "breaks"
         verdict.summary = f"{culprit} {verb} {where}"
     return verdict
-
-
-def _send(channel: BinaryIO, message: object) -> None:
-    if os.getpid() == _PID:
-        pickle.dump(message, channel)
-        channel.flush()
-
-
-_PID = os.getpid()

@@ -1,8 +1,9 @@
 """What all the parts of an examination share."""
 
 import dataclasses
-import itertools
+
 import os
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -62,7 +63,6 @@ class Inquiry:
     def __init__(self, folder: Path, brief: Brief, progress: Callable[[str], None]) -> None:
         self.folder, self.brief, self.progress = folder, brief, progress
         self.timeout = brief.timeout
-        self._numbers = itertools.count()
         self._loaded: tuple[Path, Stages] | None = None
 
     def stages(self, evidence: Evidence, build: Build) -> Stages:
@@ -72,9 +72,7 @@ class Inquiry:
         return self._loaded[1]
 
     def new_folder(self) -> Path:
-        folder = self.folder / f"trial-{next(self._numbers)}"
-        folder.mkdir()
-        return folder
+        return Path(tempfile.mkdtemp(prefix="trial-", dir=self.folder))
 
     def run_again(self, orders: Orders) -> Attempt:
         folder = self.new_folder()

@@ -33,7 +33,7 @@ from tracer.pipeline.blaming.trials import attempt
 from tracer.pipeline.interpreter import Unsupported
 from tracer.pipeline.interpreter.memory import Tensor
 
-SECONDS_FOR_CUTTING = 30
+SECONDS_FOR_CUTTING, _LEAST_SECONDS_FOR_CUTTING = 30, 5
 _POISON = 77  # For outputs, so that an element that is not written shows.
 _ALLOCATING = "relax.builtin.alloc_tensor", "relax.memory.alloc_tensor", "relax.vm.alloc_tensor"
 
@@ -219,13 +219,14 @@ class Narrowing:
             return changed_lines(before[guilty], after[guilty], new)
 
         changes: dict[tuple[int, ...], Any] = {}
+        seconds = min(SECONDS_FOR_CUTTING, _LEAST_SECONDS_FOR_CUTTING + 20 * self._judge.typical_seconds)
 
         def fails(kept: Sequence[int]) -> bool:
             self._inquiry.progress(f"cutting the graph down: trying {len(kept)} of its bindings")
-            changes[tuple(kept)] = attempt(lambda: change_in(kept), self._inquiry.timeout).value
+            changes[tuple(kept)] = attempt(lambda: change_in(kept), seconds).value
             return changes[tuple(kept)] is not None
 
-        kept = cutting.smallest(len(bindings_of(source[name])), fails, SECONDS_FOR_CUTTING)
+        kept = cutting.smallest(len(bindings_of(source[name])), fails, seconds)
         if changes.get(tuple(kept)) is not None or fails(kept):
             piece, judge = small(kept)
             self._verdict.change = changes[tuple(kept)]

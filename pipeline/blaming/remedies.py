@@ -99,7 +99,7 @@ class Remedies:
             and (step.place or not step.name.startswith(("tirx.", "s_tir.")))
             and changed_functions(stages[at - 1].module, stages[at].module)
         ]
-        is_slow = self._verdict.failure == "hang" or bool(judge and judge.slowest > _QUICK_SECONDS)
+        is_slow = self._verdict.failure == "hang" or bool(judge and judge.typical_seconds > _QUICK_SECONDS)
         return list({step.name: step for step in steps}.values())[: 1 if is_slow else 4]
 
     def _cures(self, orders: Orders, *, asks_why: bool = False) -> bool:

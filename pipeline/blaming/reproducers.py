@@ -82,7 +82,9 @@ def write(inquiry: Inquiry, finding: Finding) -> Path | None:
             inquiry.progress("running the reproducer")
             if _fails_alone(draft / _SCRIPT, verdict, seconds):
                 folder = _unused(inquiry.brief.reproducer)
-                shutil.copytree(draft, folder)
+                folder.mkdir(parents=True)
+                for file in draft.iterdir():
+                    shutil.copyfile(file, folder / file.name)
                 return folder / _SCRIPT
     return None
 

@@ -87,8 +87,9 @@ class Judge:
         return self._outcomes[id(module)][1]
 
     @property
-    def slowest(self) -> float:
-        return max((outcome.seconds for _, outcome in self._outcomes.values()), default=0.0)
+    def typical_seconds(self) -> float:
+        """Of processor time, for one evaluation."""
+        return float(np.median([each.seconds for _, each in self._outcomes.values() if each.values is not None] or [0]))
 
     def evaluate(
         self, module: Any, noise: Noise | None = None, before_kernel: Any = None, is_limited: bool = True
@@ -96,7 +97,7 @@ class Judge:
         if (name := entry_of(module, self.entry)) is None:
             return Outcome(obstacle=f"a module that has no {self.entry}")
         is_kernel = isinstance(functions_of(module)[name], tvm.tirx.PrimFunc)
-        arguments, started = copy.deepcopy(self.arguments) if is_kernel else self.arguments, time.monotonic()
+        arguments, started = copy.deepcopy(self.arguments) if is_kernel else self.arguments, time.thread_time()
         evaluator = Evaluator(module, noise, before_kernel)
         try:
             with _limit(self.seconds) if is_limited else contextlib.nullcontext():
@@ -113,7 +114,7 @@ class Judge:
         except Exception as error:  # IR that a faulty pass has made can be wrong in any way.
             return Outcome(obstacle=f"{name} ({type(error).__name__}: {str(error)[:100]})")
         values = kernel_results(arguments) if is_kernel else flattened(result)
-        return Outcome(values, borrowed=frozenset(evaluator.borrowed), seconds=time.monotonic() - started)
+        return Outcome(values, borrowed=frozenset(evaluator.borrowed), seconds=time.thread_time() - started)
 
     def difference(
         self, expected: list[Array], actual: list[Array], modules: Sequence[Any], least_epsilon: float = 0.0

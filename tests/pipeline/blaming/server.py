@@ -1,0 +1,32 @@
+"""Examines one script after another. Each runs in a fork, so that the tests load TVM once and not three times each."""
+
+import json
+import os
+import sys
+import time
+from pathlib import Path
+
+from tracer.pipeline.blaming import examiner, reproducers
+from tracer.pipeline.blaming.evidence import Brief
+from tracer.pipeline.blaming.inquiry import Inquiry
+from tracer.pipeline.blaming.trials import attempt
+from tracer.pipeline.blaming.witness.keeping import Orders
+
+
+def examine(folder, timeout, expect):
+    os.chdir(folder)
+    brief = Brief(("program.py",), [], timeout, expect, Path(folder, "reproducer"), None, 0, "")
+    inquiry, verdicts = Inquiry(Path(folder), brief, print), []
+    run = inquiry.run_again(Orders())
+    inquiry.brief = brief._replace(stopped=time.monotonic())
+    examiner.examine(inquiry, run, verdicts.append)
+    return verdicts[-1].as_json()
+
+
+reproducers._fails_alone = lambda *_: True  # It has failed in a fork already. The command's tests run it alone.
+answers = os.fdopen(os.dup(1), "w")
+os.dup2(2, 1)
+for line in iter(sys.stdin.readline, ""):
+    request = json.loads(line)
+    trial = attempt(lambda: examine(*request), 200)  # noqa: B023
+    print(json.dumps(trial.value or {"trouble": trial.error}), file=answers, flush=True)

@@ -1,0 +1,59 @@
+from pathlib import Path
+
+import onnx
+
+MODEL = """
+import onnx.parser
+from tvm.relax.frontend.onnx import from_onnx, onnx_frontend
+
+def model_of(text):
+    model = onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["": 18]> g {text}')
+    for node in model.graph.node:
+        node.name = f"makes_{node.output[0]}"
+    return model
+
+x = np.float32([[1, 2], [3, 5]])
+model = model_of("(float[2, 2] x) => (float[2, 2] y) { a = Neg(x) b = Sub(a, x) y = Relu(b) }")
+"""
+CONVERT = (
+    "\nonnx_frontend.Sub._impl_v1 = onnx_frontend.Sub._impl_v7 = classmethod(lambda cls, builder, inputs, *_: {})\n"
+)
+
+
+def test_a_right_import(blame):
+    verdict = blame(MODEL, "call(from_onnx(model), x)")
+    assert (verdict["outcome"], verdict["details"], verdict["not_evaluated"]) == ("nothing_wrong", [], [])
+
+
+def test_the_first_node_that_is_wrong(blame):
+    verdict = blame(MODEL, CONVERT.format("inputs[1] - inputs[0]"), "call(from_onnx(model), x)")
+    assert (verdict["stage"], verdict["culprit"], verdict["pass"]) == ("importer", "makes_b", None)
+    assert (verdict["output"], verdict["index"], verdict["expected"], verdict["actual"]) == ("y", [0, 0], 0.0, 2.0)
+    assert verdict["reproducer"] is None, "the fault is this script's, and a stock importer has none"
+
+
+def test_the_reproducer_has_only_that_node(blame):
+    verdict = blame(MODEL, """
+    text = "(float[1, 1, 3, 3] x) => (float[1, 1, 4, 4] y) <float[4] s = {1, 1, 1.6, 1.6}>"
+    model = model_of(text + '{ a = Neg(x) b = Resize<mode="linear">(a, , s) y = Abs(b) }')
+    call(from_onnx(model), normal(1, 1, 3, 3))
+    """)  # fmt: skip
+    assert verdict["culprit"] == "makes_b"
+    assert "relax.image.resize2d" in verdict["not_evaluated"][-1]
+    small = onnx.load(Path(verdict["reproducer"]).with_name("model.onnx"))
+    assert [node.op_type for node in small.graph.node] == ["Resize"]
+
+
+def test_references_that_disagree(blame, project):
+    """The program's sibling takes the place of onnxruntime only if it is imported there, so the model must do it."""
+    verdict = blame(MODEL, """
+    model = model_of("(float[2, 2] x) => (float[2, 2] y) { y = Relu(x) }")
+    call(from_onnx(model), np.float32([[np.nan, 1], [2, 3]]))
+    """)  # fmt: skip
+    print(verdict)
+
+
+def test_an_import_that_raises(blame):
+    verdict = blame(MODEL, CONVERT.format("1 / 0"), "from_onnx(model)")
+    assert (verdict["failure"], verdict["stage"], verdict["culprit"]) == ("exception", "importer", "makes_b")
+    assert verdict["error"].startswith("ZeroDivisionError")

@@ -1,0 +1,98 @@
+import pytest
+
+PROGRAMS = {
+    "a float16 sum that stalls": """
+    x = np.ones((2, 3000), "float16")
+    assert call(graph(lambda emit, x: R.sum(x, 1), x), x).numpy()[0] == 2048
+    """,
+    "a sum that cancels": """
+    x = np.concatenate([1e4 * normal(300)] * 2) * np.repeat(np.float32([1, -1]), 300)
+    call(graph(lambda emit, x: R.sum(x), x), x)
+    """,
+    "near ties under argmax": """
+    x, w = normal(40, 16), normal(16, 1) + 1e-4 * normal(16, 8)
+    model = graph(lambda emit, x, w: R.argmax(R.matmul(x, w), 1), x, w)
+    assert (call(relax.transform.ToMixedPrecision()(model), x, w).numpy() != (x @ w).argmax(1)).any()
+    """,
+    "rounding to whole numbers after bfloat16": """
+    import ml_dtypes
+    x, w = normal(20, 16, dtype=ml_dtypes.bfloat16), normal(16, 8, dtype=ml_dtypes.bfloat16)
+    call(graph(lambda emit, x, w: R.floor(R.matmul(x, w)), x, w), x, w)
+    """,
+    "fast approximations": """
+    x = 3 * normal(64)
+    call(relax.transform.FastMathTransform()(graph(lambda emit, x: R.tanh(x) + R.erf(x) * R.exp(x), x)), x)
+    """,
+    "symbolic shapes and a stateful call": """
+    @I.ir_module
+    class Model:
+        @R.function
+        def main(x: R.Tensor(("n", 4), "float32")):
+            return R.reshape(R.nn.softmax(x), (-1,))
+    machine = relax.VirtualMachine(tvm.compile(Model, "llvm"), tvm.cpu())
+    machine.set_input("main", tvm.runtime.tensor(normal(3, 4)))
+    machine.invoke_stateful("main")
+    """,
+    "a model that is folded away": """
+    call(relax.get_pipeline("zero")(graph(lambda emit: R.exp(R.const(normal(3))))))
+    """,
+    "a parameter with a new layout": """
+    a = te.placeholder((4, 4), "float32", "A")
+    schedule = s_tir.Schedule(te.create_prim_func([a, te.compute((4, 4), lambda i, j: a[i, j] + 1, "B")]))
+    schedule.transform_layout("B", ("read", 0), lambda i, j: (j, i))
+    call_kernel(schedule.mod, normal(4, 4), normal(4, 4))
+    """,
+    "the script's own edit": """
+    x = normal(3)
+    model = relax.transform.LegalizeOps()(graph(lambda emit, x: R.exp(x) + x, x))
+    model["add"] = relax.transform.LegalizeOps()(graph(lambda emit, x: x * x, x))["multiply"]
+    call(model, x)
+    """,
+    "an exception that the script catches": """
+    x = normal(3, dtype="float16")
+    try:
+        call(graph(lambda emit, x: R.clip(x, 0, 1e6), x), x)
+    except ValueError:
+        call(graph(lambda emit, x: R.clip(x, 0, 1), x), x)
+    """,
+}
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_nobody_is_blamed(blame, name):
+    verdict = blame(PROGRAMS[name])
+    assert (verdict["outcome"], verdict["failure"], verdict["stage"]) == ("nothing_wrong", None, None), verdict
+
+
+def test_an_intended_change_of_precision_is_drift(blame):
+    verdict = blame("""
+    x, w = normal(4, 64), normal(64, 4)
+    call(relax.transform.ToMixedPrecision()(graph(lambda emit, x, w: R.matmul(x, w), x, w)), x, w)
+    """)
+    assert verdict["outcome"] == "nothing_wrong"
+    assert verdict["drift"][0]["step"] == "ToMixedPrecision"
+    assert 1e-4 < verdict["drift"][0]["error"] < 1e-1
+
+
+def test_a_small_fault_is_not_taken_for_drift(blame):
+    verdict = blame("""
+    @tirx.transform.prim_func_pass(opt_level=0, name="Nudge")
+    def nudge(function, *_):
+        return function.with_body(tvm_ffi.structural_map(function.body, [(tirx.Mul, lambda node: node * T.float32(1.0001))]))
+    x, w = normal(4, 64), normal(64, 4)
+    call(nudge(relax.transform.LegalizeOps()(graph(lambda emit, x, w: R.matmul(x, w), x, w))), x, w)
+    """)
+    assert verdict["pass"] == "Nudge"
+
+
+@pytest.mark.parametrize(
+    ("program", "error"),
+    [
+        ("", None),
+        ("raise KeyError('size')", "KeyError: 'size'"),
+        ("call(graph(lambda emit, x: -x, x := normal(2)), x); exit(4)", "exit status 4"),
+    ],
+)
+def test_it_cannot_tell_without_a_call_or_when_the_script_objects(blame, program, error):
+    verdict = blame(program)
+    assert (verdict["outcome"], verdict["stage"], verdict["error"]) == ("unknown", None, error)

@@ -1,0 +1,211 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+MODEL = """
+x, y = np.arange(6, dtype="float32").reshape(2, 3), np.ones((2, 3), "float32")
+model = graph(lambda emit, x, y: R.abs(emit(emit(R.exp(emit(R.negative(y), "low")) * x) - y, "gap") + y + y), x, y)
+"""
+SWAP_IN_GRAPH = """
+@relax.expr_functor.mutator
+class Swapper(relax.PyExprMutator):
+    def visit_call_(self, call):
+        call = self.visit_expr_post_order(call)
+        return relax.op.subtract(*swapped(call.args)) if getattr(call.op, "name", "") == OPERATOR else call
+
+OPERATOR = "relax.subtract"
+
+def swapped(pair):
+    return pair[1], pair[0]
+
+@relax.transform.function_pass(opt_level=0)
+class Tidy:
+    def __init__(self, is_on):
+        self.is_on = is_on
+
+    def transform_function(self, function, module, context):
+        return Swapper(module).visit_expr(function) if self.is_on else function
+"""
+SWAP_IN_KERNELS = """
+@tirx.transform.prim_func_pass(opt_level=0, name="Tidy")
+def tidy(function, *_):
+    swap = lambda node: node.b - node.a if "float" in str(node.ty) else node
+    return function.with_body(tvm_ffi.structural_map(function.body, [(tirx.Sub, swap)]))
+"""
+SCALE = """
+@T.prim_func(s_tir=True)
+def main(A: T.Buffer((8,), "float32"), B: T.Buffer((8,), "float32")):
+    for i in range(8):
+        B[i] = A[i] - A[i] * T.float32(3)
+"""
+
+
+def named(verdict, *keys):
+    return tuple(verdict[key] for key in keys or ("failure", "stage", "pass", "function"))
+
+
+def test_a_pass_of_the_users_own_on_the_graph(blame):
+    verdict = blame(MODEL, SWAP_IN_GRAPH, "call(Tidy(True)(model), x, y)")
+    assert named(verdict) == ("wrong_result", "pass", "Tidy", "main")
+    assert named(verdict, "index", "expected", "actual", "binding") == ([0, 0], 1.0, 3.0, "gap")
+    assert verdict["change"] == ["- gap = R.subtract(lv2, x1)", "+ gap = R.subtract(x1, lv2)"]
+    assert verdict["workaround"].startswith("leave out Tidy at program.py:")
+    script = Path(verdict["reproducer"])
+    assert "class Swapper" in script.read_text()
+    assert "R.exp" not in script.with_name("module.txt").read_text()
+
+
+@pytest.mark.parametrize(
+    "pipeline",
+    [
+        "tvm.transform.Sequential([tidy, lowering]), finishing",
+        "tvm.transform.Sequential([lowering, tidy]), finishing",
+        "lowering, lambda: tvm.transform.Sequential([finishing(), tidy])",
+    ],
+    ids=["on blocks", "on packed kernels", "last of all"],
+)
+def test_a_pass_among_those_that_lower_kernels(blame, pipeline):
+    register = f"""
+    lowering, finishing, for_devices = tirx.get_tir_pipeline("default")
+    tirx.register_tir_pipeline("own", lambda: ({pipeline}, for_devices))
+    call(model, x, y, tir_pipeline="own")
+    """
+    verdict = blame(MODEL, SWAP_IN_KERNELS, register)
+    assert named(verdict) == ("wrong_result", "pass", "Tidy", "subtract")
+    assert verdict["workaround"] == 'compile under tvm.transform.PassContext(disabled_pass=["Tidy"])'
+    assert "exp" not in Path(verdict["reproducer"]).with_name("module.txt").read_text()
+
+
+def test_a_wrapper_answers_for_its_own_changes_and_not_for_its_parts(blame):
+    wrapper = """
+    @tvm.transform.module_pass(opt_level=0, name="Wrapper")
+    def wrapper(module, _):
+        relax.transform.LegalizeOps()(graph(lambda emit, x: R.tanh(x), x))
+        module = {}
+        return relax.transform.LegalizeOps()(relax.transform.CanonicalizeBindings()(module))
+    call(wrapper(model), x, y)
+    """
+    assert blame(MODEL, SWAP_IN_GRAPH, wrapper.format("Tidy(True)(module)"))["pass"] == "Tidy"
+    edit = "tvm.IRModule({'main': Swapper().visit_expr(module['main'])})"
+    assert blame(MODEL, SWAP_IN_GRAPH, wrapper.format(edit))["pass"] == "Wrapper"
+
+
+def test_the_culprit_is_told_from_the_pass_that_exposed_it(blame):
+    verdict = blame("""
+    x = np.array([1, np.inf], "float32")
+    model = graph(lambda emit, x: R.exp(x - x), x)
+    call(relax.get_pipeline("zero")(model), x)
+    """)
+    assert named(verdict, "pass", "function", "exposed_by") == (
+        "s_tir.StmtSimplify",
+        "fused_subtract_tir_exp",
+        "FuseTIRInner",
+    )
+    assert named(verdict, "index", "expected", "actual") == ([1], "nan", 1.0)
+    assert '["s_tir.StmtSimplify", "tirx.StmtSimplify"]' in verdict["workaround"]
+
+
+def test_legalising_is_judged_by_what_the_operator_means(blame):
+    verdict = blame("""
+    x, gamma, beta = normal(2, 3, 3), normal(3, 3), normal(3, 3)
+    call(graph(lambda emit, *inputs: R.abs(emit(R.nn.layer_norm(*inputs, [2, 1]), "norm")), x, gamma, beta), x, gamma, beta)
+    """)
+    assert named(verdict, "pass", "binding", "exposed_by") == ("LegalizeOps", "norm", None)
+
+
+def test_a_pass_before_weights_are_bound_still_counts(blame):
+    verdict = blame(MODEL, SWAP_IN_GRAPH, 'call(relax.transform.BindParams("main", {"x1": y})(Tidy(True)(model)), x)')
+    assert named(verdict, "pass", "expected", "actual") == ("Tidy", 1.0, 3.0)
+
+
+def test_a_schedule_step_on_a_kernel_that_is_put_back_in_its_graph(blame):
+    verdict = blame("""
+    def dense(a, w):
+        k = te.reduce_axis((0, 4), "k")
+        dot = te.compute((4, 4), lambda i, j: te.sum(a[i, k] * w[k, j], k), name="dot")
+        return te.compute((4, 4), lambda i, j: te.max(dot[i, j] + a[i, j], 0.0), name="relu")
+    a, w = normal(4, 4), normal(4, 4)
+    model = graph(lambda emit, a, w: relax.BlockBuilder.current().emit_te(dense, R.tanh(a), w), a, w)
+    schedule = s_tir.Schedule(model["dense"])
+    schedule.fuse_reduction_epilogue("dot", "relu")
+    schedule.unroll(schedule.get_loops(schedule.get_child_blocks(schedule.get_sblock("root"))[0])[0])
+    model["dense"] = schedule.mod["main"]
+    call(model, a, w)
+    """)
+    assert named(verdict, "stage", "pass", "culprit", "function") == (
+        "schedule",
+        None,
+        "fuse_reduction_epilogue",
+        "dense",
+    )
+    assert "sch.fuse_reduction_epilogue(" in Path(verdict["reproducer"]).read_text()
+
+
+def test_code_generation(blame):
+    verdict = blame("""
+    x = np.array([1, np.nan], "float32")
+    model = graph(lambda emit, x: R.astype(R.isnan(R.abs(x)), "int32"), x)
+    call(model, x, target={"kind": "llvm", "fast-math": True})
+    """)
+    assert named(verdict) == ("wrong_result", "codegen", None, "tir_isnan")
+    assert named(verdict, "index", "expected", "actual") == ([1], 1, 0)
+    assert verdict["workaround"] == "give the target {'fast-math': False}"
+    assert verdict["reproducer"]
+
+
+def test_an_index_out_of_bounds_is_the_programs_own_fault(blame):
+    verdict = blame("""
+    x, at = normal(4), np.array([1, 5])
+    call(graph(lambda emit, x, at: emit(R.take(x, at), "picked"), x, at), x, at)
+    """)
+    assert named(verdict) == ("wrong_result", "runtime", None, "main")
+    assert "picked" in verdict["details"][0]
+    assert "[5]" in verdict["details"][0]
+
+
+def test_a_fault_that_only_a_later_call_shows_through_a_reloaded_library(blame):
+    verdict = blame(SCALE, SWAP_IN_KERNELS, """
+    tvm.compile(tidy(tvm.IRModule({"main": main}))).export_library("scale.so")
+    scale = tvm.runtime.load_module("scale.so")["main"]
+    for value in (0, 0, 0, 1):
+        scale(tvm.runtime.tensor(np.full(8, value, "float32")), tvm.runtime.empty((8,), "float32"))
+    """)  # fmt: skip
+    assert named(verdict, "pass", "output", "expected", "actual") == ("Tidy", "B", -2.0, 2.0)
+    assert "in call 4 of main" in verdict["details"]
+
+
+def test_a_reference_from_the_user(blame, project):
+    program = SCALE, 'call_kernel(main, np.ones(8, "float32"), np.zeros(8, "float32"))'
+    np.save(project.folder / "right.npy", np.full(8, -2.0))
+    np.save(project.folder / "other.npy", np.full(8, 2.0))
+    assert blame(*program, expect="right.npy")["outcome"] == "nothing_wrong"
+    verdict = blame(*program, expect="other.npy")
+    assert named(verdict, "stage", "output", "expected", "actual") == ("runtime", "B", 2.0, -2.0)
+
+
+def test_what_cannot_be_evaluated_is_not_judged(blame, project):
+    program = """
+    tvm.register_global_func("double", lambda x, out: out.copyfrom(x.numpy() * 2), override=True)
+    x = np.ones(2, "float32")
+    call(graph(lambda emit, x: R.call_dps_packed("double", (x,), x.ty), x), x)
+    """
+    verdict = blame(program)
+    assert named(verdict, "outcome", "failure", "stage") == ("unknown", None, None)
+    assert "the external function double" in verdict["not_evaluated"][0]
+    np.save(project.folder / "right.npy", np.full(2, 3, "float32"))
+    verdict = blame(program, expect="right.npy")
+    assert named(verdict, "outcome", "failure", "stage", "actual") == ("unknown", "wrong_result", None, 2.0)
+    assert verdict["range"][0] == "the module as written"
+
+
+def test_a_fault_among_stages_that_cannot_be_evaluated_gets_a_range(blame):
+    verdict = blame(SCALE, SWAP_IN_KERNELS, """
+    @tirx.transform.prim_func_pass(opt_level=0, name="Hide")
+    def hide(function, *_):
+        return function.with_body(tirx.SeqStmt([tirx.Evaluate(tirx.call_extern("int32", "getpid")), function.body]))
+    call_kernel(tidy(hide(tvm.IRModule({"main": main}))), np.ones(8, "float32"), np.zeros(8, "float32"))
+    """)  # fmt: skip
+    assert named(verdict, "outcome", "failure", "pass", "reproducer") == ("unknown", "wrong_result", None, None)
+    assert verdict["range"][:2] == ["Hide", "Tidy"]
+    assert "getpid" in verdict["not_evaluated"][0]
