@@ -96,7 +96,7 @@ class Search:
         for at in reversed(range(1, len(stages))):
             step = stages[at].step
             fits, fitted = (accepts(self._modules[each], call.step.name, call.arguments) for each in (at, at - 1))
-            if not (self._redefines(at) or (fits and not fitted)):
+            if not (self._redefines(at) or (fits and not fitted and not is_packed_anywhere(self._modules[at]))):
                 continue
             if (step.name in _REPEATABLE or step.name.startswith("DecomposeOps")) and self._apply_to_earlier(at):
                 continue

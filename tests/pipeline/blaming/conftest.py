@@ -28,7 +28,7 @@ def graph(build, *inputs):
     return builder.get()
 
 def call(module, *inputs, target="llvm", **options):
-    machine = relax.VirtualMachine(tvm.compile(module, target, **options), tvm.cpu())
+    machine = relax.VirtualMachine(tvm.compile(module, tvm.target.Target(target), **options), tvm.cpu())
     return machine["main"](*map(tvm.runtime.tensor, inputs))
 
 def call_kernel(module, *inputs, target="llvm", **options):

@@ -25,7 +25,7 @@ CALLS = [
     *((getattr(R, name), ROWS) for name in UNARY.split()),
     *((getattr(R, name), ROWS, (4,)) for name in BINARY.split()),
     *(
-        (lambda x, f=getattr(R.nn, name): f(x - R.ones_like(x) / R.const(2.0)), ROWS)
+        (lambda x, f=getattr(R.nn, name): f(x - R.ones_like(x) / relax.const(2.0)), ROWS)
         for name in "relu silu gelu gelu_tanh leakyrelu".split()
     ),
     *(
@@ -34,7 +34,7 @@ CALLS = [
     ),
     *((lambda x, f=f, axis=axis: f(x, axis), IMAGE) for f in (R.argmax, R.argmin, R.repeat) for axis in (1, 2)),
     *((lambda x, f=f: f(x, 1), IMAGE) for f in (R.nn.softmax, R.nn.log_softmax, R.flip, R.expand_dims, R.cumsum)),
-    (lambda x: R.acosh(x + R.const(1.0)), ROWS),
+    (lambda x: R.acosh(x + relax.const(1.0)), ROWS),
     (lambda x: R.astype(R.clip(x, 0.3, 0.6), "float16"), ROWS),
     (lambda x: R.tril(x, -1) + R.triu(x, 2), ROWS),
     (R.matmul, (2, 1, 3, 4), (5, 4, 2)),
@@ -64,8 +64,8 @@ CALLS = [
     (lambda x, y: R.concat([R.stack([x, y], 1), R.stack([y, x], 1)], -1), ROWS, ROWS),
     (lambda x: R.split(x, [1, 3], 1), ROWS),
     (lambda x: R.split(x, 2, 1), ROWS),
-    (lambda x: R.take(x, R.const([[3, 0]], "int64"), 1), ROWS),
-    (lambda x: R.gather_elements(x, R.const([[3, 0], [1, 1]], "int64"), 1), ROWS),
+    (lambda x: R.take(x, relax.const([[3, 0]], "int64"), 1), ROWS),
+    (lambda x: R.gather_elements(x, relax.const([[3, 0], [1, 1]], "int64"), 1), ROWS),
     (lambda x: R.strided_slice(x, [3, 1], [-1, 1], [0, 100], [-2, 2]), IMAGE),
     (lambda x: R.tile(x, [2, 1, 3]), ROWS),
 ]
@@ -97,8 +97,8 @@ def test_every_definition_agrees_with_tvms_kernel():
     ("build", "x", "expected"),
     [
         (R.nn.relu, np.float32([np.nan, 2]), [0, 2]),
-        (lambda x: R.divide(x, R.const(2, "int32")), np.int32([-3, 3]), [-1, 1]),
-        (lambda x: R.take(x, R.const([-1, 9], "int64"), 0, "clip"), np.float32([4, 5]), [4, 5]),
+        (lambda x: R.divide(x, relax.const(2, "int32")), np.int32([-3, 3]), [-1, 1]),
+        (lambda x: R.take(x, relax.const([-1, 9], "int64"), 0, "clip"), np.float32([4, 5]), [4, 5]),
     ],
 )
 def test_where_the_meaning_is_in_doubt_tvm_decides(build, x, expected):

@@ -44,13 +44,14 @@ def test_the_reproducer_has_only_that_node(blame):
     assert [node.op_type for node in small.graph.node] == ["Resize"]
 
 
-def test_references_that_disagree(blame, project):
-    """The program's sibling takes the place of onnxruntime only if it is imported there, so the model must do it."""
+def test_references_that_disagree(blame):
+    """NumPy takes NaN for the greatest number, and onnxruntime passes over it."""
     verdict = blame(MODEL, """
-    model = model_of("(float[2, 2] x) => (float[2, 2] y) { y = Relu(x) }")
-    call(from_onnx(model), np.float32([[np.nan, 1], [2, 3]]))
+    model = model_of("(float[3] x) => (int64[1] y) { y = ArgMax(x) }")
+    call(from_onnx(model), np.float32([1, np.nan, 2]))
     """)  # fmt: skip
-    print(verdict)
+    assert verdict["stage"] is None
+    assert verdict["details"][0].startswith("onnxruntime and ONNX's reference evaluator disagree")
 
 
 def test_an_import_that_raises(blame):

@@ -28,7 +28,8 @@ PROGRAMS = {
     class Model:
         @R.function
         def main(x: R.Tensor(("n", 4), "float32")):
-            return R.reshape(R.nn.softmax(x), (-1,))
+            shares = R.nn.softmax(x)
+            return R.reshape(shares, (-1,))
     machine = relax.VirtualMachine(tvm.compile(Model, "llvm"), tvm.cpu())
     machine.set_input("main", tvm.runtime.tensor(normal(3, 4)))
     machine.invoke_stateful("main")

@@ -49,7 +49,7 @@ def test_a_pass_of_the_users_own_on_the_graph(blame):
     verdict = blame(MODEL, SWAP_IN_GRAPH, "call(Tidy(True)(model), x, y)")
     assert named(verdict) == ("wrong_result", "pass", "Tidy", "main")
     assert named(verdict, "index", "expected", "actual", "binding") == ([0, 0], 1.0, 3.0, "gap")
-    assert verdict["change"] == ["- gap = R.subtract(lv2, x1)", "+ gap = R.subtract(x1, lv2)"]
+    assert verdict["change"] == ["- gap = R.subtract(lv1, x1)", "+ gap = R.subtract(x1, lv1)"]
     assert verdict["workaround"].startswith("leave out Tidy at program.py:")
     script = Path(verdict["reproducer"])
     assert "class Swapper" in script.read_text()
@@ -126,7 +126,7 @@ def test_a_schedule_step_on_a_kernel_that_is_put_back_in_its_graph(blame):
         dot = te.compute((4, 4), lambda i, j: te.sum(a[i, k] * w[k, j], k), name="dot")
         return te.compute((4, 4), lambda i, j: te.max(dot[i, j] + a[i, j], 0.0), name="relu")
     a, w = normal(4, 4), normal(4, 4)
-    model = graph(lambda emit, a, w: relax.BlockBuilder.current().emit_te(dense, R.tanh(a), w), a, w)
+    model = graph(lambda emit, a, w: relax.BlockBuilder.current().emit_te(dense, emit(R.tanh(a)), w), a, w)
     schedule = s_tir.Schedule(model["dense"])
     schedule.fuse_reduction_epilogue("dot", "relu")
     schedule.unroll(schedule.get_loops(schedule.get_child_blocks(schedule.get_sblock("root"))[0])[0])
@@ -157,7 +157,7 @@ def test_code_generation(blame):
 def test_an_index_out_of_bounds_is_the_programs_own_fault(blame):
     verdict = blame("""
     x, at = normal(4), np.array([1, 5])
-    call(graph(lambda emit, x, at: emit(R.take(x, at), "picked"), x, at), x, at)
+    call(graph(lambda emit, x, at: emit(R.take(x, at, 0), "picked"), x, at), x, at)
     """)
     assert named(verdict) == ("wrong_result", "runtime", None, "main")
     assert "picked" in verdict["details"][0]
