@@ -184,7 +184,7 @@ class _Examiner:
 
     def __init__(self, folder: str, configuration: Configuration) -> None:
         self._shows_progress = configuration.settings.progress and os.isatty(2)
-        self._log = Path(os.environ.get("DEBUGLOG", folder), "examiner.log")
+        self._log = Path(folder, "examiner.log")
         environment = {name: value for name, value in os.environ.items() if name != RUN_VARIABLE}
         with self._log.open("wb") as log:
             self._process = subprocess.Popen(

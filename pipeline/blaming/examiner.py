@@ -11,7 +11,7 @@ from tracer.errors import TracerError
 from tracer.pipeline.blaming import reproducers
 from tracer.pipeline.blaming.diagnosis import diagnose
 from tracer.pipeline.blaming.evidence import Brief, Evidence
-from tracer.pipeline.blaming.inquiry import Attempt, Finding, Inquiry
+from tracer.pipeline.blaming.inquiry import Attempt, Inquiry
 from tracer.pipeline.blaming.narrowing import Narrowing
 from tracer.pipeline.blaming.remedies import Remedies
 from tracer.pipeline.blaming.verdict import Verdict
@@ -45,11 +45,23 @@ def examine(inquiry: Inquiry, run: Attempt, deliver: Callable[[Verdict], None]) 
     finding = diagnose(inquiry, run)
     verdict, remedies = finding.verdict, Remedies(inquiry, finding)
     remedies.rule_out_a_race()
-    is_a_race = verdict.workaround is not None
-    tasks = {
-        "the function": lambda: finding.call and verdict.stage != "importer" and Narrowing(inquiry, finding).run(),
-        "a workaround": lambda: is_a_race or remedies.find(),
-        "a reproducer": lambda: _reproduce(inquiry, finding),
+    is_a_race, reproducer = verdict.workaround is not None, reproducers.Reproducer(inquiry, finding)
+
+    def hand_over() -> None:
+        if script := reproducer.finish():
+            verdict.reproducer = str(script)
+            reproducers.write_report(script, _summed_up(verdict))
+        else:
+            reason = "the fault does not show" if finding.cases else "a step cannot be made again"
+            verdict.details.append(f"there is no reproducer, since {reason} outside the program")
+
+    tasks: dict[str, Callable[[], object]] = {
+        "finding the function": lambda: (
+            finding.call and verdict.stage != "importer" and Narrowing(inquiry, finding).run()
+        ),
+        "writing a reproducer": reproducer.begin,
+        "looking for a workaround": lambda: is_a_race or remedies.find(),
+        "handing the reproducer over": hand_over,
     }
     for goal, task in tasks.items() if verdict.outcome == "culprit" else ():
         deliver(_summed_up(verdict))
@@ -57,17 +69,8 @@ def examine(inquiry: Inquiry, run: Attempt, deliver: Callable[[Verdict], None]) 
             task()
         except Exception as error:  # The culprit stands.
             traceback.print_exc()
-            verdict.not_evaluated.append(f"the search for {goal} failed: {error_text(error)}")
+            verdict.not_evaluated.append(f"{goal} failed: {error_text(error)}")
     deliver(_summed_up(verdict))
-
-
-def _reproduce(inquiry: Inquiry, finding: Finding) -> None:
-    if script := reproducers.write(inquiry, finding):
-        finding.verdict.reproducer = str(script)
-        reproducers.write_report(script, _summed_up(finding.verdict))
-    else:
-        reason = "the fault does not show" if finding.cases else "a step cannot be made again"
-        finding.verdict.details.append(f"there is no reproducer, since {reason} outside the program")
 
 
 def _summed_up(verdict: Verdict) -> Verdict:

@@ -1,7 +1,6 @@
 """What all the parts of an examination share."""
 
 import dataclasses
-
 import os
 import tempfile
 from collections.abc import Callable

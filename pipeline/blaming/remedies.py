@@ -1,5 +1,7 @@
 """Running the program again without a step: to find a workaround, and the step that only exposed the fault."""
 
+from typing import Any
+
 from tracer.api.programs import is_model
 from tracer.pipeline.blaming.diagnosis import judge_calls
 from tracer.pipeline.blaming.evidence import Step
@@ -8,6 +10,7 @@ from tracer.pipeline.blaming.judging.judge import distance, flattened
 from tracer.pipeline.blaming.modules import changed_functions, entry_of, functions_of, has_threads
 from tracer.pipeline.blaming.witness.keeping import Orders
 from tracer.render.words import path_text
+from tracer.store.arrays import Array
 
 # Every compile runs them, so it tells nothing that a fault needs them.
 _ROUTINE = frozenset(
@@ -16,6 +19,7 @@ _ROUTINE = frozenset(
     "ComputePrimValue VMShapeLower AttachGlobalSymbol DecomposeOps BindParams".split()
 )
 _MOST_REPEATS = 3
+_ROOM = 2  # Without a pass, the rounding is not what the tolerances were measured on.
 _QUICK_SECONDS = 0.5
 
 
@@ -123,9 +127,9 @@ class Remedies:
             and _within(flattened(call.arguments), flattened(again.arguments))
         ):
             right, difference = self._finding.reference
-            if _within(right, flattened(again.result), difference.tolerances):
-                return not status
-            if not asks_why and _within(flattened(call.result), flattened(again.result)):
+            if _within(right, flattened(again.result), [_ROOM * each for each in difference.tolerances]):
+                return not status and not _within(flattened(call.result), flattened(again.result))
+            if not asks_why:
                 return False
         found = judge_calls(self._inquiry, evidence)
         if found.verdict.stage == "pass" and found.stages:
@@ -145,7 +149,7 @@ class Remedies:
         return ", and ".join([*called, *([disabling] if names else [])])
 
 
-def _within(expected: list, actual: list, tolerances: list | None = None) -> bool:  # type: ignore[type-arg]
+def _within(expected: list[Array], actual: list[Array], tolerances: list[Any] | None = None) -> bool:
     if [each.shape for each in expected] != [each.shape for each in actual]:
         return False
     return all(

@@ -28,7 +28,7 @@ _COARSE = {"RoundToTF32": 2.0**-10, "FastMathTransform": 2.0**-17}
 # They are meant to change what a function takes or computes. The first kind can be applied to earlier stages too.
 _REPEATABLE = ("BindParams", "BindSymbolicVars", "BundleModelParams", "Gradient")
 _REDEFINING = (*_REPEATABLE, "LiftTransformParams", "SplitLayoutRewritePreproc", "KeepIntermediates", "UpdateParamType")
-_LEAST_SECONDS_FOR_A_HANG, _MOST_SECONDS_FOR_A_HANG = 2.0, 20.0
+_LEAST_SECONDS_FOR_A_HANG, _MOST_SECONDS_FOR_A_HANG = 1.0, 20.0
 
 
 class Search:
@@ -168,6 +168,10 @@ class Search:
         first, second = self._outcome(a).values, self._outcome(b).values
         return _farthest(first, second) if first is not None and second is not None else np.inf
 
+    def _is_near(self, at: int, near: int, far: int) -> bool:
+        is_same = self._outcome(at).identity == self._outcome(near).identity
+        return is_same or self._apart(at, near) < self._apart(at, far) / 2
+
     def _walk(self, first: int, last: int) -> tuple[int, int] | None:
         """The step from which the result is wrong to the end. The other changes are drift, or are undone later."""
         good, suspect = first, None
@@ -177,6 +181,8 @@ class Search:
                 continue
             if right is None or found is None or self._differs(right, found, good, after):
                 suspect = suspect or (before, after)
+                if self._is_near(after, last, good):
+                    break
             else:
                 self._verdict.drift.append(Drift(self._stages[after].step.name, self._apart(good, after)))
                 good, suspect = after, None

@@ -4,6 +4,7 @@ import contextlib
 import copy
 import dataclasses
 import hashlib
+import itertools
 import signal
 import time
 from collections.abc import Iterator, Sequence
@@ -13,6 +14,7 @@ import numpy as np
 import tvm
 
 from tracer.pipeline.blaming.judging.evaluator import Evaluator
+from tracer.pipeline.blaming.judging.jumps import has_jumps
 from tracer.pipeline.blaming.judging.noise import Noise, limits
 from tracer.pipeline.blaming.modules import entry_of, functions_of
 from tracer.pipeline.interpreter import Fault, Unsupported
@@ -21,9 +23,9 @@ from tracer.store.arrays import Array, is_float
 _MARGIN = 2  # Times the widest spread of the samples, which are several times noisier than real arithmetic.
 _LAST_PLACES = 4
 _FEWEST_SAMPLES, _MOST_SAMPLES = 2, 16
-_GROSS = 100
+_GROSS = 10
 _ROOM = 4
-_SECONDS_IF_GROSS, _SECONDS_IF_CLOSE = 1, 30
+_SECONDS_IF_GROSS, _SECONDS_IF_CLOSE = 2, 30
 
 
 @dataclasses.dataclass
@@ -124,15 +126,10 @@ class Judge:
             pairs = zip(expected, actual, strict=False)
             at = next((at for at, (a, b) in enumerate(pairs) if a.shape != b.shape), min(len(expected), len(actual)))
             return Difference(at, [np.zeros(each.shape) for each in expected])
-        spreads, started = [np.zeros(each.shape) for each in expected], time.monotonic()
-        for seed in range(_MOST_SAMPLES + 1):
+        spreads, started = [np.zeros(each.shape) for each in expected], time.process_time()
+        for seed in itertools.count():
             found = _beyond(expected, actual, spreads)
-            patience = _SECONDS_IF_GROSS if found and found.excess > _GROSS else _SECONDS_IF_CLOSE
-            if (
-                not found
-                or seed == _MOST_SAMPLES
-                or (seed >= _FEWEST_SAMPLES and time.monotonic() - started > patience)
-            ):
+            if not found or _is_settled(found, seed, time.process_time() - started, modules):
                 break
             for module in modules:
                 plain, noisy = self.outcome(module).values, self._sample(module, least_epsilon, seed).values
@@ -158,6 +155,15 @@ class Judge:
         if (key := (plain.identity, least_epsilon, seed)) not in self._samples:
             self._samples[key] = self.evaluate(module, Noise(seed, least_epsilon))
         return self._samples[key]
+
+
+def _is_settled(found: Difference, samples: int, seconds: float, modules: Sequence[Any]) -> bool:
+    """More samples cannot explain a gross error, unless one of them may yet tip a comparison the other way."""
+    if samples < _FEWEST_SAMPLES or samples >= _MOST_SAMPLES:
+        return samples >= _MOST_SAMPLES
+    if found.excess < _GROSS:
+        return seconds > _SECONDS_IF_CLOSE
+    return not any(map(has_jumps, modules[:1])) or (samples > 2 * _FEWEST_SAMPLES and seconds > _SECONDS_IF_GROSS)
 
 
 def kernel_results(arguments: Sequence[Any]) -> list[Array]:

@@ -174,7 +174,7 @@ class Witness:
         before, after = event.before, event.after
         is_quick = time.monotonic() - event.step.started < _NOTICEABLE_SECONDS
         if self._has_seen_growth or is_quick or event.inner or not (before and after):
-            return None
+            return
         for body, name in after.bodies.items():
             if body not in before.bodies and name in before.functions:
                 size = size_of(after.functions[name])

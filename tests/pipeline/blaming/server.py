@@ -5,6 +5,7 @@ import os
 import sys
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 from tracer.pipeline.blaming import examiner, reproducers
 from tracer.pipeline.blaming.evidence import Brief
@@ -23,7 +24,8 @@ def examine(folder, timeout, expect):
     return verdicts[-1].as_json()
 
 
-reproducers._fails_alone = lambda *_: True  # It has failed in a fork already. The command's tests run it alone.
+# A reproducer has failed in a fork by then. The command's tests run it in a Python of its own.
+reproducers._Alone = lambda folder: SimpleNamespace(folder=folder, fails=lambda *_: True)
 answers = os.fdopen(os.dup(1), "w")
 os.dup2(2, 1)
 for line in iter(sys.stdin.readline, ""):
