@@ -73,7 +73,7 @@ def scheduled_kernel(chance, dtype):
     k = te.reduce_axis((0, depth), "k")
     c = te.compute((8, 16), lambda i, j: te.sum(a[i, k] * b[k, j], k), "C")
     schedule = s_tir.Schedule(te.create_prim_func([a, b, c]))
-    i, _, k = schedule.get_loops("C")
+    k = schedule.get_loops("C")[2]
     schedule.rfactor(schedule.split(k, [None, chance.choice([4, 16])])[1], 0)
     schedule.parallel(schedule.get_loops("C")[0])
     draw = (
@@ -134,7 +134,7 @@ def changes_in_a_graph(fault, function):
         if fault == "operands" and name in ("relax.subtract", "relax.divide"):
             yield call, tvm.ir.Call(call.op, arguments[::-1], ret_ty=call.ty)
         elif fault == "constant":
-            for each in [*arguments, *(field for each in arguments for field in getattr(each, "fields", []))]:
+            for each in [field for argument in arguments for field in getattr(argument, "fields", [argument])]:
                 if isinstance(each, tvm.ir.GenericConst) and is_float(each) and hasattr(each.value, "numpy"):
                     yield each, relax.const(np.asarray(each.value.numpy() * 1.25).astype(str(each.value.dtype)))
         elif fault == "storage" and name == "relax.memory.alloc_tensor":

@@ -45,7 +45,8 @@ def judge_calls(inquiry: Inquiry, evidence: Evidence) -> Finding:
     if not calls:
         return Finding(Verdict("unknown", "", not_evaluated=["the program called no function that it had compiled"]))
     expected = _expected(inquiry, calls)
-    deadline, findings = time.monotonic() + inquiry.timeout, []
+    deadline = time.monotonic() + inquiry.timeout
+    findings: list[Finding] = []
     for call in sorted(calls, key=lambda call: call.step.number not in expected):
         if findings and time.monotonic() > deadline:
             break

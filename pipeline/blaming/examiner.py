@@ -12,7 +12,7 @@ from tracer.pipeline.blaming import reproducers
 from tracer.pipeline.blaming.diagnosis import diagnose
 from tracer.pipeline.blaming.evidence import Brief, Evidence
 from tracer.pipeline.blaming.inquiry import Attempt, Inquiry
-from tracer.pipeline.blaming.narrowing import Narrowing
+from tracer.pipeline.blaming.narrowing import narrow
 from tracer.pipeline.blaming.remedies import Remedies
 from tracer.pipeline.blaming.verdict import Verdict
 from tracer.pipeline.blaming.witness import limit_memory
@@ -45,7 +45,7 @@ def examine(inquiry: Inquiry, run: Attempt, deliver: Callable[[Verdict], None]) 
     finding = diagnose(inquiry, run)
     verdict, remedies = finding.verdict, Remedies(inquiry, finding)
     remedies.rule_out_a_race()
-    is_a_race, reproducer = verdict.workaround is not None, reproducers.Reproducer(inquiry, finding)
+    reproducer = reproducers.Reproducer(inquiry, finding)
 
     def hand_over() -> None:
         if script := reproducer.finish():
@@ -56,11 +56,9 @@ def examine(inquiry: Inquiry, run: Attempt, deliver: Callable[[Verdict], None]) 
             verdict.details.append(f"there is no reproducer, since {reason} outside the program")
 
     tasks: dict[str, Callable[[], object]] = {
-        "finding the function": lambda: (
-            finding.call and verdict.stage != "importer" and Narrowing(inquiry, finding).run()
-        ),
+        "finding the function": lambda: narrow(inquiry, finding),
         "writing a reproducer": reproducer.begin,
-        "looking for a workaround": lambda: is_a_race or remedies.find(),
+        "looking for a workaround": remedies.find,
         "handing the reproducer over": hand_over,
     }
     for goal, task in tasks.items() if verdict.outcome == "culprit" else ():

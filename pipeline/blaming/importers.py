@@ -29,12 +29,12 @@ def describe(finding: Finding, name: str, actual: list[Array]) -> None:
     assert finding.reference is not None
     verdict, (expected, difference) = finding.verdict, finding.reference
     verdict.failure, verdict.output = verdict.failure or "wrong_result", name
-    if difference.index is None:
+    if difference.element is None:
         shapes = (", ".join(str(list(each.shape)) for each in values) for values in (actual, expected))
         verdict.details.append("the result has the shape {}, not {}".format(*shapes))
     else:
         verdict.index, verdict.wrong_elements, verdict.elements = (
-            list(difference.index),
+            list(difference.element),
             difference.wrong,
             difference.size,
         )

@@ -38,9 +38,13 @@ _POISON = 77  # For outputs, so that an element that is not written shows.
 _ALLOCATING = "relax.builtin.alloc_tensor", "relax.memory.alloc_tensor", "relax.vm.alloc_tensor"
 
 
-class Narrowing:
-    """For a call that went wrong because of a pass, a schedule step or code generation."""
+def narrow(inquiry: Inquiry, finding: Finding) -> None:
+    """For a call that went wrong. What failed earlier, or in the importer, has been narrowed down already."""
+    if finding.call and finding.verdict.stage != "importer":
+        _Narrowing(inquiry, finding).run()
 
+
+class _Narrowing:
     def __init__(self, inquiry: Inquiry, finding: Finding) -> None:
         assert finding.stages and finding.judge
         self._inquiry, self._finding, self._verdict = inquiry, finding, finding.verdict
@@ -48,7 +52,7 @@ class Narrowing:
 
     def run(self) -> None:
         self._inquiry.progress("finding the function")
-        if self._verdict.stage == "runtime":
+        if self._verdict.stage == "runtime" or self._verdict.workaround:  # A race shows at no stage.
             self._as_written()
         elif self._verdict.stage == "codegen":
             self._in_generated_code()
@@ -59,7 +63,7 @@ class Narrowing:
             self._in_a_graph(before, after, graphs) if graphs else self._in_a_kernel(before, after, changed)
 
     def _as_written(self) -> None:
-        source = self._stages[min(self._at, len(self._stages) - 1) if self._at < len(self._stages) else 0].whole
+        source = self._stages[self._at if self._at < len(self._stages) else 0].whole
         case = self._case(source, [], self._judge, source)
         if self._finding.reference:
             case.expected, case.tolerances = (

@@ -30,7 +30,7 @@ class Remedies:
 
     def find(self) -> None:
         stages, at, verdict = self._finding.stages, self._finding.at, self._verdict
-        if stages is None or verdict.stage in ("importer", "runtime"):
+        if stages is None or verdict.stage in ("importer", "runtime") or verdict.workaround:
             return
         if verdict.stage != "codegen":
             self._leave_out(stages[at].step)
@@ -79,8 +79,11 @@ class Remedies:
     def _change_the_target(self) -> None:
         assert self._finding.stages is not None
         target = self._finding.stages.target
-        exact = {name: False for name in target if name.startswith("fast-math") and target[name]}
-        for change in filter(None, [exact, {"opt-level": 0} if target["kind"] == "llvm" else {}]):
+        changes: list[dict[str, Any]] = [
+            {name: False for name in target if name.startswith("fast-math") and target[name]},
+            {"opt-level": 0} if target["kind"] == "llvm" else {},
+        ]
+        for change in filter(None, changes):
             if self._cures(Orders(target=tuple(change.items()))):
                 self._verdict.workaround = f"give the target {change}"
                 return

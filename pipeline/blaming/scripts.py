@@ -34,7 +34,7 @@ def load(name):
     path = HERE / name
     if path.suffix == ".npy":
         return np.load(path)
-    return tvm.script.from_source(path.read_text()) if path.suffix == ".txt" else tvm.ir.load_json(path.read_text())
+    return (tvm.script.from_source if path.suffix == ".txt" else tvm.ir.load_json)(path.read_text())
 '''
 _VERIFY = """tvm.relax.analysis.well_formed(module)
 tvm.s_tir.analysis.verify_well_formed(module)"""
@@ -59,7 +59,7 @@ for number, actual in enumerate(arrays_in({results})):
             is_right |= (np.abs(actual - right) <= tolerance) | (np.isnan(actual) & np.isnan(right))
     if not is_right.all():
         at = tuple(np.argwhere(~is_right)[0].tolist())
-        raise SystemExit(f"wrong: element {{list(at)}} of output {{number}} is {{actual[at]:.7g}}, not {{right[at]:.7g}}")
+        raise SystemExit(f"wrong: element {{list(at)}} of output {{number}} is {{actual[at]}}, not {{right[at]}}")
 """
 
 
@@ -79,7 +79,7 @@ def write_files(folder: Path, case: Case, stages: Stages | None, seconds: float 
     timer = f"faulthandler.dump_traceback_later({seconds:g}, exit=True)\n" if seconds else ""
     parts.append(f"\n{timer}{_loading(folder, case)}")
     if steps:
-        contexts = ", ".join(filter(None, [case.context or (stages and stages.context), "TARGET"]))
+        contexts = ", ".join(filter(None, [case.context or (stages.context if stages else ""), "TARGET"]))
         parts.append(f"with {contexts}:\n" + textwrap.indent("\n".join(steps), "    ") + "\n")
     if case.goal in ("call", "compare"):
         parts.append(_calling(folder, case))
@@ -148,10 +148,9 @@ def _calling(folder: Path, case: Case) -> str:
     lines.append(f"{'result = ' * _is_graph(case)}{callee}[{case.entry!r}]({arguments})\n")
     if case.goal == "compare":
         wide = [each.astype(np.float64) if each.dtype.kind in "fV" else each for each in case.expected]
-        values = {f"value_{at}": each for at, each in enumerate(wide)}
-        np.savez(
-            folder / "expected.npz", **values, **{f"tolerance_{at}": each for at, each in enumerate(case.tolerances)}
-        )
+        values: dict[str, Any] = {f"value_{at}": each for at, each in enumerate(wide)}
+        values |= {f"tolerance_{at}": each for at, each in enumerate(case.tolerances)}
+        np.savez(folder / "expected.npz", **values)
         tensors = ", ".join(argument(each) for each in case.arguments if isinstance(each, np.ndarray))
         lines.append(_COMPARE.format(results="result" if _is_graph(case) else f"[{tensors}]"))
     return "\n".join(lines)

@@ -1,7 +1,7 @@
 """Kernels from `MakePackedAPI` on, which unpack their own arguments and allocate through the runtime."""
 
 import numbers
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,7 +31,7 @@ def _type_index(value: Any) -> int:
 
 
 # By their numbers in TVMStructFieldKind. Every tensor is compact, and on the first CPU.
-_FIELDS = {
+_FIELDS: dict[int, Callable[[Any, int], Any]] = {
     1: lambda tensor, _: tensor.data,
     2: lambda tensor, _: tensor.array.shape,
     3: lambda tensor, _: None,

@@ -84,7 +84,7 @@ def _windows(x: Array, attrs: Any, sizes: tuple[int, ...], fill: float) -> Array
     padded = np.pad(x, [(0, 0), (0, 0), *zip(padding[:rank], padding[rank:], strict=True)], constant_values=fill)
     spans = [(size - 1) * gap + 1 for size, gap in zip(sizes, gaps, strict=True)]
     steps = [slice(None, None, step) for step in (1, 1, *_ints(attrs.strides), *gaps)]
-    return sliding_window_view(padded, spans, tuple(range(2, 2 + rank)))[tuple(steps)]  # type: ignore[call-overload,no-any-return]
+    return sliding_window_view(padded, spans, tuple(range(2, 2 + rank)))[tuple(steps)]
 
 
 def _convolution(attrs: Any, x: Array, weight: Array) -> Any:

@@ -4,7 +4,6 @@ import contextlib
 import copy
 import dataclasses
 import hashlib
-import itertools
 import signal
 import time
 from collections.abc import Iterator, Sequence
@@ -23,7 +22,7 @@ from tracer.store.arrays import Array, is_float
 _MARGIN = 2  # Times the widest spread of the samples, which are several times noisier than real arithmetic.
 _LAST_PLACES = 4
 _FEWEST_SAMPLES, _MOST_SAMPLES = 2, 16
-_GROSS = 10
+_DOUBTFUL, _GROSS = 8, 100  # Times the tolerance.
 _ROOM = 4
 _SECONDS_IF_GROSS, _SECONDS_IF_CLOSE = 2, 30
 
@@ -54,7 +53,7 @@ class Difference(NamedTuple):
 
     output: int
     tolerances: list[Array]
-    index: tuple[int, ...] | None = None
+    element: tuple[int, ...] | None = None
     expected: Any = None
     actual: Any = None
     wrong: int = 0
@@ -127,10 +126,10 @@ class Judge:
             at = next((at for at, (a, b) in enumerate(pairs) if a.shape != b.shape), min(len(expected), len(actual)))
             return Difference(at, [np.zeros(each.shape) for each in expected])
         spreads, started = [np.zeros(each.shape) for each in expected], time.process_time()
-        for seed in itertools.count():
+        for seed in range(_MOST_SAMPLES + 1):
             found = _beyond(expected, actual, spreads)
             if not found or _is_settled(found, seed, time.process_time() - started, modules):
-                break
+                return found if found and (seed == _MOST_SAMPLES or found.excess > _DOUBTFUL) else None
             for module in modules:
                 plain, noisy = self.outcome(module).values, self._sample(module, least_epsilon, seed).values
                 if plain and noisy and [each.shape for each in noisy] == [each.shape for each in spreads]:

@@ -116,7 +116,7 @@ class Witness:
         """The innermost step has failed, and with it all from this depth on."""
         if len(self.thread.open) > depth and not (self._failed and self._failed[2] == self._count):
             event = self.thread.open[-1]
-            history = event.before and self.history_of(event.before)
+            history = self.history_of(event.before) if event.before else None
             if history:
                 history.links.append(Link(event, history.links[-1].version))
             self._failed = Failure(event.step, None, error_text(error)), history, self._count
@@ -147,7 +147,7 @@ class Witness:
             failure, history, count = self._failed
             # Otherwise the program caught it, and went on.
             if count == self._count or failure.error in map(error_text, _causes(uncaught)):
-                self.journal.write(failure._replace(build=history and self.try_to_save(history)))
+                self.journal.write(failure._replace(build=self.try_to_save(history) if history else None))
         self.journal.write(Farewell(error_text(uncaught), _place_of(uncaught), self.calls))
 
     def try_to_save(self, history: History) -> Build | None:

@@ -27,6 +27,9 @@ def graph(build, *inputs):
         builder.emit_func_output(result)
     return builder.get()
 
+def rewritten(function, kind, change):
+    return function.with_body(tvm_ffi.structural_map(function.body, [(kind, change)]))
+
 def call(module, *inputs, target="llvm", **options):
     machine = relax.VirtualMachine(tvm.compile(module, tvm.target.Target(target), **options), tvm.cpu())
     return machine["main"](*map(tvm.runtime.tensor, inputs))

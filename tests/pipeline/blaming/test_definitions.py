@@ -15,8 +15,8 @@ R = relax.op
 rng = np.random.default_rng(0)
 ROWS, IMAGE = (3, 4), (2, 4, 5, 6)
 UNARY = (
-    "acos asin asinh atan atanh ceil cos cosh exp floor log sin sinh sqrt tan tanh trunc erf rsqrt sigmoid abs negative "
-    "square sign flatten tril triu"
+    "acos asin asinh atan atanh ceil cos cosh exp floor log sin sinh sqrt tan tanh trunc erf rsqrt sigmoid abs "
+    "negative square sign flatten tril triu"
 )
 BINARY = (
     "atan2 divide power add subtract multiply maximum minimum equal not_equal less less_equal greater greater_equal"
@@ -25,13 +25,10 @@ CALLS = [
     *((getattr(R, name), ROWS) for name in UNARY.split()),
     *((getattr(R, name), ROWS, (4,)) for name in BINARY.split()),
     *(
-        (lambda x, f=getattr(R.nn, name): f(x - R.ones_like(x) / relax.const(2.0)), ROWS)
-        for name in "relu silu gelu gelu_tanh leakyrelu".split()
+        (lambda x, f=f: f(x - R.ones_like(x) / relax.const(2.0)), ROWS)
+        for f in (R.nn.relu, R.nn.silu, R.nn.gelu, R.nn.gelu_tanh, R.nn.leakyrelu)
     ),
-    *(
-        (lambda x, f=getattr(R, name): f(x, [0, -1], True), IMAGE)
-        for name in "sum mean prod max min variance std".split()
-    ),
+    *((lambda x, f=f: f(x, [0, -1], True), IMAGE) for f in (R.sum, R.mean, R.prod, R.max, R.min, R.variance, R.std)),
     *((lambda x, f=f, axis=axis: f(x, axis), IMAGE) for f in (R.argmax, R.argmin, R.repeat) for axis in (1, 2)),
     *((lambda x, f=f: f(x, 1), IMAGE) for f in (R.nn.softmax, R.nn.log_softmax, R.flip, R.expand_dims, R.cumsum)),
     (lambda x: R.acosh(x + relax.const(1.0)), ROWS),

@@ -60,7 +60,7 @@ def test_a_crash_that_a_pass_causes(blame):
     verdict = blame(COPY, """
     @tirx.transform.prim_func_pass(opt_level=0, name="Shift")
     def shift(function, *_):
-        return function.with_body(tvm_ffi.structural_map(function.body, [(tirx.FloorDiv, lambda node: node.a // (node.b - 1))]))
+        return rewritten(function, tirx.FloorDiv, lambda node: node.a // (node.b - 1))
     call_kernel(shift(module), ones, ones)
     """)  # fmt: skip
     assert named(verdict) == ("crash", "pass", "Shift", "main")
@@ -101,7 +101,7 @@ def test_a_loop_that_a_pass_has_made_endless(blame):
             A[0] = A[0] - T.float32(1)
     @tirx.transform.prim_func_pass(opt_level=0, name="Flip")
     def flip(function, *_):
-        return function.with_body(tvm_ffi.structural_map(function.body, [(tirx.Sub, lambda node: node.a + node.b)]))
+        return rewritten(function, tirx.Sub, lambda node: node.a + node.b)
     call_kernel(flip(tvm.IRModule({"main": main})), np.float32([3]), target={"kind": "llvm", "opt-level": 0})
     """, timeout=5)  # fmt: skip
     assert named(verdict) == ("hang", "pass", "Flip", "main")

@@ -79,7 +79,7 @@ def test_a_small_fault_is_not_taken_for_drift(blame):
     verdict = blame("""
     @tirx.transform.prim_func_pass(opt_level=0, name="Nudge")
     def nudge(function, *_):
-        return function.with_body(tvm_ffi.structural_map(function.body, [(tirx.Mul, lambda node: node * T.float32(1.0001))]))
+        return rewritten(function, tirx.Mul, lambda node: node * T.float32(1.0001))
     x, w = normal(4, 64), normal(64, 4)
     call(nudge(relax.transform.LegalizeOps()(graph(lambda emit, x, w: R.matmul(x, w), x, w))), x, w)
     """)

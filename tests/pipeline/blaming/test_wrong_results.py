@@ -108,8 +108,8 @@ def test_the_culprit_is_told_from_the_pass_that_exposed_it(blame):
 
 def test_legalising_is_judged_by_what_the_operator_means(blame):
     verdict = blame("""
-    x, gamma, beta = normal(2, 3, 3), normal(3, 3), normal(3, 3)
-    call(graph(lambda emit, *inputs: R.abs(emit(R.nn.layer_norm(*inputs, [2, 1]), "norm")), x, gamma, beta), x, gamma, beta)
+    inputs = normal(2, 3, 3), normal(3, 3), normal(3, 3)
+    call(graph(lambda emit, *inputs: R.abs(emit(R.nn.layer_norm(*inputs, [2, 1]), "norm")), *inputs), *inputs)
     """)
     assert named(verdict, "pass", "binding", "exposed_by") == ("LegalizeOps", "norm", None)
 
@@ -171,7 +171,7 @@ def test_a_fault_that_only_a_later_call_shows_through_a_reloaded_library(blame):
     for value in (0, 0, 0, 1):
         scale(tvm.runtime.tensor(np.full(8, value, "float32")), tvm.runtime.empty((8,), "float32"))
     """)  # fmt: skip
-    assert named(verdict, "pass", "output", "expected", "actual") == ("Tidy", "B", -2.0, 2.0)
+    assert named(verdict, "pass", "output", "expected", "actual") == ("Tidy", "B", -2.0, 2.0), str(verdict)
     assert "in call 4 of main" in verdict["details"]
 
 
