@@ -37,6 +37,7 @@ class Search:
     def __init__(self, inquiry: Inquiry, stages: Stages, call: Call, symptom: Verdict | None = None) -> None:
         self._inquiry, self._stages, self._call, self._symptom = inquiry, stages, call, symptom
         self._judge = Judge(call.step.name, call.arguments, inquiry.timeout)
+        self._judge.has_returned = call.has_returned
         self._modules = [stage.whole for stage in stages.all]
         self._verdict = symptom or Verdict("nothing_wrong", "")
         self._finding = Finding(self._verdict, stages, len(stages), call, self._judge)

@@ -78,6 +78,7 @@ class Judge:
     def __init__(self, entry: str, arguments: Sequence[Any], seconds: float, like: "Judge | None" = None) -> None:
         self.entry, self.arguments, self.seconds = entry, tuple(arguments), seconds
         self.expects_a_hang: bool = like.expects_a_hang if like else False
+        self.has_returned = False
         self._outcomes: dict[int, tuple[Any, Outcome]] = {}
         self._samples: dict[tuple[bytes, float, int], Outcome] = {}
         self._too_slow: Outcome | None = None
@@ -104,6 +105,8 @@ class Judge:
             with _limit(self.seconds) if is_limited else contextlib.nullcontext():
                 result = evaluator.call(name, *arguments)
         except Fault as fault:
+            if self.has_returned and fault.kind == "assertion":  # The real call passed it, so it is misread.
+                return Outcome(obstacle=f"{fault.function}, which by its reading {fault.event}")
             return Outcome(fault=fault, borrowed=frozenset(evaluator.borrowed))
         except Unsupported as error:
             return Outcome(obstacle=f"{error.construct.removesuffix(',')} in {error.function}")

@@ -21,6 +21,7 @@ from tracer.probes.calls import _WatchedFunction
 from tracer.probes.tensors import argument_array
 
 _MOST_CALLS, _MOST_BYTES, _MOST_LIBRARIES, _MOST_LOOKS = 256, 1 << 30, 256, 1024
+_TVMS_OWN = "__", "_get_", "vm_", "get_symbol", "get_const_vars", "get_func_names", "set_instrument"
 
 
 class Calls:
@@ -90,15 +91,15 @@ class Calls:
 
     def _get_function(self, get: Callable[..., Any], module: Any, /, name: str, *args: Any, **kwargs: Any) -> Any:
         function = get(module, name, *args, **kwargs)
-        # Of a machine, the recorder watches only the functions of the graph.
-        if isinstance(function, _WatchedFunction) and name != "set_instrument":
-            if history := self.history_of(module):
-                is_graph, recorded = module.kind == "relax.VirtualMachine", function.hook
-                function.hook = lambda call, *arguments: self._call(
-                    history, name, is_graph, functools.partial(recorded, call), *arguments
-                )
-            elif self._witness.is_watching and not state.thread.muted and not name.startswith("vm_"):
-                self._witness.journal.write(f"{name} is from a library that the program did not compile")
+        if not isinstance(function, _WatchedFunction) or name.startswith(_TVMS_OWN):
+            return function
+        if history := self.history_of(module):
+            is_graph, recorded = module.kind == "relax.VirtualMachine", function.hook
+            function.hook = lambda call, *arguments: self._call(
+                history, name, is_graph, functools.partial(recorded, call), *arguments
+            )
+        elif self._witness.is_watching and not state.thread.muted:
+            self._witness.journal.write(f"{name}, since the program did not compile its library")
         return function
 
     def _call(self, history: History, name: str, is_graph: bool, call: Callable[..., Any], /, *args: Any) -> Any:
