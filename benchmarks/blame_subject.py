@@ -15,7 +15,7 @@ import tvm_ffi
 from tvm import relax, s_tir, te, tirx
 
 FAULTS = ["constant", "operands", "bound", "store", "storage"]
-PRECISIONS = ["float32", "float16", "mixed", "float64", "float32"]
+PRECISIONS = ["float32", "float16", "mixed"]
 R = relax.op
 
 
@@ -181,7 +181,7 @@ def main():
     make = scheduled_kernel if is_kernel else random_graph
     module, inputs = minilm(options.minilm) if options.minilm else make(chance, dtype)
 
-    extras = [{}, {}, {"opt-level": 1}, {"fast-math": True}, {"mcpu": tvm.target.codegen.llvm_get_system_cpu()}]
+    extras = [{}, {}, {"opt-level": 1}, {"fast-math": True}, {"opt-level": 3}]
     target = tvm.target.Target({"kind": "llvm"} | ({} if options.minilm else chance.choice(extras)))
     graph = relax.transform
     optional = [graph.AdjustMatmulOrder(), graph.CombineParallelMatmul(), graph.EliminateCommonSubexpr()]

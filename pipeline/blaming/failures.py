@@ -88,8 +88,17 @@ class _Explanation:
             return [
                 Recipe("(lambda module: tvm.relax.build(module, tvm.target.Target.current(), relax_pipeline=None))")
             ]
-        generate = "(lambda module: codegen_build(module, tvm.target.Target.current()))"
-        return [Recipe(generate, "from tvm.tirx.build import codegen_build")]
+        lines = [
+            "from tvm.tirx.build import codegen_build\n",
+            "def generate(module):",
+            "    library = codegen_build(module, tvm.target.Target.current())",
+        ]
+        if self._step.name == "just-in-time":
+            lines += [
+                "    for function in module.functions.values():",
+                '        library.get_function(function.attrs["global_symbol"].removeprefix("__tvm_ffi_"))',
+            ]
+        return [Recipe("generate", "\n".join(lines))]
 
     def _fails(self, make_module: Any) -> bool:
         """In the same way."""

@@ -6,7 +6,7 @@ from tracer.api.programs import is_model
 from tracer.pipeline.blaming.diagnosis import judge_calls
 from tracer.pipeline.blaming.evidence import Step
 from tracer.pipeline.blaming.inquiry import Finding, Inquiry
-from tracer.pipeline.blaming.judging.judge import distance, flattened
+from tracer.pipeline.blaming.judging.judge import QUICK_SECONDS, distance, flattened
 from tracer.pipeline.blaming.modules import changed_functions, entry_of, functions_of, has_threads
 from tracer.pipeline.blaming.witness.keeping import Orders
 from tracer.render.words import path_text
@@ -20,7 +20,6 @@ _ROUTINE = frozenset(
 )
 _MOST_REPEATS = 3
 _ROOM = 2  # Without a pass, the rounding is not what the tolerances were measured on.
-_QUICK_SECONDS = 0.5
 
 
 class Remedies:
@@ -106,7 +105,7 @@ class Remedies:
             and (step.place or not step.name.startswith(("tirx.", "s_tir.")))
             and changed_functions(stages[at - 1].module, stages[at].module)
         ]
-        is_slow = self._verdict.failure == "hang" or bool(judge and judge.typical_seconds > _QUICK_SECONDS)
+        is_slow = self._verdict.failure == "hang" or bool(judge and judge.typical_seconds > QUICK_SECONDS)
         return list({step.name: step for step in steps}.values())[: 1 if is_slow else 4]
 
     def _cures(self, orders: Orders, *, asks_why: bool = False) -> bool:

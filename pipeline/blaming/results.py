@@ -9,7 +9,7 @@ import numpy as np
 from tracer.pipeline.blaming import importers
 from tracer.pipeline.blaming.evidence import Call, Step
 from tracer.pipeline.blaming.inquiry import Finding, Inquiry, Reference
-from tracer.pipeline.blaming.judging.judge import Judge, Outcome, distance, flattened
+from tracer.pipeline.blaming.judging.judge import QUICK_SECONDS, Judge, Outcome, distance, flattened
 from tracer.pipeline.blaming.modules import (
     accepts,
     entry_of,
@@ -195,16 +195,19 @@ class Search:
         final, right = self._outcome(last), self._outcome(first).values or []
         if final.fault:
             self._verdict.details.append(f"the result is right, but in the lowered code {_event(final)}")
-        elif (final.values is not None) and (error := _farthest(right, self._actual)):
-            self._note_drift(first, last, _farthest(final.values, self._actual), error)
+        elif error := _farthest(right, self._actual):
+            self._note_drift(first, last)
+            self._verdict.details.append(f"rounding moves the result of {self._call.step.name} by up to {error:.1e}")
         return self._finding
 
-    def _note_drift(self, first: int, last: int, in_codegen: float, in_all: float) -> None:
-        steps = [
-            (self._stages[after].step.name, self._apart(before, after)) for before, after in self._changes(first, last)
-        ]
-        self._verdict.drift = [Drift(*each) for each in [*steps, ("code generation", in_codegen)] if each[1]]
-        self._verdict.details.append(f"rounding moves the result of {self._call.step.name} by up to {in_all:.1e}")
+    def _note_drift(self, first: int, last: int) -> None:
+        """Each stage of lowering changes every kernel, so for a large model they are not told apart."""
+        rest = "code generation"
+        if self._outcome(last).seconds > QUICK_SECONDS and first < self._stages.last_graph() < last:
+            last, rest = self._stages.last_graph(), "lowering and code generation"
+        if (final := self._outcome(last).values) is not None:
+            steps = [(self._stages[b].step.name, self._apart(a, b)) for a, b in self._changes(first, last)]
+            self._verdict.drift = [Drift(*each) for each in [*steps, (rest, _farthest(final, self._actual))] if each[1]]
 
     def _wrong_from_the_start(self, start: int, first: int) -> Finding:
         outcome, verdict = self._outcome(first), self._verdict

@@ -19,6 +19,7 @@ from tracer.pipeline.blaming.modules import entry_of, functions_of
 from tracer.pipeline.interpreter import Fault, Unsupported
 from tracer.store.arrays import Array, is_float
 
+QUICK_SECONDS = 0.5  # If an evaluation takes longer, what is only nice to know is left out.
 _MARGIN = 2  # Times the widest spread of the samples, which are several times noisier than real arithmetic.
 _LAST_PLACES = 4
 _FEWEST_SAMPLES, _MOST_SAMPLES = 2, 16
@@ -90,8 +91,9 @@ class Judge:
 
     @property
     def typical_seconds(self) -> float:
-        """Of processor time, for one evaluation."""
-        return float(np.median([each.seconds for _, each in self._outcomes.values() if each.values is not None] or [0]))
+        """Of processor time, for one evaluation. The slowest is left out, since a fault can make it very slow."""
+        seconds = sorted(each.seconds for _, each in self._outcomes.values())
+        return max(seconds[:-1], default=0.0)
 
     def evaluate(
         self, module: Any, noise: Noise | None = None, before_kernel: Any = None, is_limited: bool = True

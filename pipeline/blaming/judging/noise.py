@@ -1,6 +1,7 @@
 """Rounding at random. How far a result moves under it is how far rounding alone can move that result."""
 
 import functools
+import math
 from typing import Any
 
 import ml_dtypes
@@ -35,7 +36,7 @@ class Noise:
         return np.where(is_exact | ~np.isfinite(exact), result, moved)[()]
 
     def _draw(self, shape: tuple[int, ...]) -> Any:
-        count = int(np.prod(shape)) if shape else 1
+        count = math.prod(shape)
         if count > _TABLE // 2:
             return self._random.uniform(-_UNITS, _UNITS, shape)
         self._at = (self._at * 1103515245 + 12345) % (1 << 31)

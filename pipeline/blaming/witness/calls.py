@@ -1,11 +1,12 @@
 """Keeping the arguments and results of the program's calls, each with the history of the code that it ran."""
 
 import collections
+import contextlib
 import functools
 import hashlib
 import os
 import pickle
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -70,8 +71,24 @@ class Calls:
         return module
 
     def _create_machine(self, create: Callable[..., None], vm: Any, /, rt_mod: Any, *args: Any, **kwargs: Any) -> None:
-        create(vm, rt_mod, *args, **kwargs)
-        self.remember(vm.module, self.history_of(getattr(rt_mod, "mod", None) if _is_executable(rt_mod) else rt_mod))
+        history = self.history_of(rt_mod.mod if isinstance(rt_mod, tvm.runtime.Executable) else rt_mod)
+        with self._loading(history):
+            create(vm, rt_mod, *args, **kwargs)
+        self.remember(vm.module, history)
+
+    @contextlib.contextmanager
+    def _loading(self, history: History | None) -> Iterator[None]:
+        """LLVM makes machine code only when a kernel is first asked for."""
+        witness = self._witness
+        if history is None or history.is_loaded or not witness.is_watching or witness.thread.open:
+            yield
+            return
+        witness.begin("codegen", "just-in-time", history.links[-1].version.module)
+        try:
+            yield
+        finally:  # An exception here is about a name or a device, and not about the code.
+            witness.end()
+        history.is_loaded = True
 
     def _set_input(self, set_it: Callable[..., None], vm: Any, /, func_name: str, *args: Any, **kwargs: Any) -> None:
         set_it(vm, func_name, *args, **kwargs)
@@ -90,10 +107,12 @@ class Calls:
         return None
 
     def _get_function(self, get: Callable[..., Any], module: Any, /, name: str, *args: Any, **kwargs: Any) -> Any:
-        function = get(module, name, *args, **kwargs)
+        history = None if name.startswith(_TVMS_OWN) else self.history_of(module)
+        with self._loading(history if module.kind == "llvm" else None):
+            function = get(module, name, *args, **kwargs)
         if not isinstance(function, _WatchedFunction) or name.startswith(_TVMS_OWN):
             return function
-        if history := self.history_of(module):
+        if history:
             is_graph, recorded = module.kind == "relax.VirtualMachine", function.hook
             function.hook = lambda call, *arguments: self._call(
                 history, name, is_graph, functools.partial(recorded, call), *arguments
@@ -139,10 +158,6 @@ class Calls:
 
 def _tensors(arguments: tuple[Any, ...]) -> list[Any]:
     return [each for each in arguments if hasattr(each, "__dlpack__")]
-
-
-def _is_executable(value: Any) -> bool:
-    return isinstance(value, tvm.runtime.Executable)
 
 
 def _copied(value: Any, copies: dict[Any, Any]) -> Any:

@@ -42,6 +42,7 @@ class History:
     target: str
     context: str
     saved: Build | None = None
+    is_loaded: bool = False
 
 
 class _Thread(threading.local):
@@ -86,6 +87,9 @@ class Witness:
         event = Event(step, None if module is None else Version(module), make_recipe=make_recipe)
         self.thread.open.append(event)
         self.journal.mark(step)
+        if kind == "call" and self._has_seen_growth:
+            self._has_seen_growth = False
+            self.journal.write(Growth(step, "", 0, 0))
         if kind != "call" and step.key == self.orders.stop_at:
             self.fail(len(self.thread.open) - 1, None)
             self.stop()
@@ -93,9 +97,6 @@ class Witness:
 
     def end(self, module: Any = None) -> None:
         event = self.thread.open.pop()
-        if event.step.kind == "codegen" and event.step.name != "bytecode" and self._has_seen_growth:
-            self._has_seen_growth = False
-            self.journal.write(Growth(event.step, "", 0, 0))
         if module is not None:
             event.after = Version(module)
             self._look_for_growth(event)
