@@ -82,9 +82,10 @@ class Search:
         return self._find(first, last)
 
     def _outcome(self, at: int) -> Outcome:
-        self._inquiry.progress(
-            f"evaluating {self._call.step.name} after {self._stages[at].step}" if at else "evaluating the source"
-        )
+        if not self._judge.has_evaluated(self._modules[at]):
+            self._inquiry.progress(
+                f"evaluating {self._call.step.name} {'after' if at else 'in'} {self._stages[at].step}"
+            )
         return self._judge.outcome(self._modules[at])
 
     def _is_called_as_a_graph(self, module: Any) -> bool:

@@ -84,6 +84,9 @@ class Judge:
         self._samples: dict[tuple[bytes, float, int], Outcome] = {}
         self._too_slow: Outcome | None = None
 
+    def has_evaluated(self, module: Any) -> bool:
+        return id(module) in self._outcomes
+
     def outcome(self, module: Any) -> Outcome:
         if id(module) not in self._outcomes:
             self._outcomes[id(module)] = module, self._too_slow or self.evaluate(module)
