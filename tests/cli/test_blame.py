@@ -1,0 +1,104 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx.parser
+import pytest
+
+import tracer
+from tracer.pipeline.blaming.verdict import Verdict
+
+PROGRAM = """
+import sys
+import numpy as np, tvm, tvm_ffi
+from tvm import te, tirx
+
+@tirx.transform.prim_func_pass(opt_level=0, name="Tidy")
+def tidy(function, *_):
+    return function.with_body(tvm_ffi.structural_map(function.body, [(tirx.Sub, lambda node: node.b - node.a)]))
+
+a = te.placeholder((4,), "float32", "A")
+module = tidy(tvm.IRModule({"main": te.create_prim_func([a, te.compute((4,), lambda i: a[i] - 1.0, "B")])}))
+tvm.compile(module, "llvm")["main"](tvm.runtime.tensor(np.float32([1, 3, 5, 7])), tvm.runtime.empty((4,), "float32"))
+print("done with", sys.argv[1:])
+"""
+
+
+def test_the_verdict_the_record_and_the_reproducer(project):
+    project.write("program.py", PROGRAM)
+    done = project.tracer("blame", "--json", "program.py", "--timeout", status=1)
+    verdict = json.loads(done.stdout)
+    assert done.stderr.count("done with ['--timeout']") == 1
+    expected = {"failure": "wrong_result", "stage": "pass", "pass": "Tidy", "function": "main"}
+    assert verdict.items() >= (expected | {"index": [1], "expected": 2.0, "actual": -2.0}).items()
+
+    (note,) = [entry for entry in project.last().entries() if entry.kind == "note"]
+    assert note.fields["blame"] == verdict
+    assert note.text.startswith("the pass Tidy breaks main\n")
+    assert "- " in project.tracer("ir", "--after", verdict["pass_use"], "--diff").stdout
+
+    script = Path(verdict["reproducer"])
+    assert script.parent.parent == project.folder / "build_files/reproducers"
+    assert "tracer" not in script.read_text()
+    assert "B\\[1\\] is -2, not 2" in script.with_name("README.md").read_text()
+    failed = project.python(script)
+    assert (failed.returncode, failed.stderr) == (1, "wrong: element [1] of output 1 is -2.0, not 2.0\n")
+    script.write_text(script.read_text().replace("node.b - node.a", "node.a - node.b"))
+    assert project.python(script).returncode == 0
+
+
+def test_a_model_through_the_python_twin(project):
+    text = '<ir_version: 9, opset_import: ["": 18]> g (float[n, 3] x) => (float[n, 3] y) { y = Softmax(x) }'
+    onnx.save(onnx.parser.parse_model(text), "model.onnx")
+    np.save("right.npy", np.full((2, 3), 1 / 3))
+    np.save("x.npy", np.ones((2, 3), "float32"))
+    verdict = tracer.blame("model.onnx", inputs={"x": "x.npy"}, expect="right.npy", label="checked")
+    assert (verdict.status, verdict.failure, verdict.reproducer) == (0, None, None)
+    assert tracer.open().run("checked").id == verdict.run
+
+
+def test_a_model_that_is_refused_leaves_no_run(project):
+    project.write("model.onnx", "not a model")
+    assert "not an ONNX model" in project.refusal("blame", "model.onnx")
+    assert project.json("runs") == []
+
+
+def test_a_hang_ends_with_the_programs_children(project):
+    project.write("program.py", "import subprocess; subprocess.run(['sleep', '600'])")
+    # The child holds the pipe, so this returns only if that is gone too.
+    done = project.tracer("blame", "--timeout", "1", "program.py", status=3)
+    assert done.stdout.startswith("could not tell why it hangs\n")
+    assert project.last().status == "killed"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ([], "name a script"),
+        (["absent.py"], "there is no script absent.py"),
+        (["--timeout", "inf", "program.py"], "the timeout cannot be inf"),
+        (["--timeout", "0", "program.py"], "the timeout cannot be 0"),
+        (["--expect", "absent.npy", "program.py"], "cannot read absent.npy"),
+        (["--expect", "program.py", "program.py"], "not a whole .npy file"),
+    ],
+)
+def test_bad_input(project, arguments, message):
+    project.write("program.py", "")
+    assert message in project.refusal("blame", *arguments)
+
+
+def test_users_text_stays_text():
+    name = "<script>\x1b[2J```*"
+    verdict = Verdict("culprit", f"the pass {name} breaks main", details=[name], change=[f"- {name}"])
+    assert "<script" not in verdict._repr_html_()
+    assert verdict._repr_html_().count("&lt;script&gt;") == 3
+    assert "\x1b" not in str(verdict) + verdict.markdown()
+    assert "````diff\n- <script>" in verdict.markdown()
+    assert verdict.markdown().count("\\<script\\>") == 2
+
+
+def test_the_command_starts_without_tvm():
+    code = "import sys, tracer.cli.blame; sys.exit('tvm' in sys.modules or 'numpy' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
