@@ -3,30 +3,62 @@
 python benchmarks/blame.py faults      # planted faults, some in MiniLM
 python benchmarks/blame.py correct     # programs in which nothing is wrong
 python benchmarks/blame.py speed
+
+Loading TVM would take most of the first two. So unless --as-command is given, each program, its examiner and its
+reproducer run in forks of this process, and nothing is recorded.
 """
 
 import argparse
 import collections
 import itertools
 import json
+import os
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 from huggingface_hub import hf_hub_download
 from measure import environment, medians, print_table, run
+
+from tracer.pipeline.blaming import examiner, reproducers
+from tracer.pipeline.blaming.evidence import Brief
+from tracer.pipeline.blaming.inquiry import Inquiry
+from tracer.pipeline.blaming.trials import Trial, attempt, run_script
+from tracer.pipeline.blaming.witness.keeping import Orders
 
 SUBJECT = Path(__file__).parent / "blame_subject.py"
 BLAME = [sys.executable, "-m", "tracer", "blame", "--timeout", "600"]
 FAULTS = ["constant", "operands", "bound", "store", "storage"]
 
 
-def blame(arguments: list[object], folder: Path) -> dict:
-    command = list(map(str, [*BLAME, "--json", SUBJECT, *arguments]))
-    done = subprocess.run(command, cwd=folder, env=environment(), capture_output=True, text=True)
-    return json.loads(done.stdout) if done.stdout else {"outcome": "trouble", "summary": done.stderr[-200:]}
+def blame(arguments: list[object], folder: Path, as_command: bool) -> dict:
+    if as_command:
+        command = list(map(str, [*BLAME, "--json", SUBJECT, *arguments]))
+        done = subprocess.run(command, cwd=folder, env=environment(), capture_output=True, text=True)
+        return json.loads(done.stdout) if done.stdout else {"outcome": "trouble", "summary": done.stderr[-200:]}
+
+    def examine() -> dict:
+        reproducers._Alone = lambda draft: SimpleNamespace(folder=draft, fails=lambda *_: True)
+        brief = Brief((str(SUBJECT), *map(str, arguments)), [], 600, None, folder / "reproducer", None, 0, "")
+        inquiry, verdicts = Inquiry(folder, brief, print), []
+        examiner.examine(inquiry, inquiry.run_again(Orders()), verdicts.append)
+        return verdicts[-1].as_json()
+
+    trial = quietly(examine)
+    return trial.value or {"outcome": "trouble", "summary": trial.error}
+
+
+def quietly(function: Callable[[], object]) -> Trial:
+    def call() -> object:
+        for stream in (1, 2):
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
+        return function()
+
+    return attempt(call, 3600)
 
 
 def is_the_same(clean: np.ndarray, faulty: np.ndarray) -> bool:
@@ -34,17 +66,17 @@ def is_the_same(clean: np.ndarray, faulty: np.ndarray) -> bool:
     return np.allclose(faulty, clean, rtol=0, atol=1e-4 * np.abs(clean).max(), equal_nan=True)
 
 
-def try_fault(seed: int, model: list[str], folder: Path) -> tuple[str, dict]:
+def try_fault(seed: int, model: list[str], folder: Path, as_command: bool) -> tuple[str, dict]:
     """How the verdict compares with the truth, which the program itself writes down."""
     arguments = [seed, "--fault", FAULTS[seed % len(FAULTS)], *model]
     clean, faulty = folder / "clean.json", folder / "faulty.json"
-    verdict = blame([*arguments, "--save", faulty], folder)
+    verdict = blame([*arguments, "--save", faulty], folder, as_command)
     truth = (
         json.loads(faulty.read_text()) if faulty.exists() else {"function": "unknown: the compile failed", "after": ""}
     )
     verdict["truth"] = truth
     if faulty.with_suffix(".npy").exists():
-        run([sys.executable, SUBJECT, *arguments, "--dormant", "--save", clean], folder)
+        quietly(lambda: run_script(list(map(str, [SUBJECT, *arguments, "--dormant", "--save", clean])))[0])
         if is_the_same(np.load(clean.with_suffix(".npy")), np.load(faulty.with_suffix(".npy"))):
             is_fair = verdict["outcome"] != "culprit" or verdict["pass"] == "Planted"
             return "harmless" if is_fair else "wrong", verdict
@@ -64,7 +96,7 @@ def faults(options: argparse.Namespace) -> None:
             if (changed := tally["exact"] + tally["missed"] + tally["wrong"]) >= count:
                 break
             with tempfile.TemporaryDirectory() as folder:
-                result, verdict = try_fault(seed, model, Path(folder))
+                result, verdict = try_fault(seed, model, Path(folder), options.as_command)
             tally.update([result, *(key for key in ("reproducer", "workaround") if result == "exact" and verdict[key])])
             fault = f"{FAULTS[seed % len(FAULTS)]} in {verdict['truth']['function']} after {verdict['truth']['after']}"
             print(f"{seed}: {result}: {fault}: {verdict['summary']}", file=sys.stderr)
@@ -78,7 +110,7 @@ def correct(options: argparse.Namespace) -> None:
     tally: collections.Counter[str] = collections.Counter()
     for seed in range(options.seed, options.seed + (options.count or 100)):
         with tempfile.TemporaryDirectory() as folder:
-            verdict = blame([seed], Path(folder))
+            verdict = blame([seed], Path(folder), options.as_command)
         tally[verdict["outcome"]] += 1
         print(f"{seed}: {verdict['summary']}", file=sys.stderr)
     counts = tally.total(), tally["nothing_wrong"], tally["unknown"] + tally["trouble"], tally["culprit"]
@@ -114,6 +146,7 @@ def main() -> None:
     parser.add_argument("--count", type=int, help="by default, 40 faults that change the output, or 100 programs")
     parser.add_argument("--in-minilm", type=int, default=5, help="how many more faults to plant in MiniLM")
     parser.add_argument("--seed", type=int, default=0, help="the first seed")
+    parser.add_argument("--as-command", action="store_true", help="run `tracer blame` itself for each program")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--minilm", metavar="MODEL.onnx", help="by default, it is downloaded")
     options = parser.parse_args()

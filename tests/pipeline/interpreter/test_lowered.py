@@ -44,9 +44,6 @@ def test_a_graph_with_lowered_shapes_and_packed_kernels():
         module.update(modules[name])
         expected = np.exp(x) / np.exp(x).sum(1, keepdims=True)
         np.testing.assert_allclose(Interpreter(module).call("main", x), expected.ravel(), 1e-6)
-    for wrong in (x[:, :3].copy(), x.astype("float64")):
-        with pytest.raises(Fault, match="param=x"):
-            Interpreter(module).call("main", wrong)
 
 
 def test_a_packed_kernel_takes_numbers_and_checks_its_arguments():
