@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from tracer.log.hosts import sink
     from tracer.log.logger import get_logger
     from tracer.log.scopes import scope
+    from tracer.pipeline.blaming.command import blame
     from tracer.settings.process import config, configure
     from tracer.viewer.server import view
 
@@ -24,6 +25,7 @@ __all__ = [
     "Database",
     "Run",
     "TracerError",
+    "blame",
     "config",
     "configure",
     "diff",
@@ -40,6 +42,7 @@ _HOMES = {
     "Database": "api.database",
     "Run": "api.runs",
     "TracerError": "errors",
+    "blame": "pipeline.blaming.command",
     "config": "settings.process",
     "configure": "settings.process",
     "diff": "api.comparing",

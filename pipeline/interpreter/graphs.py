@@ -18,7 +18,7 @@ from tracer.pipeline.interpreter.memory import Tensor
 from tracer.pipeline.interpreter.statements import CallFunction
 
 _KILLS = ("relax.memory.kill_tensor", "relax.memory.kill_storage", "relax.vm.kill_object")
-_INDIRECT = ("relax.call_pure_packed", "relax.call_inplace_packed")
+_INDIRECT = ("relax.call_pure_packed", "relax.call_inplace_packed", "relax.call_builtin_with_ctx")
 _DESTINATION_PASSING = ("relax.call_tir", "relax.call_tir_inplace", "relax.call_tir_with_grad", "relax.call_dps_packed")
 
 
@@ -61,7 +61,8 @@ class Graph(Expressions):
     def call(self, node: Any) -> Code:
         callee, arguments = node.op, list(node.args)
         if kind_of(callee) == "Op" and callee.name in _INDIRECT:
-            callee, *arguments = arguments
+            is_spread = callee.name == "relax.call_builtin_with_ctx"
+            callee, *arguments = [arguments[0], *arguments[1].fields] if is_spread else arguments
         if kind_of(callee) != "Op":
             return self._invoke(callee, arguments)
         name = str(callee.name)
@@ -72,7 +73,10 @@ class Graph(Expressions):
             return nothing if slot is None else lambda frame: _forget(frame, slot)
         if name == "relax.vm.call_tir_dyn":
             return self._invoke(arguments[0], arguments[1].fields)
-        return self._operate(name, arguments) if name.startswith("relax.") else super().call(node)
+        return self.operator(node) if name.startswith("relax.") else super().call(node)
+
+    def operator(self, node: Any) -> Code:
+        return self._operate(str(node.op.name), node.args)
 
     def _sequence(self, node: Any) -> Code:
         with self.scope():

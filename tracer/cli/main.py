@@ -12,7 +12,7 @@ from tracer.errors import TracerError, unknown
 from tracer.render.words import printable
 
 _COMMANDS = (
-    "run diff view runs show passes ir code stores tensors why search stats report "
+    "run diff blame view runs show passes ir code stores tensors why search stats report "
     "watch snapshot merge pin prune check import export config"
 ).split()
 
