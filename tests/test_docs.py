@@ -1,9 +1,13 @@
+import importlib
+import keyword
 import re
 import shlex
 import sqlite3
 
+import duckdb
 import pytest
 from harness import ROOT
+from programs import call_graph, layer
 
 import tracer
 
@@ -12,31 +16,55 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
 
 
-@pytest.mark.parametrize("page", ["docs/python.md", "docs/logging.md", "docs/pipeline.md", "docs/reports.md"])
+def pages_with(language):
+    pages = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    return [str(page.relative_to(ROOT)) for page in pages if f"```{language}\n" in page.read_text()]
+
+
+@pytest.mark.parametrize("page", ["python", "logging", "pipeline", "reports", "snapshots"])
 def test_the_python_on_a_page_runs(project, page):
-    project.write("page.py", "\n".join(blocks(page, "python")))
+    project.write("page.py", "\n".join(blocks(f"docs/{page}.md", "python")))
     done = project.python("page.py")
     assert (done.returncode, done.stderr) == (0, "")
     assert project.last().status == "ok"
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/routine-logs.md", "docs/reports.md"])
+@pytest.mark.parametrize("page", pages_with("console"))
 def test_a_transcript_is_what_the_commands_print(project, page):
     (project.folder / "examples").symlink_to(ROOT / "examples")
     for transcript in blocks(page, "console"):
-        for step in transcript.split("$ tracer ")[1:]:
-            command, *shown = step.splitlines()
-            done = project.python("-m", "tracer", *shlex.split(command))
+        for step in transcript.split("$ ")[1:]:
+            line, *shown = step.splitlines()
+            variables, _, command = line.partition("tracer ")
+            environment = dict(each.split("=") for each in variables.split())
+            done = project.python("-m", "tracer", *shlex.split(command), env=environment)
             assert done.returncode in (0, 1), done.stderr
             pattern = "\n".join(re.escape(line).replace("…", ".*") for line in shown)
             assert re.match(pattern, done.stdout, re.DOTALL), done.stdout
 
 
-def test_the_queries_run():
-    with tracer.record():
-        tracer.get_logger().info("loss", value=0.5)
+def test_every_command_and_flag_that_a_page_shows_exists():
+    for page in pages_with("sh"):
+        for name, rest in re.findall(r"\btracer (\w+)([^#|\n]*)", "".join(blocks(page, "sh"))):
+            command = importlib.import_module(f"tracer.cli.{name}{'_' * keyword.iskeyword(name)}").command
+            known = {flag for each in command.params for flag in each.opts}
+            known |= {f"--{setting}".replace("_", "-") for setting in tracer.config()}
+            assert set(re.findall(r" (--[\w-]+)", rest.partition(".py")[0].replace("_", "-"))) <= known, (page, rest)
+
+
+def test_every_link_leads_somewhere():
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+        for file, anchor in re.findall(r"\]\((?!https?:)([\w./-]*)(?:#([\w-]+))?\)", page.read_text()):
+            target = page.parent / file if file else page
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE) if anchor else []
+            anchors = [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]
+            assert target.exists() and (not anchor or anchor in anchors), (page, file, anchor)
+
+
+def test_the_queries_run(record):
+    run = record(lambda: [call_graph(layer()), tracer.get_logger().warning("loss", value=0.5)])
     connection = sqlite3.connect("log_files/debug.db")
-    passes, losses = (
-        connection.execute(query).fetchall() for query in blocks("docs/database.md", "sql")[0].splitlines()
-    )
-    assert (passes, losses[0][1]) == ([], 0.5)
+    answers = [connection.execute(query).fetchall() for query in blocks("docs/database.md", "sql")[0].split(";")[:-1]]
+    assert all(answers) and answers[1][0][1] == 0.5
+    run.export("runs", format="parquet")
+    assert len(duckdb.sql(blocks("docs/other-tools.md", "sql")[0]).fetchall()) == 10

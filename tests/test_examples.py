@@ -17,3 +17,10 @@ def test_an_example(project, name, printed):
     done = project.python(ROOT / f"examples/{name}.py")
     assert (done.returncode, done.stderr) == (0, "")
     assert printed in done.stdout
+
+
+def test_a_script_is_dumped_and_imported(project):
+    done = project.python(ROOT / "examples/dump_ir.py", "dump", ROOT / "examples/permuted_chain.py")
+    assert done.stdout == "right\n"
+    project.tracer("import", "dump")
+    assert project.last().passes()[0].name == "AdjustMatmulOrder"

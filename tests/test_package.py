@@ -16,7 +16,7 @@ def test_the_wheel_holds_every_module_and_runs_beside_a_users_pipeline(project):
     modules = {
         str(path.relative_to(source))
         for name in ("tracer", "pipeline", "viewer")
-        for path in (source / name).rglob("*.py")
+        for path in (source / name).rglob("*.*")
     }
     built = project.python("-m", "build", "--no-isolation", "--outdir", "dist", source)
     assert built.returncode == 0, built.stderr
@@ -25,7 +25,6 @@ def test_the_wheel_holds_every_module_and_runs_beside_a_users_pipeline(project):
         archive.extractall("installed")
         packed = {name for name in archive.namelist() if ".dist-info/" not in name}
     assert packed == {
-        "tracer/py.typed",
         *(name if name.startswith("tracer/") else f"tracer/{name}" for name in modules),
     }
 
