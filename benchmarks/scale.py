@@ -1,5 +1,6 @@
 """Each job at its usual size, and at ten times that: `python scale.py [layers] [calls] [runs] [dump]`."""
 
+import math
 import os
 import shutil
 import subprocess
@@ -43,12 +44,16 @@ def runs(_, size, folder):
 
 
 def dump(_, size, folder):
-    """What `opt -O2` really prints for a module of many functions, until there are `size` megabytes of it."""
+    """What `opt -O2` really prints for a file, repeated with other names and numbers as in a project's build log."""
     steps = "".join(f"s = s * {step + 3} + (a[i + {step}] ^ (s >> {step % 7 + 1}));" for step in range(24))
-    function = "int f{0}(int *a, int n) {{ int s = {0}; for (int i = 0; i < n; i++) {{ {1} }} return s; }}\n"
-    (folder / "a.c").write_text("".join(function.format(number, steps) for number in range(size * 4 // 3)))
+    function = "int work{0}(int *a, int n) {{ int s = 54321; for (int i = 0; i < n; i++) {{ {1} }} return s; }}\n"
+    (folder / "a.c").write_text("".join(function.format(number, steps) for number in range(12)))
     measure.run(["clang", "-O2", "-Xclang", "-disable-llvm-passes", "-S", "-emit-llvm", "a.c"], folder)
-    measure.run(["sh", "-c", "opt -O2 -print-after-all -disable-output a.ll 2> dump.ll"], folder)
+    measure.run(["sh", "-c", "opt -O2 -print-after-all -disable-output a.ll 2> one.ll"], folder)
+    one = (folder / "one.ll").read_text()
+    with (folder / "dump.ll").open("w") as log:
+        for file in range(math.ceil(size * 1e6 / len(one))):
+            log.write(one.replace("work", f"file{file}_").replace("54321", str(file)))
     print(f"The dump has {(folder / 'dump.ll').stat().st_size / 1e6:,.0f} MB.\n")
     measure.run([*TRACER, "import", "dump.ll", "--db", "other.db"], folder)
     peer = {"Python, counting its lines": [sys.executable, "-c", "sum(1 for _ in open('dump.ll'))"]}

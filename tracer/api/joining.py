@@ -13,7 +13,7 @@ from tracer.log.intercept import when_imported
 from tracer.log.marks import Marks
 from tracer.log.recorder import Recorder
 from tracer.store.records import TOP
-from tracer.store.spool import Spool
+from tracer.store.spool import Counter, Spool
 
 _awaits_tvm = False
 
@@ -75,3 +75,6 @@ def _at_exit(recorder: Recorder) -> None:
     if (error := getattr(sys, "last_value", None)) is not None:
         recorder.error(error, recorder.base)
     recorder.wind_up()
+    if recorder.first_process:
+        with recorder.guard:
+            recorder.writer.add(Counter.EXITING, 1)

@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 
 from tracer.errors import TracerError
-from tracer.store.spool import Spool
+from tracer.store.spool import Counter, Spool
 
 _LOOK_EVERY_SECONDS = 0.05
 # Larger batches compress better, and smaller ones leave less to wait for at the end.
@@ -31,7 +31,9 @@ class Ingester:
         while not self._stopping.wait(_LOOK_EVERY_SECONDS):
             with contextlib.suppress(TracerError, OSError):  # What fails now is tried again, and told, at the end.
                 waiting = self._spool.size() - moved
-                if waiting >= _BATCH_BYTES or (waiting and time.monotonic() - moved_at >= _BATCH_SECONDS):
+                # Unloading TVM takes long enough to store the last batch meanwhile.
+                is_due = time.monotonic() - moved_at >= _BATCH_SECONDS or self._spool.total(Counter.EXITING)
+                if waiting >= _BATCH_BYTES or (waiting and is_due):
                     moved, moved_at = moved + waiting, time.monotonic()
                     self._ingest()
 

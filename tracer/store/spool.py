@@ -80,6 +80,7 @@ class Counter(enum.IntEnum):
     TENSOR_BYTES = 3
     STORES = 4
     REGISTERED = 5
+    EXITING = 6  # The program has written its last record, and Python is shutting down.
 
 
 class Spool:
