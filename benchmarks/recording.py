@@ -61,6 +61,7 @@ def diff_rows(folder: Path, rounds: int) -> list[list[str]]:
         rounds,
         {
             "`import tvm`": lambda: measure.run([sys.executable, "-c", "import tvm"], folder),
+            "`tracer runs`": lambda: measure.run([*TRACER, "runs"], folder),
             "`tracer diff`, equal runs": lambda: measure.run([*TRACER, "diff", 1, 2], folder),
             "`tracer diff`, fused against unfused": lambda: measure.run([*TRACER, "diff", 2, 3], folder, ok=[1]),
         },
