@@ -1,4 +1,4 @@
-"""What TVM's C generator gets wrong or lacks: exact constants, some mathematics, and parallel and vector loops.
+"""What TVM's C generator gets wrong or lacks: exact constants, narrow types, mathematics, parallel and vector loops.
 
 The passes leave marks in the IR, and `finished_c` turns them into C.
 """
@@ -6,6 +6,7 @@ The passes leave marks in the IR, and `finished_c` turns them into C.
 import functools
 import math
 import re
+from collections.abc import Callable
 from typing import Any
 
 import tvm
@@ -20,10 +21,20 @@ _LIBM = frozenset(
     "acos acosh asin asinh atan atan2 atanh ceil copysign cos cosh erf exp exp2 fabs floor fma fmod hypot log log10 "
     "log1p log2 nearbyint nextafter pow sin sinh sqrt tan tanh trunc".split()
 )
+# TVM would spell these out only later, with functions that it cannot call in every type.
+_SPELLED_OUT: dict[str, Callable[[Any], Any]] = {
+    "sigmoid": lambda x: 1 / (1 + _from_libm(tirx.exp(-x))),
+    "rsqrt": lambda x: 1 / _from_libm(tirx.sqrt(x)),
+    "exp10": lambda x: _from_libm(tirx.power(tirx.const(10, str(x.ty)), x)),
+}
+_NARROW = {"float16": "half", **{name: f"{name}_t" for name in ("int8", "uint8", "int16", "uint16")}}
+_GROWING = (tirx.Add, tirx.Sub, tirx.Mul, tirx.Div, tirx.LShift, tirx.BitwiseNot)
 _PARALLEL_LOOP = re.compile(rf"^( *)(for \(\w+ {_PARALLEL}(\w+) .*\n)((?:.*\n)*?)\1}}\n", re.MULTILINE)
 _LITERAL_DECLARATION = re.compile(
-    rf'^(?:#ifdef __cplusplus\nextern "C"\n#endif\n)?\w[\w ]* {_LITERAL}\w+\(\);\n', re.MULTILINE
+    rf'^(?:#ifdef __cplusplus\nextern "C"\n#endif\n)?\w[\w ]* {_LITERAL}\w+\(\w*\);\n', re.MULTILINE
 )
+# The generator declares the stack for a call of a packed function in the middle of an expression.
+_STACK_IN_EXPRESSION = re.compile(r"^( *)(\S.*?) +(TVMFFIAny \w+\[\d+\];\n)", re.MULTILINE)
 _VECTOR_LOOP = re.compile(rf"^( *)for \(\w+ {_VECTOR}", re.MULTILINE)
 _PRELUDE = "#include <stdint.h>\n#include <stdlib.h>\n"
 
@@ -35,7 +46,8 @@ def vectorize_for_c() -> Any:
 
 def lower_for_c(*, threads: bool) -> Any:
     parallel = [(tirx.For, functools.partial(_marked, tirx.ForKind.PARALLEL, f"{_PARALLEL}task_"))] if threads else []
-    return _rewriting("LowerForC", [(tirx.FloatImm, _exact), (tvm.ir.Call, _from_libm), *parallel])
+    narrowing = [(kind, _narrowed) for kind in _GROWING]
+    return _rewriting("LowerForC", [(tirx.FloatImm, _exact), (tvm.ir.Call, _call_for_c), *narrowing, *parallel])
 
 
 def _rewriting(name: str, rules: list[Any]) -> Any:
@@ -44,7 +56,8 @@ def _rewriting(name: str, rules: list[Any]) -> Any:
 
 def finished_c(source: str, threads: int | None) -> str:
     source = _LITERAL_DECLARATION.sub("", source)
-    source = re.sub(rf"{_LITERAL}(\w+)\(\)", lambda call: bytes.fromhex(call[1]).decode(), source)
+    source = re.sub(rf"{_LITERAL}(\w+)(?:\(\))?", lambda call: bytes.fromhex(call[1]).decode(), source)
+    source = _STACK_IN_EXPRESSION.sub(r"\1\3\1\2", source)
     source = _PARALLEL_LOOP.sub(lambda loop: _with_threads(loop, threads), source).replace(_PARALLEL, "")
     source = _VECTOR_LOOP.sub(r"\1#pragma omp simd\n\g<0>", source).replace(_VECTOR, "lane_")
     half = "typedef _Float16 half;\n" if re.search(r"\bhalf\b", source) else ""
@@ -61,8 +74,27 @@ def _exact(number: Any) -> Any:
     return tirx.call_pure_extern(dtype, _LITERAL + f"(({c_type}){text})".encode().hex())
 
 
+def _narrowed(operation: Any) -> Any:
+    """C computes narrow types as int or float, so only a cast makes the result wrap or round as its type does."""
+    if (c_type := _NARROW.get(dtype := str(operation.ty))) is None:
+        return operation
+    return tirx.call_pure_extern(dtype, _LITERAL + f"({c_type})".encode().hex(), operation)
+
+
+def _call_for_c(call: Any) -> Any:
+    if (name := _operator_name(call)) in _SPELLED_OUT:
+        wide = "float64" if str(call.ty) == "float64" else "float32"
+        return _SPELLED_OUT[name](call.args[0].astype(wide)).astype(str(call.ty))
+    return _from_libm(call)
+
+
+def _operator_name(call: Any) -> str:
+    is_operator = isinstance(call, tvm.ir.Call) and isinstance(call.op, tvm.ir.Op)
+    return call.op.name.rpartition(".")[2] if is_operator else ""
+
+
 def _from_libm(call: Any) -> Any:
-    name = call.op.name.rpartition(".")[2] if isinstance(call.op, tvm.ir.Op) else ""
+    name = _operator_name(call)
     name = "nearbyint" if name == "round" else name  # TVM rounds ties to even.
     if name not in _LIBM:
         return call

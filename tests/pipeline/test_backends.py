@@ -89,6 +89,36 @@ def test_constants_are_exact_and_mathematics_works_in_every_type(backend, dtype)
     np.testing.assert_array_equal(roots, np.array([1, 2, 4, 0.5], kind))
 
 
+def elementwise(x, functions, backend):
+    a = te.placeholder(x.shape, str(x.dtype), "A")
+    outputs = [te.compute(x.shape, lambda i: each(a[i]), name=f"B{n}") for n, each in enumerate(functions)]  # noqa: B023
+    return pipeline.compile(outputs, backend=backend)(x)
+
+
+@pytest.mark.parametrize("backend", ["llvm", "sync_cc"])
+@pytest.mark.parametrize("dtype", ["uint8", "int8", "uint16"])
+def test_narrow_integers_wrap_inside_an_expression(backend, dtype):
+    x = np.array([1, 100, np.iinfo(dtype).max], dtype)
+    one = tirx.const(1, dtype)
+    functions = [lambda a: (a + a) >> one, lambda a: a * a >> one, lambda a: ~a >> one, lambda a: a << one >> one]
+    expected = [(x + x) >> 1, x * x >> 1, ~x >> 1, x << 1 >> 1]
+    np.testing.assert_array_equal(elementwise(x, functions, backend), expected)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+def test_composed_functions_and_each_rounding_in_c(dtype):
+    x = np.array([0.1, 0.7, 3.3], dtype)
+    *results, power = elementwise(x, [tirx.sigmoid, tirx.rsqrt, tirx.exp10, lambda a: a * a * a * a], "sync_cc")
+    wide = x.astype("float64")
+    np.testing.assert_allclose(results, [1 / (1 + np.exp(-wide)), wide**-0.5, 10**wide], rtol=2 * np.finfo(dtype).eps)
+    np.testing.assert_array_equal(power, x * x * x * x)
+
+
+def test_c_calls_a_function_of_the_runtime():
+    routine = pipeline.compile(graph(lambda x: op.sort(x, 1), x=X.shape), backend="sync_cc")
+    np.testing.assert_array_equal(routine(X), np.sort(X, 1))
+
+
 @pytest.mark.parametrize("backend", RUNNING)
 def test_routine_logs(backend):
     a, b = np.arange(6, dtype="float32").reshape(2, 3), np.arange(12, dtype="float32").reshape(3, 4)
