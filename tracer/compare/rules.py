@@ -2,7 +2,6 @@
 
 import math
 import re
-import time
 from typing import Literal, get_args
 
 import msgspec
@@ -21,9 +20,6 @@ SETTINGS_OF_DIFF = (
     "debug_scope_id_pairs",
     "prev_run_prefix",
 )
-
-# A pattern is stopped when it has taken this long in all, and this much more for each character.
-_PATTERN_SECONDS, _PATTERN_SECONDS_A_CHARACTER = 5.0, 5e-6
 
 
 class Focus(msgspec.Struct, frozen=True):
@@ -68,18 +64,10 @@ class Ignoring:
 
     def __init__(self, text: str) -> None:
         self._pattern = compile_pattern(text, "diff_ignore_pattern_pcre")
-        self._seconds_left = _PATTERN_SECONDS
 
     def line(self, text: str) -> str | None:
         """None if nothing is left of the line, which then does not count as one."""
-        started = time.process_time()
         rest = self._pattern.removed_from(text)
-        self._seconds_left += _PATTERN_SECONDS_A_CHARACTER * (len(text) + 20) - (time.process_time() - started)
-        if self._seconds_left < 0:
-            raise TracerError(
-                "diff_ignore_pattern_pcre: the pattern is too slow on line after line. "
-                "Simplify it; repeats inside repeats are the usual cause."
-            )
         return rest if rest.strip() or rest == text else None
 
     def lines(self, texts: list[str]) -> list[str]:
