@@ -10,6 +10,7 @@ from harness import refusal, texts
 from programs import WEIGHTS, X, layer, machine
 
 import tracer
+from tracer import pipeline
 from tracer.api.pruning import prune_run
 from tracer.log import state
 
@@ -166,3 +167,11 @@ def test_a_cut_compile_stays_comparable(project, record, cuts):
             assert sql.execute(orphans).fetchall() == []
     assert "removed by tracer prune" in cut.report(format="html")
     assert (cut.stats().was_pruned, same.stats().was_pruned) == (True, False)
+
+
+def test_a_difference_from_a_removed_pass_is_not_put_before_any_pass(project, record):
+    cut, _ = (record(pipeline.compile, layer(), allow_tf32=each) for each in (False, True))
+    prune_run(cut, apply=True, debug_log_truncate_children=40)
+    line = next(line for line in project.tracer("diff", status=1).stdout.splitlines() if line.startswith("IR"))
+    assert "any pass" not in line
+    assert "it may have begun in a pass that tracer prune removed" in line

@@ -161,6 +161,7 @@ def _describe(comparer: ModuleComparer, turn: Turn) -> IRDifference:
         effect=turn.effect,
         constants=difference.changed_constants(shown) if shown else [],
         renames=[(each.a, each.b) for each in difference.partners if each.a and each.b and each.a != each.b],
+        is_after_cut=turn.is_input and any(any(each.of_kind("truncated")) for each in pair.runs),
     )
 
 

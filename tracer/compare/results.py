@@ -84,7 +84,8 @@ class IRDifference(msgspec.Struct, frozen=True):
     """`pass_name` is None if the modules differed on their way into a top-level pass.
 
     `reference` names the pass in the run `shown_in`, `inside` the passes around it, and `agreeing`
-    counts those before it. `renames` pairs the names of functions that were only renamed.
+    counts those before it. `renames` pairs the names of functions that were only renamed. `is_after_cut` says
+    that a difference in an input may have begun in a pass that `tracer prune` removed.
     """
 
     pass_name: str | None
@@ -100,6 +101,7 @@ class IRDifference(msgspec.Struct, frozen=True):
     effect: Effect = "introduced"
     constants: list[str] = []
     renames: list[tuple[str, str]] = []
+    is_after_cut: bool = False
 
 
 class CodeDifference(msgspec.Struct, frozen=True):

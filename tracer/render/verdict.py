@@ -117,7 +117,9 @@ def _excerpt(excerpt: Excerpt) -> Iterator[Item]:
 
 
 def _ir_place(ir: IRDifference) -> str:
-    if ir.pass_name is None:
+    if ir.is_after_cut:
+        point = f"before {ir.reference}"
+    elif ir.pass_name is None:
         point = f"before {ir.reference}, changed outside any pass" if ir.agreeing else "before any pass"
     else:
         point = f"after {ir.pass_name}"
@@ -138,6 +140,7 @@ def _ir(result: Comparison, names: Names) -> Iterator[Item]:
         ir.only_in and f"{alone} {'has this pass' if ir.pass_name else 'compiles this module'}",
         ir.failed_in and f"it did not finish in run {names[ir.failed_in == 'b']}",
         ir.effect == "carried" and "the pass only carries a difference that was there before it",
+        ir.is_after_cut and "it may have begun in a pass that tracer prune removed",
         ir.agreeing and f"{counted(ir.agreeing, 'pass')} before it {'agrees' if ir.agreeing == 1 else 'agree'}",
     ]
     aside = phrases(asides, "; ")
