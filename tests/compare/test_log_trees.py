@@ -1,5 +1,6 @@
 import copy
 import ctypes
+import datetime
 import itertools
 import random
 import threading
@@ -134,7 +135,7 @@ def test_the_tolerance_covers_fields_and_logged_tensors_but_no_names(record):
     assert tracer.diff(a, c, diff_atol=5).same is False
 
 
-def test_a_traceback_is_compared_by_its_last_line(record):
+def test_a_traceback_is_compared_by_its_exception(record):
     def work(depth, text):
         def fail(depth):
             return fail(depth - 1) if depth else int(text)
@@ -146,6 +147,30 @@ def test_a_traceback_is_compared_by_its_last_line(record):
 
     a = record(work, 0, "x")
     assert [tracer.diff(a, record(work, 2, text)).same for text in "xy"] == [True, False]
+
+
+def test_each_line_of_an_exception_counts(record):
+    def work(size):
+        try:
+            raise ValueError(f"the size is {size}\n  in axis 0\nSee the manual.")
+        except ValueError:
+            log.exception("failed")
+
+    found = tracer.diff(record(work, 1), record(work, 2)).log
+    assert found.b == r"failed exception='ValueError: the size is 2\n  in axis 0\nSee the manual.'"
+
+
+def test_the_padding_of_a_printed_array_is_within_the_tolerance(record):
+    a, b = (record(print, np.array([first, 2.0])) for first in (1.5, 1.501))
+    assert [tracer.diff(a, b, diff_atol=each).same for each in (1e-4, 1e-2)] == [False, True]
+
+
+def test_short_times_and_time_spans_are_no_difference(record):
+    def work(seconds):
+        print(f"elapsed: {seconds}", f"{seconds} s")
+        log.info("done", span=datetime.timedelta(seconds=seconds))
+
+    assert tracer.diff(record(work, 5e-05), record(work, 1.25)).same
 
 
 def test_a_forced_pair_is_matched_wherever_it_is(record):

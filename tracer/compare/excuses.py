@@ -13,8 +13,8 @@ from tracer.compare.tensors import tensor_difference
 from tracer.store.arrays import Array
 from tracer.store.tensors import tensors_of
 
-# Not the digits of a name, a hash or a version. Blanks before it count to it, since columns are padded.
-_NUMBER = re.compile(r" *(?<![\w.#])([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)(?!\.?\w)")
+# Not the digits of a name, a hash or a version. Blanks around it count to it, since columns are padded.
+_NUMBER = re.compile(r" *(?<![\w.#])([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)(?!\.?\w)(?: +(?=[],)]))?")
 _TENSOR = re.compile(r"\b[a-z]\w*(\[[\d, ]*\])#[0-9a-f]{8}\b")
 _HOLDS_A_TENSOR = '{"$tensor":'
 

@@ -3,6 +3,7 @@
 A *line* is any such entry, known by its position in the run's outline.
 """
 
+import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -19,6 +20,8 @@ from tracer.store.reader import RunReader
 TOP, NATIVE_LOGS, NATIVE_OUTPUT, NATIVE_ERRORS = ROOTS = range(-1, -5, -1)
 _DETACHED = -5
 _FIRST_SLOT = -2 * _DETACHED
+# All of a traceback up to the end of its last frame. The message that follows may have many lines.
+_FRAMES = re.compile(r'\A(?:.*\n)*(?:Traceback \(most.*|  File ".*)\n(?:  .*\n)*')
 
 
 class Keys(NamedTuple):
@@ -80,10 +83,10 @@ class LogTree:
         return self.outline.forms[int(self.outline.form[line])]
 
     def text(self, line: int) -> str:
-        """As it is shown. A traceback is cut down to its last line, since line numbers are no behaviour."""
+        """As it is shown. A traceback is cut down to its exception, since line numbers are no behaviour."""
         fields = decode_fields(self.outline.fields[line]) if self._has_fields[line] else {}
         if isinstance(fields.get("exception"), str) and fields["exception"].startswith("Traceback"):
-            fields["exception"] = fields["exception"].rpartition("\n")[2]
+            fields["exception"] = _FRAMES.sub("", fields["exception"])
         status = " (failed)" * (self.form(line).status == "failed")
         return self.outline.texts[line] + status + f" {fields_text(fields)}" * bool(fields)
 

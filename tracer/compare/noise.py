@@ -4,7 +4,7 @@ import functools
 import re
 from collections.abc import Container
 
-_FRACTION = r"\d+\.\d+(?:e[-+]?\d+)?"
+_FRACTION = r"\d+(?:\.\d+(?:e[-+]?\d+)?|e-\d+)"
 _TIME_WORD = r"(?:(?<![a-z])(?:(?:run)?time|elapsed|took|latency|duration|seconds|secs)|_ms|_us|_ns|_s)"
 _NOISE = re.compile(
     "|".join(
@@ -12,6 +12,7 @@ _NOISE = re.compile(
             r"(?<!\w\[)\b(?:\d{4}-\d\d-\d\d[T ])?\d\d?:\d\d:\d\d(?:[.,]\d+)?(?:Z|[-+]\d\d:?\d\d)?",
             rf"\b(?:{_FRACTION} ?s|(?:{_FRACTION}|\d+) ?(?:ns|us|µs|ms|secs?|(?:milli|micro)?seconds?))\b",
             rf"{_TIME_WORD}\b(?: ?\(\w+\))?[\"':= ]+{_FRACTION}",
+            r"\btimedelta\([\w=, -]*\d\)",
             r"\bat 0x[0-9a-f]+\b",
             # Where Linux puts the heap, the stack and libraries.
             r"\b0x(?:5[5-9a-f]|6[0-5]|7[0-9a-f]|aa|ff)[0-9a-f]{10}\b",
@@ -24,7 +25,7 @@ _NOISE = re.compile(
     re.IGNORECASE,
 )
 # With all digits zeroed, each of those holds one of these, which are far quicker to look for.
-_SIGN_OF_NOISE = re.compile(r"0(?::00|\.0| ?[nuµms])|/tmp|/pytest", re.IGNORECASE)
+_SIGN_OF_NOISE = re.compile(r"0(?::00|\.0|e-| ?[nuµms])|/tmp|/pytest|timedelta", re.IGNORECASE)
 _NAME_LENGTH = 8
 _POSSIBLE_NAMES = re.compile(rf"[a-z0-9_]{{{_NAME_LENGTH},}}")
 _DIGITS_TO_ZERO = bytes.maketrans(b"123456789", b"0" * 9)
