@@ -115,6 +115,10 @@ class Arguments:
         is_integer = parameter.dtype.startswith(("int", "uint", "bool"))
         if self._settings.check_args and not isinstance(value, int if is_integer else int | float):
             raise self._mismatch(parameter, f"one number of type {parameter.dtype}", _kind(value))
+        if self._settings.check_args and parameter.dtype.startswith(("int", "uint")):
+            limits = np.iinfo(parameter.dtype)
+            if not limits.min <= value <= limits.max:
+                raise self._mismatch(parameter, f"a number that {parameter.dtype} holds", str(value))
         if is_integer and parameter.variable is not None:
             self._note_size(parameter.variable, value, f"the argument {parameter.name}")
         return value
