@@ -1,6 +1,6 @@
 """Taking a module through the stages."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import tvm
@@ -77,6 +77,8 @@ class Lowering:
 
 
 def _checked(stages: Stages) -> Stages:
+    if not isinstance(stages, Mapping):
+        raise TracerError("stages takes lists of passes by stage. Start from what pipeline.stages() returns.")
     for name, passes in stages.items():
         if name not in STAGES:
             raise unknown("stage", name, STAGES)

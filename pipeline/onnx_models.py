@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import io
+import numbers
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -39,7 +40,14 @@ class Model:
         self._proto = _load(self.name) if self.is_file else source
         graph = self._proto.graph
         weights = {weight.name for weight in graph.initializer}
-        self.inputs = {each.name: self._input(each) for each in graph.input if each.name not in weights}
+        given = [each for each in graph.input if each.name not in weights]
+        self.inputs = {each.name: self._input(each) for each in given}
+        self._unnamed = {
+            (each.name, axis)
+            for each in given
+            for axis, size in enumerate(each.type.tensor_type.shape.dim)
+            if size.dim_value <= 0 and not size.dim_param
+        }
         self.outputs: list[str] = [each.name for each in graph.output]
 
     def digest(self) -> str:
@@ -60,6 +68,11 @@ class Model:
         named_sizes: dict[str, tuple[int, str]] = {}
         for name, shape in shapes.items():
             self.check_name(name)
+            if not (np.iterable(shape) and all(isinstance(size, numbers.Integral) and size >= 0 for size in shape)):
+                raise TracerError(
+                    f"the shape of {name} cannot be {shape!r}. Give each size as a whole number, such as (1, 16); "
+                    "an input that is left out keeps its free sizes."
+                )
             declared = self.inputs[name]
             sizes = declared.sizes if declared.sizes is not None else list(shape)
             pairs = list(zip(sizes, shape, strict=False))
@@ -76,15 +89,35 @@ class Model:
                             "Make them agree."
                         )
 
+    def sizes(self, shapes: Mapping[str, Sequence[int]]) -> dict[str, list[Any]]:
+        """Of each input, as numbers and variables. Sizes without a name are taken to agree if they are of one axis."""
+        variables: dict[str, Any] = {}
+
+        def size(name: str, axis: int, declared: int | str) -> Any:
+            if not isinstance(declared, str):
+                return tirx.const(int(declared), "int64")
+            declared = f"size_{axis}" if (name, axis) in self._unnamed else declared
+            variable = tirx.Var(declared, "int64")
+            return variable if declared == "?" else variables.setdefault(declared, variable)
+
+        found = {}
+        for name, declared in self.inputs.items():
+            if (sizes := shapes.get(name, declared.sizes)) is None:
+                raise TracerError(f"{self.name} does not say how many axes its input {name} has. Give it in shapes.")
+            found[name] = [size(name, *each) for each in enumerate(sizes)]
+        return found
+
     def to_module(self, shapes: Mapping[str, Sequence[int]]) -> Any:
         from tvm.relax.frontend.onnx import from_onnx
 
         self.check_shapes(shapes)
         self._check_operators()
+        # The importer takes all sizes without a name for one and the same, and a size of -1 as it stands.
+        sizes = self.sizes(shapes) if any(name not in shapes for name, _ in self._unnamed) else shapes
         # The importer prints which node it failed at, and leaves that out of its exception.
         with contextlib.redirect_stdout(io.StringIO()) as printed:
             try:
-                return from_onnx(self._proto, shape_dict={name: list(shape) for name, shape in shapes.items()})
+                return from_onnx(self._proto, shape_dict={name: list(shape) for name, shape in sizes.items()})
             except Exception as error:
                 operator = re.search(r"Error converting operator (\w+)", printed.getvalue())
                 where = f" at an operator {operator[1]}" if operator else ""
@@ -141,20 +174,10 @@ class ModelSource:
         model.check_shapes(shapes)
         self._model, self._shapes = model, shapes
         self.name = Path(model.name).stem if model.is_file else "model"
-        variables: dict[int | str, Any] = {}
-
-        def size(declared: int | str) -> Any:
-            if not isinstance(declared, str):
-                return tirx.const(declared, "int64")
-            variable = tirx.Var(declared, "int64")
-            return variable if declared == "?" else variables.setdefault(declared, variable)
-
         parameters = []
-        for name, declared in model.inputs.items():
-            sizes = shapes.get(name, declared.sizes)
+        for name, shape in model.sizes(shapes).items():
             origin = f"the shape given for {name}" if name in shapes else f"the input {name} of {model.name}"
-            shape = None if sizes is None else list(map(size, sizes))
-            parameters.append(Parameter(name, "tensor", origin, declared.dtype.name, shape))
+            parameters.append(Parameter(name, "tensor", origin, model.inputs[name].dtype.name, shape))
         self.signature = Signature("main", parameters, is_graph=True)
 
     def module(self) -> Any:

@@ -47,7 +47,7 @@ class Routine:
         self._transfers = Transfers(runner.site)
         self._identity = object()
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         settings = self._options.now()
         with Traced(settings):
             given, placed = self._prepare(settings, args, kwargs)
@@ -65,7 +65,7 @@ class Routine:
                 return self._fetched("output", result, settings)
             return self._results(given, placed, result, settings)
 
-    def profile(self, *args: Any, **kwargs: Any) -> profiles.Profile:
+    def profile(self, /, *args: Any, **kwargs: Any) -> profiles.Profile:
         """Time `treps` calls on copies of these arguments, and each kernel in one more. None of it is recorded."""
         settings = self._options.now()
         with Muted():

@@ -2,11 +2,12 @@
 
 import hashlib
 import os
+import re
 import runpy
 import traceback
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 import tvm
@@ -32,6 +33,8 @@ class Source(Protocol):
 
 
 def read_source(source: Any, shapes: Shapes | None, default_dtype: str) -> Source:
+    if not isinstance(shapes, Mapping | None):
+        raise TracerError('shapes takes a shape for each input by name, such as {"x": (1, 16)}.')
     is_path = isinstance(source, str | os.PathLike)
     is_script = is_path and Path(source).suffix.lower() == ".py"
     if (is_path and not is_script) or type(source).__name__ in ("ModelProto", "Model"):
@@ -116,13 +119,19 @@ def _from_script(path: Path) -> Any:
     from tvm.script import ir
     from tvm.script import relax as relax_script
     from tvm.script import tirx as tirx_script
+    from tvm.tirx.layout import Axis
 
+    imports = {"I": ir, "R": relax_script, "T": tirx_script, "tvm": tvm, "Axis": Axis, "TypeVar": TypeVar}
     try:
-        names = runpy.run_path(str(path), {"I": ir, "R": relax_script, "T": tirx_script, "tvm": tvm})
+        names = runpy.run_path(str(path), imports)
     except Exception as error:
         lines = [each.lineno for each in traceback.extract_tb(error.__traceback__) if each.filename == str(path)]
         line = error.lineno if isinstance(error, SyntaxError) else lines[-1] if lines else None
         reason = error.strerror if isinstance(error, OSError) else " ".join(str(error).split())[:400]
+        if parsed := re.match(rf"error: (.*?) --> .*?{re.escape(path.name)}:(\d+)", reason):
+            reason, line = parsed[1], int(parsed[2])
+        if reason == "Undefined variable: metadata":
+            reason = "the values of its constants are left out. Print it with script(show_meta=True)."
         raise TracerError(f"cannot read the TVMScript in {path}{f':{line}' if line else ''}: {reason}") from None
     for kinds in (tvm.IRModule, tirx.PrimFunc | relax.Function):
         if found := [each for each in names.values() if isinstance(each, kinds)]:

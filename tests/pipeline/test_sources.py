@@ -37,12 +37,25 @@ def test_what_tvm_prints_compiles(start, line_end):
     assert (total.tolist(), product.tolist()) == ([5, 7, 9], [4, 10, 18])
 
 
+def test_what_tvm_prints_of_a_symbolic_size_compiles():
+    Path("printed.py").write_text(graph(lambda a: a + a, a=(tvm.tirx.Var("n", "int64"), 4)).script())
+    np.testing.assert_array_equal(pipeline.compile("printed.py")(X), X + X)
+
+
+def test_a_number_that_its_type_cannot_hold_is_refused(project):
+    routine = pipeline.compile(project.write("kernels.py", KERNELS.replace("T.float32,", "T.int32,")))
+    np.testing.assert_array_equal(routine(-3, X[0]), X[0] * -6)
+    assert "factor of scale must be a number that int32 holds, and is 4294967296" in refusal(routine, 2**32, X[0])
+
+
 @pytest.mark.parametrize(
     ("text", "words"),
     [
         ("x = 1", "defines no module"),
         ("x = 1\ndef (", "bad.py:2"),
         ("\n\nT.absent", "bad.py:3"),
+        ("@T.prim_func\ndef f():\n    T.evaluate(0)\n    T.evaluate(absent)", "bad.py:4: Undefined variable: absent"),
+        (layer().script(), "show_meta=True"),
         (None, "No such file"),
     ],
 )
@@ -64,6 +77,33 @@ def test_an_onnx_model_with_external_weights_and_a_free_size(backend):
         np.testing.assert_allclose(routine(**inputs), expected, atol=1e-5)
     assert "batch of main is 2 in axis 0 of mask, and must be 5" in refusal(routine, inputs["x"], inputs["mask"][:2])
     assert "the input x of models/split.onnx" in refusal(routine, normal(5, 3), inputs["mask"])
+
+
+def sum_model(sizes):
+    a, b, total = (
+        onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, sizes) for name in ("a", "self", "c")
+    )
+    node = onnx.helper.make_node("Add", ["a", "self"], ["c"])
+    return onnx.helper.make_model(onnx.helper.make_graph([node], "sum", [a, b], [total]))
+
+
+@pytest.mark.parametrize("free", [None, -1])
+def test_sizes_without_a_name_are_free(free):
+    routine = pipeline.compile(sum_model([free, free]))
+    np.testing.assert_array_equal(routine(X, self=X), X + X)
+    assert "is 1 in axis 0 of self, and must be 2" in refusal(routine, X, X[:1])
+
+
+@pytest.mark.parametrize("shapes", [[(2, 4)], *({"a": each} for each in [4, "24", (None, 4), (-1, 4), (2.0, 4)])])
+def test_bad_shapes(shapes):
+    assert "such as" in refusal(pipeline.compile, sum_model(["m", "n"]), shapes=shapes)
+
+
+def test_a_model_that_does_not_give_its_ranks():
+    assert "how many axes its input a has" in refusal(pipeline.compile, sum_model(None))
+    np.testing.assert_array_equal(
+        pipeline.compile(sum_model(None), shapes={"a": X.shape, "self": X.shape})(X, X), X + X
+    )
 
 
 @pytest.mark.parametrize("backend", ["llvm", "interpret"])

@@ -66,6 +66,7 @@ def test_stopping_after_a_stage():
     [
         (lambda: pipeline.lower(layer(), stop_after="fusing"), "Did you mean fusion?"),
         (lambda: pipeline.compile(layer(), stages={"fusion": []}), "the stages lack parsing"),
+        (lambda: pipeline.compile(layer(), stages=pipeline.stages()["fusion"]), "lists of passes by stage"),
         (lambda: pipeline.compile(layer(), stages=pipeline.stages() | {"fusion": [print]}), "a list of TVM passes"),
     ],
 )
