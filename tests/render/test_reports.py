@@ -172,6 +172,16 @@ def test_a_scope_enters_the_contents_when_it_exceeds_every_threshold(record):
     assert "Contents" not in run.report()
 
 
+@pytest.mark.parametrize("format", ["text", "markdown", "html"])
+def test_the_contents_tell_scopes_of_one_name_apart(format):
+    with tracer.record() as run:
+        for number in (1, 2):
+            with tracer.scope("epoch", number=number):
+                log.info("step")
+    listed = re.search("Contents(.*?)scope", run.report(format=format, toc_entry_minimal_size=0), re.DOTALL)[1]
+    assert re.findall(r"epoch number=(\d)", listed) == ["1", "2"]
+
+
 @pytest.mark.parametrize(
     ("prefix", "path", "address"),
     [

@@ -11,7 +11,7 @@ from tracer.render.ir_excerpts import Excerpts
 from tracer.render.lines import status_word
 from tracer.render.markup import escaped, line_html
 from tracer.render.report_text import MOST_COSTS
-from tracer.render.toc import toc_of
+from tracer.render.toc import title_of, toc_of
 from tracer.render.view import View
 from tracer.render.words import outcome_text, shortened
 from tracer.store.costs import Stats, stats_of
@@ -46,7 +46,7 @@ def _navigation(view: View, *, has_costs: bool) -> Iterator[str]:
     for depth, item in toc.scopes:
         marks = ("lit" * item.highlight + " differs" * item.differs + " red" * (item.row.status != "ok")).strip()
         indent = f"padding-left:{min(depth, _DEEPEST_IN_TOC) * 1.5}ch"
-        name = escaped(shortened(item.row.text, 100))
+        name = escaped(title_of(item))
         yield f'<a href="#e{item.row.id}" class="{marks}" style="{indent}">{name}</a>'
     yield f'<p class="dim">… {toc.left_out:,} more</p>' * bool(toc.left_out) + "</nav>"
 

@@ -15,7 +15,7 @@ from tracer.render.ir_excerpts import Excerpts
 from tracer.render.items import Item, Shown
 from tracer.render.lines import Line, Link, Styled, line_text
 from tracer.render.report_text import MOST_COSTS
-from tracer.render.toc import has_thresholds, toc_of
+from tracer.render.toc import has_thresholds, title_of, toc_of
 from tracer.render.words import duration, outcome_text, printable
 from tracer.store.costs import stats_of
 
@@ -40,7 +40,7 @@ def markdown_lines(describer: Describer, *, everything: bool) -> Iterator[str]:
         anchored = {item.row.id for _, item in toc.scopes}
         yield from ["### Contents", ""]
         for depth, scope in toc.scopes:
-            yield f"{_bullet(depth)}[{_code(scope.row.text)}](#user-content-e{scope.row.id})"
+            yield f"{_bullet(depth)}[{_code(title_of(scope))}](#user-content-e{scope.row.id})"
         yield from [f"- … {toc.left_out:,} more", ""] if toc.left_out else [""]
     yield from ["### Entries", ""]
     passes = []

@@ -6,7 +6,7 @@ from tracer.render import stats
 from tracer.render.entries import Describer
 from tracer.render.heading import heading_lines
 from tracer.render.lines import Line
-from tracer.render.toc import has_thresholds, toc_of
+from tracer.render.toc import has_thresholds, title_of, toc_of
 from tracer.render.tree import item_lines
 from tracer.store.costs import stats_of
 
@@ -20,7 +20,7 @@ def report_lines(describer: Describer) -> Iterator[Line]:
         toc = toc_of(view)
         yield from [[], ["Contents"]]
         for depth, item in toc.scopes:
-            yield [*describer.wording.margin(depth, item.row.started), item.row.text]
+            yield [*describer.wording.margin(depth, item.row.started), title_of(item)]
         if toc.left_out:
             yield [f"… {toc.left_out:,} more"]
     yield []

@@ -8,9 +8,12 @@ from typing import NamedTuple
 
 from tracer.render.items import Gap, Shown
 from tracer.render.view import View
+from tracer.render.words import shortened
 from tracer.settings.schema import Settings
+from tracer.store.field_text import fields_text
 
 _MOST_LISTED = 200
+_LONGEST_TITLE = 100
 
 
 class Toc(NamedTuple):
@@ -27,6 +30,13 @@ class _Scope:
     item: Shown
     height: int = 0
     size: int = 0
+
+
+def title_of(scope: Shown) -> str:
+    """With a scope's fields, which tell one epoch or step from the next."""
+    row = scope.row
+    fields = row.values() if row.kind == "scope" else {}
+    return shortened(row.text + f" {fields_text(fields)}" * bool(fields), _LONGEST_TITLE)
 
 
 def has_thresholds(settings: Settings) -> bool:
