@@ -63,6 +63,8 @@ def test_the_views_of_a_changed_weight(project, runs):
     assert [each["absolute"] for each in found["tensors"]] == [6, 6]
 
     assert text("--format=html", "-o", "diff.html") == ""
+    text("-o", "by_name.html")
+    assert (project.folder / "by_name.html").read_text() == (project.folder / "diff.html").read_text()
     page = Page((project.folder / "diff.html").read_text())
     assert ("<script>alert(1)</script>" in page.text, "mark" in page.tags) == (True, True)
     assert (page.tags & {"script", "b", "link"}, page.attributes & {"src", "href"}) == (set(), set())

@@ -1,12 +1,14 @@
 import contextlib
 import shutil
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any, get_args
 
 import click
 
 from tracer.api.baselines import baseline_of
 from tracer.api.comparing import diff
+from tracer.api.reporting import format_of
 from tracer.api.runs import Run, reader_of, shown_with
 from tracer.cli.options import Command, database_flags, json_option, run_name, run_named, subcommand
 from tracer.cli.output import page_lines, say, write_text
@@ -58,7 +60,7 @@ def _skipping_on_trouble(bisect: bool) -> Iterator[None]:
 @click.option("--unified", "-u", "layout", flag_value="unified", help="Put changed lines under each other (default).")
 @click.option("--side-by-side", "-y", "layout", flag_value="sides", help="Put changed lines beside each other.")
 @click.option("--format", "form", type=click.Choice(["text", "html"]), help="html is one page with every difference.")
-@click.option("--output", "-o", metavar="FILE", help="Write to this file.")
+@click.option("--output", "-o", metavar="FILE", help="Write to this file; as a page, if its name ends in .html.")
 @click.option("--no-pager", is_flag=True, help="Do not page long output on a terminal.")
 @click.option("--bisect", is_flag=True, help="Exit with 125 in place of 2 and 3, for `git bisect run`.")
 @json_option
@@ -87,6 +89,8 @@ def command(
     """
     if as_json and form:
         raise click.UsageError("--json and --format each choose the form of the output; give one.")
+    if output and not (form or as_json):
+        form = format_of(Path(output))
     old, new, remark = _runs(a, b)
     focus["everything"] |= form == "html" and not stat
     result = diff(old, new, **focus)

@@ -43,7 +43,7 @@ def compare_runs(a: RunReader, b: RunReader, settings: Settings, focus: Focus) -
     outcome = Change("outcome", *endings) if endings[0] != endings[1] and not is_live else None
     same = not (ir or code or value or log or outcome)
     if same and not findings.not_compared and not any(findings.compared.values()):
-        lacking = f"no {focus.only}" if focus.only else "no passes, calls, logs or output"
+        lacking = f"no {focus.only.replace('ir', 'IR')}" if focus.only else "no passes, calls, logs or output"
         pair.not_compared(f"the runs hold nothing to compare: {lacking}")
     if pair.tolerance:
         pair.note(f"the tolerance is diff_atol={settings.diff_atol:g}, diff_rtol={settings.diff_rtol:g}")
