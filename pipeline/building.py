@@ -10,6 +10,7 @@ from typing import Any
 from tracer.log.recorder import Span
 from tracer.pipeline import products
 from tracer.pipeline.backends import Backend, backend_for
+from tracer.pipeline.backends.targets import check_runs_here
 from tracer.pipeline.caching import cache_for
 from tracer.pipeline.calling.runners import runner_for
 from tracer.pipeline.calling.sites import Site
@@ -35,6 +36,8 @@ def compile(source: Any, *, shapes: Shapes | None = None, stages: Stages | None 
     with your changes. `settings`, such as `backend="cuda"`, hold for this routine only.
     """
     job = _Job(source, shapes, stages, settings)
+    if not job.settings.remote:
+        check_runs_here(job.backend.host)
     site = Site(job.settings, job.backend.device_kind)
     if job.settings.show_device_info:
         say(device_text(job.backend.target, site.device, job.settings.remote))

@@ -39,6 +39,15 @@ def cpu_target(settings: Settings, given: dict[str, Any] | None) -> Any:
     return as_target({"opt-level": settings.cc_backend_optimization_level, **fast_math, **config})
 
 
+def check_runs_here(host: Any) -> None:
+    own = str(codegen.llvm_get_system_triple())
+    if (triple := str(host.attrs.get("mtriple", own))).partition("-")[0] != own.partition("-")[0]:
+        raise TracerError(
+            f"code for {triple} cannot run on this machine, which is {own}. Set remote to a server on such a machine, "
+            "or use pipeline.lower to see the IR."
+        )
+
+
 def as_target(config: dict[str, Any]) -> Any:
     try:
         return tvm.target.Target(config)
