@@ -27,6 +27,8 @@ _SPELLED_OUT: dict[str, Callable[[Any], Any]] = {
     "rsqrt": lambda x: 1 / _from_libm(tirx.sqrt(x)),
     "exp10": lambda x: _from_libm(tirx.power(tirx.const(10, str(x.ty)), x)),
 }
+# Besides C's keywords, which the generator avoids by itself.
+_RESERVED = re.compile(rf"(?:{'|'.join(sorted(_LIBM))})f?|half|bool|true|false|NAN|INFINITY|NULL|linux|unix|u?int\d+_t")
 _NARROW = {"float16": "half", **{name: f"{name}_t" for name in ("int8", "uint8", "int16", "uint16")}}
 _GROWING = (tirx.Add, tirx.Sub, tirx.Mul, tirx.Div, tirx.LShift, tirx.BitwiseNot)
 _PARALLEL_LOOP = re.compile(rf"^( *)(for \(\w+ {_PARALLEL}(\w+) .*\n)((?:.*\n)*?)\1}}\n", re.MULTILINE)
@@ -41,17 +43,30 @@ _PRELUDE = "#include <stdint.h>\n#include <stdlib.h>\n"
 
 def vectorize_for_c() -> Any:
     """In place of VectorizeLoop, since the generator has no vector types."""
-    return _rewriting("VectorizeForC", [(tirx.For, functools.partial(_marked, tirx.ForKind.VECTORIZED, _VECTOR))])
+    rules = [(tirx.For, functools.partial(_marked, tirx.ForKind.VECTORIZED, _VECTOR))]
+    return kernel_pass("VectorizeForC", lambda function: _rewritten(function, rules))
 
 
 def lower_for_c(*, threads: bool) -> Any:
     parallel = [(tirx.For, functools.partial(_marked, tirx.ForKind.PARALLEL, f"{_PARALLEL}task_"))] if threads else []
     narrowing = [(kind, _narrowed) for kind in _GROWING]
-    return _rewriting("LowerForC", [(tirx.FloatImm, _exact), (tvm.ir.Call, _call_for_c), *narrowing, *parallel])
+    rules = [(tirx.FloatImm, _exact), (tvm.ir.Call, _call_for_c), *narrowing, *parallel]
+    return kernel_pass("LowerForC", lambda function: _rewritten(_with_c_names(function), rules))
 
 
-def _rewriting(name: str, rules: list[Any]) -> Any:
-    return kernel_pass(name, lambda function: function.with_body(tvm_ffi.structural_map(function.body, rules)))
+def _rewritten(function: Any, rules: list[Any]) -> Any:
+    return function.with_body(tvm_ffi.structural_map(function.body, rules))
+
+
+def _with_c_names(function: Any) -> Any:
+    """The generator writes a name such as `input:0` as it stands."""
+
+    @functools.cache
+    def renamed(variable: Any) -> Any:
+        name = re.sub(r"[^\w.]|^(?=\d)", "_", variable.name) + "_" * bool(_RESERVED.fullmatch(variable.name))
+        return variable if name == variable.name else tirx.Var(name, variable.ty)
+
+    return tvm_ffi.structural_map(function, [(tvm.ir.Var, renamed)])
 
 
 def finished_c(source: str, threads: int | None) -> str:

@@ -114,6 +114,13 @@ def test_composed_functions_and_each_rounding_in_c(dtype):
     np.testing.assert_array_equal(power, x * x * x * x)
 
 
+@pytest.mark.parametrize("name", ["model/input:0", "1st", "half", "expf"])
+def test_names_that_c_does_not_allow(name):
+    a = te.placeholder((tirx.Var("batch size", "int64"),), "float16", name)
+    routine = pipeline.compile(te.compute(a.shape, lambda i: tirx.exp(a[i]), name=f"{name}/out"), backend="sync_cc")
+    assert routine(**{name: [0, 0]}).tolist() == [1, 1]
+
+
 def test_c_calls_a_function_of_the_runtime():
     routine = pipeline.compile(graph(lambda x: op.sort(x, 1), x=X.shape), backend="sync_cc")
     np.testing.assert_array_equal(routine(X), np.sort(X, 1))
@@ -251,6 +258,7 @@ def test_the_wait_for_a_library(compiler):
         ({"target": "{kind: llvm}"}, "TVM refuses the target"),
         ({"target": {"kind": "llvm", "cpu": "haswell"}}, "TVM refuses the target"),
         ({"target": {"kind": "cuda", "arch": "sm_80"}}, "the back end llvm takes llvm"),
+        ({"target": {"kind": "llvm", "mtriple": "riscv64-linux-gnu"}}, "cannot run on this machine"),
         ({"device": 1}, "there is no device cpu:1"),
         ({"log_level": 2}, "Pass it to tracer.record()"),
     ],
