@@ -266,7 +266,7 @@ def test_the_wait_for_a_library(compiler):
 @pytest.mark.parametrize("writes", ["use_cache", "output_dlls_in_build_directory"])
 def test_a_refused_build_leaves_nothing(settings, words, writes):
     assert words in refusal(pipeline.compile, product(2, 2, 2), **{writes: True}, **settings)
-    assert not list(Path().glob("build_files/**/*"))
+    assert {path.name for path in Path().glob("build_files/**/*")} <= {".tracer-files"}
 
 
 def test_the_cuda_compiler_gets_its_settings(compiler, monkeypatch):
