@@ -4,7 +4,6 @@ import contextlib
 import socket
 import struct
 import uuid
-import weakref
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +15,8 @@ from tracer.settings.schema import Settings
 
 _PATIENCE_SECONDS = 10
 _STRANGER = b"client:tracer-checks-that-you-listen"
-_sessions: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
+# Kept for good: a tensor can hold a connection open after its routine is gone, and a new one would wait for it.
+_sessions: dict[str, Any] = {}
 
 
 class Site:

@@ -1,4 +1,5 @@
 import contextlib
+import gc
 import os
 import socket
 import subprocess
@@ -61,6 +62,12 @@ def test_several_outputs_and_a_profile(server):
     routine = pipeline.compile(graph(lambda a: relax.Tuple([a + a, a * a]), a=(2,)), remote=server, treps=3)
     assert [each.tolist() for each in routine([3, 4])] == [[6, 8], [9, 16]]
     assert len(routine.profile([3, 4]).seconds) == 3
+
+
+def test_a_tensor_that_outlives_its_routine_does_not_block_the_server(server):
+    x = pipeline.compile(layer(), remote=server).to_device(X)
+    gc.collect()
+    np.testing.assert_array_equal(pipeline.compile(layer(), remote=server)(x), np.maximum(X @ WEIGHTS, 0))
 
 
 def test_a_server_that_wants_a_key():
