@@ -4,6 +4,7 @@ import contextlib
 import socket
 import struct
 import uuid
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +33,18 @@ class Site:
 
     def is_present(self) -> bool:
         return bool(self.device.exist)
+
+    @contextlib.contextmanager
+    def copying(self) -> Iterator[None]:
+        try:
+            yield
+        except RuntimeError as error:
+            if not self.address:
+                raise
+            raise TracerError(
+                f"a copy to or from the server at {self.address} failed: {last_line(error)}. If it has stopped, "
+                "start it and compile again."
+            ) from None
 
     def load(self, library: Path) -> Any:
         with Muted():

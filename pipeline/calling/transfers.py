@@ -66,7 +66,8 @@ class Transfers:
 
     def to_host(self, name: str, value: Any, reason: str) -> Any:
         if isinstance(value, tvm_ffi.Tensor):
-            return copies.copy(name, value, self._site.name, copies.HOST, reason, lambda: _downloaded(value))
+            with self._site.copying():
+                return copies.copy(name, value, self._site.name, copies.HOST, reason, lambda: _downloaded(value))
         if isinstance(value, list | tuple | tvm_ffi.Array):
             return tuple(self.to_host(f"{name}.{at}", each, reason) for at, each in enumerate(value))
         return value
@@ -82,7 +83,7 @@ class Transfers:
             return list(map(self.clone, value))
         if not isinstance(value, np.ndarray | tvm_ffi.Tensor):
             return value
-        with Muted():
+        with Muted(), self._site.copying():
             return tvm.runtime.tensor(value if isinstance(value, np.ndarray) else as_array(value), self._site.device)
 
     def _input(self, name: str, array: Array) -> Any:

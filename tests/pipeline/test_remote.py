@@ -70,6 +70,13 @@ def test_a_tensor_that_outlives_its_routine_does_not_block_the_server(server):
     np.testing.assert_array_equal(pipeline.compile(layer(), remote=server)(x), np.maximum(X @ WEIGHTS, 0))
 
 
+def test_a_server_that_has_stopped():
+    with serving() as address:
+        routine = pipeline.compile(layer(), remote=address)
+        x = routine.to_device(X)
+    assert address in refusal(routine, X) and address in refusal(routine.to_host, x)
+
+
 def test_a_server_that_wants_a_key():
     with serving("key='mine'") as address:
         assert "Start it without --key" in refusal(pipeline.compile, layer(), remote=address)
