@@ -127,7 +127,7 @@ def _from_script(path: Path) -> Any:
     except Exception as error:
         lines = [each.lineno for each in traceback.extract_tb(error.__traceback__) if each.filename == str(path)]
         line = error.lineno if isinstance(error, SyntaxError) else lines[-1] if lines else None
-        reason = error.strerror if isinstance(error, OSError) else " ".join(str(error).split())[:400]
+        reason = str(error.strerror) if isinstance(error, OSError) else " ".join(str(error).split())[:400]
         if parsed := re.match(rf"error: (.*?) --> .*?{re.escape(path.name)}:(\d+)", reason):
             reason, line = parsed[1], int(parsed[2])
         if reason == "Undefined variable: metadata":
