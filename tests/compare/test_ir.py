@@ -6,10 +6,11 @@ import time
 import numpy as np
 import pytest
 import tvm
-from programs import WEIGHTS, X, call_graph, layer, module_pass, scale_function
+from programs import WEIGHTS, X, call_graph, layer, module_pass, product, scale_function
 from tvm import relax
 
 import tracer
+from tracer import pipeline
 
 START = tvm.IRModule({name: scale_function().with_attr("global_symbol", name) for name in "fgh"})
 
@@ -164,3 +165,8 @@ def test_a_helper_pass_on_another_module_does_not_mislead(record):
 
     result = tracer.diff(record(module_pass("Outer"), START), record(module_pass("Outer", with_helper), START))
     assert (result.ir.pass_name, result.ir.function, result.ir.inside) == ("Inner", "g", ["Outer"])
+
+
+def test_no_pass_agrees_in_a_compile_that_one_run_lacks(record):
+    found = tracer.diff(record(print, "no compile"), record(pipeline.compile, product(2, 2, 2))).ir
+    assert (found.pass_name, found.only_in, found.agreeing) == (None, "b", 0)

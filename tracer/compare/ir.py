@@ -152,7 +152,7 @@ def _describe(comparer: ModuleComparer, turn: Turn) -> IRDifference:
         function=first.name if first else None,
         reference=turn.node.reference,
         shown_in=turn.side,
-        agreeing=turn.agreeing,
+        agreeing=0 if turn.is_input and turn.only_in else turn.agreeing,
         excerpt=Excerpt.of(difference.change(shown).stretches) if shown else Excerpt(),
         other_functions=[each.name for each in partners[1:]],
         inside=[name for name in enclosing if name not in _WRAPPERS],
