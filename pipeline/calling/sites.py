@@ -71,8 +71,8 @@ def _connect(address: str) -> Any:
 
     if session := _sessions.get(address):
         with contextlib.suppress(RuntimeError):  # The server may have been restarted.
-            if session.cpu().exist:
-                return session
+            session.get_function("tvm.rpc.server.upload")  # Asking for a CPU would not reach it.
+            return session
     host, _, port = address.rpartition(":")
     host = host.strip("[]")
     _greet(address, host, int(port))

@@ -75,6 +75,9 @@ def test_a_server_that_has_stopped():
         routine = pipeline.compile(layer(), remote=address)
         x = routine.to_device(X)
     assert address in refusal(routine, X) and address in refusal(routine.to_host, x)
+    assert "Connection refused" in refusal(pipeline.compile, layer(), remote=address)
+    with serving() as address:  # On the same port, unless another program has taken it.
+        np.testing.assert_array_equal(pipeline.compile(layer(), remote=address)(X), np.maximum(X @ WEIGHTS, 0))
 
 
 def test_a_server_that_wants_a_key():
