@@ -4,7 +4,7 @@ import contextlib
 import socket
 import struct
 import uuid
-import weakref
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,8 @@ from tracer.settings.schema import Settings
 
 _PATIENCE_SECONDS = 10
 _STRANGER = b"client:tracer-checks-that-you-listen"
-_sessions: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
+# Kept for good: a tensor can hold a connection open after its routine is gone, and a new one would wait for it.
+_sessions: dict[str, Any] = {}
 
 
 class Site:
@@ -32,6 +33,18 @@ class Site:
 
     def is_present(self) -> bool:
         return bool(self.device.exist)
+
+    @contextlib.contextmanager
+    def copying(self) -> Iterator[None]:
+        try:
+            yield
+        except RuntimeError as error:
+            if not self.address:
+                raise
+            raise TracerError(
+                f"a copy to or from the server at {self.address} failed: {last_line(error)}. If it has stopped, "
+                "start it and compile again."
+            ) from None
 
     def load(self, library: Path) -> Any:
         with Muted():
@@ -58,8 +71,8 @@ def _connect(address: str) -> Any:
 
     if session := _sessions.get(address):
         with contextlib.suppress(RuntimeError):  # The server may have been restarted.
-            if session.cpu().exist:
-                return session
+            session.get_function("tvm.rpc.server.upload")  # Asking for a CPU would not reach it.
+            return session
     host, _, port = address.rpartition(":")
     host = host.strip("[]")
     _greet(address, host, int(port))

@@ -152,7 +152,7 @@ def _describe(comparer: ModuleComparer, turn: Turn) -> IRDifference:
         function=first.name if first else None,
         reference=turn.node.reference,
         shown_in=turn.side,
-        agreeing=turn.agreeing,
+        agreeing=0 if turn.is_input and turn.only_in else turn.agreeing,
         excerpt=Excerpt.of(difference.change(shown).stretches) if shown else Excerpt(),
         other_functions=[each.name for each in partners[1:]],
         inside=[name for name in enclosing if name not in _WRAPPERS],
@@ -161,6 +161,7 @@ def _describe(comparer: ModuleComparer, turn: Turn) -> IRDifference:
         effect=turn.effect,
         constants=difference.changed_constants(shown) if shown else [],
         renames=[(each.a, each.b) for each in difference.partners if each.a and each.b and each.a != each.b],
+        is_after_cut=turn.is_input and any(any(each.of_kind("truncated")) for each in pair.runs),
     )
 
 
