@@ -10,6 +10,7 @@ import pytest
 import tvm
 
 import tracer
+from tracer.store.field_text import fields_text
 from tracer.store.fields import LONGEST_TEXT, MOST_ITEMS, Cut, decode_fields, encode_fields
 
 
@@ -97,3 +98,7 @@ def test_arrays_and_tvm_tensors_are_stored_as_tensors(record):
 @pytest.mark.parametrize("name", ["level", "kind", "text", "self", "id", "parent"])
 def test_any_name_may_be_a_field(record, name):
     assert logged(record, **{name: 1})[1] == {name: 1}
+
+
+def test_a_text_that_reads_as_a_value_is_quoted():
+    assert fields_text({"a": "nan", "b": float("nan"), "c": "None", "d": "nano"}) == "a='nan' b=nan c='None' d=nano"

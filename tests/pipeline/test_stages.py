@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import tvm
 from harness import refusal, texts
-from programs import WEIGHTS, X, graph, layer, matmul_function, module_pass, normal
+from programs import WEIGHTS, X, graph, layer, matmul_function, module_pass, normal, product
 from tvm import relax
 
 import tracer
@@ -124,3 +124,8 @@ def test_use_vectorized_exec():
         text = routine.stages["schedule"].script()
         assert ["fused" in text, "T.vectorized" in text, "T.parallel" in text] == [setting] * 3
         np.testing.assert_allclose(routine(x := normal(256, 256)), np.exp(x) + x, atol=1e-5, rtol=1e-6)
+
+
+def test_a_ragged_tile_is_well_formed():
+    a, b = normal(40, 64), normal(64, 70)
+    np.testing.assert_allclose(pipeline.compile(product(40, 70, 64), verify_each_pass=True)(a, b), a @ b, atol=1e-4)

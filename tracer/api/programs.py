@@ -51,6 +51,7 @@ def _model(target: tuple[str, ...], shapes: Sequence[str], inputs: Sequence[str]
     if len(target) > 1:
         raise TracerError(f"a model takes no argument such as {target[1]!r}; give each shape its own --shape.")
     _check_file(target[0], "model")
+    check_tvm("a model")
     options = [
         word
         for flag, values in [("--shape", shapes), ("--input", inputs)]
@@ -59,6 +60,12 @@ def _model(target: tuple[str, ...], shapes: Sequence[str], inputs: Sequence[str]
     ]
     arguments = [*python_running("tracer.pipeline.model_program"), *target, *options]
     return Program(os.path.abspath(target[0]), shlex.join([*target, *options]), arguments)
+
+
+def check_tvm(user: str) -> None:
+    """Reading needs no TVM, so tracer may be installed without it."""
+    if find_spec("tvm") is None:
+        raise TracerError(f"{user} needs TVM, which this Python lacks. Install it with `pip install apache-tvm`.")
 
 
 def _check_file(name: str, what: str) -> None:

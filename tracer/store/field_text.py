@@ -6,7 +6,7 @@ from typing import Any
 
 from tracer.store.fields import Cut, Opaque, TensorField
 
-_BARE_WORD = re.compile(r"[A-Za-z_/][\w./:-]*")
+_BARE_WORD = re.compile(r"(?!(?:nan|inf|None|True|False)$)[A-Za-z_/][\w./:-]*")  # One that reads as a value is quoted.
 
 
 def fields_text(fields: Mapping[str, Any]) -> str:

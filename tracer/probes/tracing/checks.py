@@ -35,10 +35,19 @@ def ill_formed(module: Any) -> str:
         for name, function in module.functions_items():
             if isinstance(function, tirx.PrimFunc):
                 where = f"in {name.name_hint}, "
-                s_tir.analysis.verify_well_formed(function)
+                s_tir.analysis.verify_well_formed(_without_pragmas(function))
     except Exception as error:
         return where + _first_line(error)
     return ""
+
+
+def _without_pragmas(function: Any) -> Any:
+    """TVM puts a loop's pragma, which names its variable, outside the loop, where its own verifier objects."""
+
+    def unwrapped(attribute: Any) -> Any:
+        return attribute.body if attribute.attr_key.startswith("pragma_") else attribute
+
+    return function.with_body(tvm_ffi.structural_map(function.body, [(tirx.AttrStmt, unwrapped)]))
 
 
 def _lost_in_saving(module: Any) -> str:
