@@ -12,7 +12,7 @@ _LONGEST_ALIAS = 1000
 
 _LLVM_FUNCTION = re.compile(r'define [^@\n]*@("[^"\n]*"|[-\w$.]+)|# Machine code for function ([^\n]*?):')
 _LLVM_GLOBAL = re.compile(r"[;@%$!]|(?:source_filename|target|declare|attributes|module asm|uselistorder)\b")
-_LLVM_LOOP_END = re.compile(r'\n(?![ \t;\n]|(?:[-\w$.]+|"[^"\n]*"):(?: +;|\n))')
+_LLVM_LOOP_END = re.compile(r'\n(?!  |[\t;\n]|(?:[-\w$.]+|"[^"\n]*"):(?: +;|\n))')
 _MLIR_OPERATION = re.compile(r'module\b|"?[\w$]+\.[\w$.]+"?[ (]|func ')
 _MLIR_MODULE = re.compile(r'(?:builtin\.)?module\b|"(?:builtin\.)?module"')
 _MLIR_SYMBOL = re.compile(r'[\w.$]+ (?:[\w"]+ ){0,4}@("[^"\n]*"|[-\w$.]+)')
@@ -31,15 +31,17 @@ class Body(msgspec.Struct):
     output: list[str] = []
     is_module: bool = False
     is_cut: bool = False
+    pieces: dict[str, list[str]] = {}
 
     def add(self, name: str, text: str) -> None:
         """Symbols of nested modules may share a name."""
-        self.functions[name] = self.functions[name] + text if name in self.functions else text
+        self.pieces.setdefault(name, []).append(text)
 
 
 def read_body(language: str, text: str) -> Body:
     body = Body()
     shared = "".join(_READERS[language](text if text.endswith("\n") else text + "\n", body))
+    body.functions = {name: "".join(pieces) for name, pieces in body.pieces.items()}
     if body.is_module and shared.strip():
         body.functions = {MODULE: shared.strip("\n") + "\n"} | body.functions
     return body
@@ -74,7 +76,7 @@ def _llvm(text: str, body: Body) -> Iterator[str]:
 def _mlir(text: str, body: Body) -> Iterator[str]:
     aliases: dict[str, str] = {}
     for statement in _statements(text):
-        is_first = not (body.functions or body.is_module)
+        is_first = not (body.pieces or body.is_module)
         if (alias := _MLIR_ALIAS.match(statement)) and is_first and len(alias[2]) <= _LONGEST_ALIAS:
             aliases[alias[1]] = alias[2]
         elif alias or (body.is_module and statement.startswith(("{-#", "#-}"))):

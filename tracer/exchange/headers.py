@@ -13,10 +13,10 @@ FORMATS = (
 CLUES = (" IR Dump ", "* IR Pass ", "* IR Deleted ", " Running Pass: ", "IR after ")
 LONGEST_HEADER = 10_000
 
-_TVM = re.compile(r"(After|Before) Running Pass: .*?name(?:=\"|: )([^\",]*)")
+_TVM = re.compile(r"(After|Before) Running Pass: .{0,100}?name(?:=\"|: )([^\",]*)")
 _MLIR = re.compile(r"// (?:-----//|\*\*\*) IR Dump (After|Before) (.*)")
 _MLIR_UNIT = re.compile(r" \('[^']*' operation(?:: @(.*))?\)$")
-_LLVM = re.compile(r"(?:[;#] )?\*\*\* IR (Dump At Start|Dump After|Dump Before|Deleted After|Pass) ?(.*)\*\*\*:?$")
+_LLVM = re.compile(r"(?:[;#] )?\*\*\* IR (Dump At Start|Dump After|Dump Before|Deleted After|Pass) ?(.*)")
 _DAPHNE = re.compile(r"^(?://)?IR after (.+):$")
 _LLVM_EVENTS: dict[str, Event] = {"Dump At Start": "start", "Dump Before": "before", "Deleted After": "deleted"}
 _LLVM_ENDINGS: dict[str, Event] = {
@@ -44,7 +44,7 @@ def read_header(line: str) -> tuple[Header, int] | None:
         return Header("tvmscript", _side(found[1]), found[2]), found.start()
     if found := _MLIR.search(line):
         return _mlir(_side(found[1]), found[2]), found.start()
-    if found := _LLVM.search(line):
+    if line.endswith(("***", "***:")) and (found := _LLVM.search(line.removesuffix(":").removesuffix("***"))):
         return _llvm(found[1], found[2].strip()), found.start()
     return (Header("mlir", "after", found[1]), 0) if (found := _DAPHNE.match(line)) else None
 
@@ -55,7 +55,7 @@ def _side(word: str) -> Event:
 
 def _mlir(event: Event, text: str) -> Header:
     text = text.removesuffix(" //----- //")
-    unit = _MLIR_UNIT.search(text)
+    unit = _MLIR_UNIT.search(text) if text.endswith(")") else None
     text = (text[: unit.start()] if unit else text).removesuffix(" ***").removeprefix("(anonymous namespace)::")
     # The pass's argument follows its name: `CSE (cse)`, or with its options, `CSEPass: cse{…}`.
     name = re.split(r" \(|: ", text, maxsplit=1)[0]

@@ -1,5 +1,6 @@
 """What the dumps so far have shown of each function, from which the IR before a pass is inferred."""
 
+import functools
 import re
 from collections.abc import Callable
 from typing import NamedTuple
@@ -79,7 +80,7 @@ class KnownIR:
         """The blocks stand beside their function, once they hold a line that it lacks."""
         owner = self._owner(header)
         earlier = self._with_loop(owner)
-        lines = set(self._functions[owner].text.split("\n")) if owner in self._functions else set()
+        lines = _lines_of(self._functions[owner].text if owner in self._functions else "")
         is_new = any(line not in lines for line in text.split("\n") if line.startswith("  "))
         self._loop[owner] = {f"{owner} {LOOP}": self._keep(text.encode())} if is_new else {}
         return Sight(earlier, self._with_loop(owner))
@@ -89,6 +90,12 @@ class KnownIR:
 
     def _with_loop(self, owner: str) -> Texts:
         return ({owner: self._functions[owner].hash} if owner in self._functions else {}) | self._loop.get(owner, {})
+
+
+@functools.lru_cache(1)
+def _lines_of(function: str) -> frozenset[str]:
+    """Kept, since a function's loops are dumped one after another."""
+    return frozenset(function.split("\n"))
 
 
 def _alike(a: str, b: str) -> bool:
