@@ -221,3 +221,28 @@ def test_what_holds_no_dump_is_refused_and_leaves_nothing(project, monkeypatch):
     monkeypatch.setattr(sections, "LARGEST_DUMP", 1 << 20)
     assert "the dump of B is over 1 MiB" in refusal(imported, "IR after A:\nIR after B:\n" + "x\n" * (1 << 20))
     assert tracer.open().runs() == []
+
+
+LOOPS = """
+int first(int *a) { return *a; }
+int sum(float *a, int n) { int s = 0; while (n--) s += a[n] * 2; return s; }
+"""
+
+
+def optimised(*flags):
+    """A dump of functions with metadata and a loop."""
+    return printed_by("clang", "-O1", "-c", "-xc", "-", *(part for flag in flags for part in ("-mllvm", flag)), source=LOOPS)
+
+
+def test_dumps_before_blame_no_pass_for_renumbering_or_instruction_selection():
+    def blamed(*flags):
+        return {(name, each) for name, changed in changes(imported(optimised(*flags))) for each in changed}
+
+    wrongly = blamed("-print-before-all") - blamed("-print-before-all", "-print-after-all")
+    assert [name for name, function in wrongly if function == "first"] == []
+
+
+def test_other_output_is_no_part_of_a_loop():
+    text = optimised("-print-after-all")
+    noisy = re.sub(r"(?m)^(?=(; )?\*\*\* IR Dump)", " Running pass 7\n", text)
+    assert "; Loop:" in text and changes(imported(noisy)) == changes(imported(text))

@@ -28,7 +28,7 @@ _NOTES = {
 
 
 class _Pass(msgspec.Struct, gc=False, eq=False):
-    """`awaited` are the functions whose text after it has still to be seen, and `seen` the others."""
+    """`awaited` are the functions whose text after it has still to be seen. `seen` has all, as far as known."""
 
     id: int
     header: Header
@@ -97,6 +97,10 @@ class DumpedPasses:
 
     def _take_dump(self, header: Header, body: Body | None) -> None:
         self._events.update([header.event, "IR" if body else "unreadable"])
+        if body and self._known.turns_to_machine_code(body):
+            # Instruction selection has no dump before it, so this is not what the last pass left.
+            for name in body.functions:
+                self._waiting.pop(name, None)
         sight = self._known.see(header, body) if body else None
         if body and sight:
             self._remark_on(header, body, sight)
@@ -106,7 +110,8 @@ class DumpedPasses:
         each = self._begin(header) if header.event == "before" else self._end(header)
         if header.event == "before":
             each.before = self._listing(header, sight.now) if sight else None
-            each.awaited, each.seen = set(sight.now if sight else ()), {}
+            each.seen = dict(sight.now if sight else {})
+            each.awaited = set(each.seen)
             self._waiting |= dict.fromkeys(each.awaited, each)
             self._open.setdefault(header.name, []).append(each)
         else:
@@ -146,7 +151,10 @@ class DumpedPasses:
             if each.awaited is None or each.seen is None or header.event != "before" or self._events["after"]:
                 continue
             each.awaited.discard(name)
-            each.seen |= {name: sight.now[name]} if name in sight.now else {}
+            if name not in sight.now:
+                del each.seen[name]
+            elif sight.now[name] != sight.earlier.get(name):  # Else it is the same, or only numbered anew.
+                each.seen[name] = sight.now[name]
             if not each.awaited:
                 added = {name: text for name, text in sight.now.items() if name not in sight.earlier and each is latest}
                 each.after, each.seen = self._listing(header, each.seen | added), None

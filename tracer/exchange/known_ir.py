@@ -11,6 +11,7 @@ from tracer.exchange.headers import Header
 Texts = dict[str, bytes]  # The hash of each function's text.
 
 _NUMBERED = re.compile(r"(?<=[!#])\d+")
+_MACHINE_CODE = "# Machine code"
 _LOOP_OWNER = re.compile(r" in function (.+)")
 
 
@@ -53,6 +54,13 @@ class KnownIR:
         if body.is_module:
             self._functions = {name: known[name] for name in now}
         return Sight(self._module_before(now) if header.language == "tvmscript" else earlier, now, body.is_module)
+
+    def turns_to_machine_code(self, body: Body) -> bool:
+        return any(
+            text.startswith(_MACHINE_CODE) and not self._functions[name].text.startswith(_MACHINE_CODE)
+            for name, text in body.functions.items()
+            if name in self._functions
+        )
 
     def of_unit(self, header: Header) -> Texts:
         """The IR that a pass ran on, as it was last seen."""
