@@ -8,7 +8,7 @@ import duckdb
 import numpy as np
 import pytest
 import tvm
-from harness import refusal
+from harness import TRACER, refusal
 from programs import call_kernel, layer, logged, scale_function
 from tvm.ir.instrument import DumpIR
 
@@ -94,3 +94,12 @@ def test_nothing_is_overwritten_and_gaps_are_told(project, record):
     assert os.listdir("folder") == ["mine.py"] and Path("folder/mine.py").read_text() == "mine"
     logged(scale_function(), A, B, A, routine_max_stores=10)
     assert "6 stores past" in project.tracer("export", "--format=jsonl", "-o", "run.jsonl").stderr
+
+
+def test_standard_output_is_appended_to_and_takes_no_folder(project, record):
+    record(lambda: None)
+    with project.write("all.jsonl", "earlier\n").open("a") as file:
+        assert project.start(*TRACER, "export", "--format=jsonl", "-o", "-", stdout=file).wait(60) == 0
+    earlier, run = Path("all.jsonl").read_text().splitlines()
+    assert (earlier, json.loads(run)["table"]) == ("earlier", "runs")
+    assert "is a folder" in project.refusal("export", "--format=parquet", "-o", "-")

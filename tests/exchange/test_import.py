@@ -231,7 +231,9 @@ int sum(float *a, int n) { int s = 0; while (n--) s += a[n] * 2; return s; }
 
 def optimised(*flags):
     """A dump of functions with metadata and a loop."""
-    return printed_by("clang", "-O1", "-c", "-xc", "-", *(part for flag in flags for part in ("-mllvm", flag)), source=LOOPS)
+    return printed_by(
+        "clang", "-O1", "-c", "-xc", "-", *(part for flag in flags for part in ("-mllvm", flag)), source=LOOPS
+    )
 
 
 def test_dumps_before_blame_no_pass_for_renumbering_or_instruction_selection():

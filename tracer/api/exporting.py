@@ -12,6 +12,7 @@ from tracer.store.gaps import gaps_in
 from tracer.store.reader import RunReader
 
 FORMATS = ("jsonl", "chrome", "parquet", "dumpir")
+LINES = {"jsonl": json_lines, "chrome": trace_lines}  # The others are folders.
 
 
 def export(reader: RunReader, path: Path, format: str, fill_limit: int) -> list[str]:
@@ -22,8 +23,8 @@ def export(reader: RunReader, path: Path, format: str, fill_limit: int) -> list[
     try:
         if format == "parquet":
             _write_parquet(reader, path)
-        elif format != "dumpir":
-            save(json_lines(reader) if format == "jsonl" else trace_lines(reader), path)
+        elif format in LINES:
+            save(LINES[format](reader), path)
         elif missing := write_dump_folder(reader, path, fill_limit):
             lacks.append(f"no file for {counted(missing, 'pass')} with no IR after it")
     except OSError as error:

@@ -1,13 +1,16 @@
 import click
 
+from tracer.api.runs import reader_of
 from tracer.cli.options import run_argument, run_named, subcommand
-from tracer.cli.output import say
+from tracer.cli.output import say, write_text
+from tracer.errors import TracerError
+from tracer.store.gaps import gaps_in
 
 
 @subcommand("export")
 @run_argument
 @click.option("--format", required=True, type=click.Choice(["jsonl", "chrome", "parquet", "dumpir"]))
-@click.option("-o", "--output", required=True, metavar="PATH", help="A file; for parquet and dumpir, a folder.")
+@click.option("-o", "--output", required=True, metavar="PATH", help="A file or -; for parquet and dumpir, a folder.")
 def command(which: str, format: str, output: str) -> None:
     """Write a run for other tools.
 
@@ -18,6 +21,15 @@ def command(which: str, format: str, output: str) -> None:
       tracer export --format chrome -o trace.json
       tracer export 7 --format parquet -o runs/
     """
-    for lack in run_named(which).export("/dev/stdout" if output == "-" else output, format=format):
-        say(lack)
-    say(f"wrote {'standard output' if output == '-' else output}")
+    from tracer.api.exporting import LINES  # `tracer --help` need not wait for NumPy.
+
+    run = run_named(which)
+    if output in ("-", "/dev/stdout"):
+        if format not in LINES:
+            raise TracerError(f"{format} is a folder, and cannot go to standard output. Name one with -o.")
+        write_text(LINES[format](reader_of(run)), None)
+        remarks = gaps_in(reader_of(run))
+    else:
+        remarks = [*run.export(output, format=format), f"wrote {output}"]
+    for remark in remarks:
+        say(remark)
