@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 from tracer.compare.renaming import real_changes
 from tracer.compare.sequences import Aligner
-from tracer.store.listings import Part
+from tracer.store.listings import Listing, Part
 from tracer.store.passes import PassNode, PassTree
 from tracer.store.reader import RunReader
+from tracer.store.sources import function_text
 
 Parts = tuple[Part, ...]
 
@@ -41,19 +42,34 @@ def versions(reader: RunReader, tree: PassTree, function: str) -> list[Version]:
 
 
 def origin(
-    reader: RunReader, tree: PassTree, function: str, parts: Parts, line: int, until: PassNode
+    reader: RunReader, tree: PassTree, function: str, listing: Listing, line: int, until: PassNode
 ) -> PassNode | None:
-    """The last pass up to `until` that wrote a line (from 0) of these parts; None if it was in the program's own IR.
+    """The last pass up to `until` that wrote a line (from 0) of a function; None if the record shows no such pass.
 
     A pass that only indented the line, or renamed its variables, did not write it.
     """
+
+    def line_in(earlier: Parts) -> int | None:
+        old, new = (function_text(reader, Listing(listing.language, each), function, 0) for each in (earlier, parts))
+        return _line_before(_lines(old), _lines(new), line)
+
     ends = {node: position for position, (node, _) in enumerate(_visits(tree.roots))}
-    for version in reversed(versions(reader, tree, function)):
-        if version.after == parts and ends[version.node] <= ends[until]:
-            earlier = _line_before(_lines(reader, version.before), _lines(reader, parts), line)
-            if earlier is None:
-                return version.node
-            parts, line = version.before, earlier
+    past = [each for each in versions(reader, tree, function) if ends[each.node] <= ends[until]]
+    parts = tuple(listing.named(function))
+    writer: PassNode | None
+    while past:
+        if any(each.after == parts for each in past):
+            while (version := past.pop()).after != parts:
+                pass
+            writer, earlier = version.node, version.before
+        elif listing.language == "tvmscript" or past[-1].node is until:
+            past.pop()  # Another build's function of that name, or what came after the line.
+            continue
+        else:  # A dump does not show every change, and the line may be older than one that it lacks.
+            writer, earlier = None, past[-1].after
+        if (found := line_in(earlier)) is None:
+            return writer
+        parts, line = earlier, found
     return None
 
 
@@ -67,8 +83,8 @@ def _visits(roots: list[PassNode]) -> Iterator[tuple[PassNode, bool]]:
             waiting += [(node, True), *((child, False) for child in reversed(node.children))]
 
 
-def _lines(reader: RunReader, parts: Parts) -> list[str]:
-    return [line.strip() for part in parts for line in reader.text(part.text).splitlines()]
+def _lines(text: str) -> list[str]:
+    return [line.strip() for line in text.splitlines()]
 
 
 def _line_before(old: list[str], new: list[str], line: int) -> int | None:

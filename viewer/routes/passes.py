@@ -54,13 +54,12 @@ def history(question: Question) -> dict[str, Any]:
 
 
 def origin(question: Question) -> dict[str, Any]:
-    """The pass that wrote a `line` of the IR on one `side` of a pass; null if the program brought it."""
+    """The pass that wrote a `line` of the IR on one `side` of a pass; null if the record shows none."""
     reader, function = question.reader(), question.get("function", str)
     tree = PassTree(reader)
     node = tree.find(question.get("pass", int))
     module = _sides(reader, node.row.id)[question.get("side", str) == "b"]
-    parts, line = tuple(reader.listing(module).named(function)), question.get("line", int) - 1
-    found = lineage.origin(reader, tree, function, parts, line, node)
+    found = lineage.origin(reader, tree, function, reader.listing(module), question.get("line", int) - 1, node)
     return {"pass": found and _item(reader, found)}
 
 
