@@ -1,5 +1,6 @@
 """Where a run's time went, and how its IR grew."""
 
+import functools
 from typing import Any
 
 from tracer.render.words import printable
@@ -34,16 +35,16 @@ def sizes(question: Question) -> dict[str, Any]:
     reader = question.reader()
     nodes = [node for node in PassTree(reader).by_id.values() if node.after and node.after != node.before]
     leaves = [node for node in nodes if not any(child.after == node.after for child in node.children)]
-    lines: dict[bytes, int] = {}
-
-    def size(module: bytes) -> int:
-        texts = [part.text for part in reader.listing(module).parts]
-        lines.update((text, len(reader.text(text).splitlines())) for text in texts if text not in lines)
-        return sum(map(lines.__getitem__, texts))
-
-    return {
-        "passes": [
-            {"id": node.row.id, "name": printable(node.reference), "lines": size(node.after or b"")}
-            for node in sorted(leaves, key=lambda node: node.row.ended or 0)
-        ]
-    }
+    count_lines = functools.cache(lambda text: len(reader.text(text).splitlines()))
+    functions: dict[str, int] = {}
+    total, passes = 0, []
+    for node in sorted(leaves, key=lambda node: node.row.ended or 0):
+        before, after = (reader.listing(module or b"") for module in (node.before, node.after))
+        # A pass of TVM's holds the whole module, and one in another compiler's dump only the functions that it saw.
+        replaced = list(functions) if after.language == "tvmscript" else before.names() + after.names()
+        total -= sum(functions.pop(name, 0) for name in replaced)
+        for part in after.parts:
+            functions[part.name] = functions.get(part.name, 0) + count_lines(part.text)
+            total += count_lines(part.text)
+        passes.append({"id": node.row.id, "name": printable(node.reference), "lines": total})
+    return {"passes": passes}
