@@ -12,7 +12,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 from harness import ROOT, TRACER, wait_until
-from programs import call_graph, layer
+from programs import WEIGHTS, call_graph, layer, module_pass
+from tvm import relax
 from viewing import serve  # noqa: F401
 
 import tracer
@@ -183,3 +184,48 @@ def test_no_address_makes_a_route_fail(record, serve):
 
 def test_every_route_is_documented():
     assert set(re.findall(r"^\| `/api/(\w+)`", (ROOT / "docs/viewer.md").read_text(), re.MULTILINE)) == set(ROUTES)
+
+
+def origin(viewer, run, function, words):
+    """The pass that wrote the line with these words, asked of the run's last pass."""
+    where = {"run": run.id, "pass": run.passes()[-1].id, "function": function}
+    rows = range(len(viewer.ask("sheet", **where)["kinds"]))
+    sides = (row["b"] for row in viewer.ask("sheet", rows=",".join(map(str, rows)), **where)["rows"] if row["b"])
+    (line,) = (side["line"] for side in sides if words in "".join(text for text, _ in side["pieces"]))
+    found = viewer.ask("origin", side="b", line=line, **where)["pass"]
+    return found and found["name"]
+
+
+def test_a_line_is_traced_past_a_change_that_a_dump_lacks(project, serve):
+    def dump(side, name, *lines):
+        return f"*** IR Dump {side} {name} on f ***\ndefine void @f() {{\n  " + "\n  ".join(lines) + "\n}\n"
+
+    first = dump("Before", "First", "ret void") + dump("After", "First", "fence", "ret void")
+    second = "".join(dump(side, "Second", "fence", "unseen", "ret void") for side in ("Before", "After"))
+    run, viewer = tracer.import_dump(project.write("dump.ll", first + second)), serve()
+    assert [origin(viewer, run, "f", words) for words in ("fence", "unseen", "ret")] == ["First", None, None]
+
+
+def test_a_constant_is_traced_to_the_pass_that_set_it(record, serve):
+    def program():
+        module = module_pass("Doubles", lambda _: layer(2 * WEIGHTS))(layer())
+        module_pass("Activates", lambda _: layer(2 * WEIGHTS, relax.op.tanh))(module)
+
+    run, viewer = record(program), serve()
+    assert [origin(viewer, run, "main", words) for words in ("sha256", "R.tanh")] == ["Doubles", "Activates"]
+
+
+def test_every_element_that_differs_is_counted(record, serve):
+    for sign in (1, -1):
+        record(lambda sign=sign: log.info("values", big=np.array([2**62 + sign, 5]), zero=np.array([0.0 * sign, 1])))
+    viewer = serve()
+    big, zero = (viewer.ask("plane", run=1, with_=2, tensor=key, against=key) for key in ("1:field:0", "1:field:1"))
+    assert (big["differing"], big["cells"], zero["differing"]) == (1, [[2, 0]], 1)
+
+
+def test_the_size_of_a_dump_is_that_of_all_its_functions(project, serve):
+    dumps = [("f", 5), ("g", 3), ("f", 1)]
+    text = "".join(f"*** IR Dump After P on {f} ***\ndefine void @{f}() {{\n" + "  x\n" * n + "}\n" for f, n in dumps)
+    tracer.import_dump(project.write("dump.ll", text))
+    one, both, shrunk = (each["lines"] for each in serve().ask("sizes", run=1)["passes"])
+    assert (both - one, shrunk - both) == (one - 2, -4)

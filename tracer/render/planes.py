@@ -50,6 +50,9 @@ def real(values: Array) -> Array:
 
 def difference(a: Array, b: Array) -> Array:
     """`b - a`; but 0 where both hold the same NaN or inf."""
+    if a.dtype == b.dtype and a.dtype.kind in "iu":  # A double cannot tell large neighbours apart.
+        distance = np.subtract(np.maximum(a, b).astype(np.uint64), np.minimum(a, b).astype(np.uint64))
+        return np.asarray(np.where(b < a, -1.0, 1.0) * distance)
     with np.errstate(all="ignore"):
         return np.where(arrays.differing(a, b), real(b) - real(a), 0.0)
 

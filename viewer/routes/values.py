@@ -12,6 +12,7 @@ from tracer.render import planes
 from tracer.render.causes import tree_lines
 from tracer.render.lines import Line, dim
 from tracer.render.words import counted, printable
+from tracer.store.arrays import differing
 from tracer.store.reader import RunReader
 from tracer.store.sources import tensor_type
 from tracer.store.stores import Selection, StoreLog
@@ -48,7 +49,8 @@ def plane(question: Question) -> dict[str, Any]:
     is_whole = tensor.whole and (other is None or other.whole)
     arrays = [np.asarray(each) if is_whole else each.sample for each in (other, tensor) if each]
     values = planes.difference(*arrays) if other else planes.real(*arrays)
-    about |= {"histogram": planes.histogram(values), "counted": values.size, "nonzero": int(np.count_nonzero(values))}
+    about |= {"histogram": planes.histogram(values), "counted": values.size, "sampled": not is_whole}
+    about["differing"] = other and int(np.count_nonzero(differing(*arrays)))
     if not (is_whole and values.size):
         return about
     cut = planes.Cut.of(tensor.shape, *map(question.numbers, ("axes", "at", "window")))

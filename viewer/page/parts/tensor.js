@@ -27,13 +27,7 @@ export function tensorStage(run, place, plane, signal) {
     ),
     isWaiting &&
     h(".banner", "Now choose a tensor of the same shape: from the list, or from another run in the menu at the top."),
-    against &&
-    h(
-      ".banner",
-      `This is the difference from ${against.name} of ${against.kernel} in run ${place.with}: ${
-        plane.nonzero.toLocaleString("en")
-      } of ${counted(plane.counted, "element")} differ.`,
-    ),
+    against && h(".banner", differenceText(plane, place.with)),
     h(
       ".padded",
       figures(tensor),
@@ -44,6 +38,11 @@ export function tensorStage(run, place, plane, signal) {
         : notice("This tensor has no elements"),
     ),
   ];
+}
+
+function differenceText({ against, differing, counted: total, sampled }, run) {
+  const share = `${differing.toLocaleString("en")} of ${counted(total, sampled ? "sampled element" : "element")}`;
+  return `This is the difference from ${against.name} of ${against.kernel} in run ${run}: ${share} differ.`;
 }
 
 export function histogram({ histogram: { low, high, counts, nan, inf }, counted: total, cells }) {
@@ -58,10 +57,8 @@ export function histogram({ histogram: { low, high, counts, nan, inf }, counted:
   const others = Object.entries({ NaN: nan, inf }).filter(([, count]) => count);
   const ends = [number(low, 3), `${number(high, 3)}${others.map(([name]) => `, then ${name}`).join("")}`];
   const title = `Histogram of ${counted(total, cells ? "element" : "sampled element")}, log scale`;
-  return barChart(title, [...bars, ...others.map(([name, count]) => bar(count, name, "nonfinite"))], [[0, "0"], [
-    1,
-    most.toLocaleString("en"),
-  ]], ends);
+  const ticks = [[0, "0"], [1, most.toLocaleString("en")]];
+  return barChart(title, [...bars, ...others.map(([name, count]) => bar(count, name, "nonfinite"))], ticks, ends);
 }
 
 export function cellDetails(name, at, cell) {
