@@ -1,14 +1,14 @@
 """Two runs: the verdict, and each difference in turn."""
 
 import math
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterator
 from typing import Any, NamedTuple
 
 from tracer.api.comparing import diff
 from tracer.api.runs import naming_for, reader_of
 from tracer.compare.results import Comparison, FunctionChange, LineChange, PassEffect, Stretch, ValueDifference
 from tracer.errors import TracerError
-from tracer.render.diff_report import Hunks, Item, Report, Section, report_lines
+from tracer.render.diff_report import Hunks, Report, Section, report_lines
 from tracer.render.diff_values import value_lines
 from tracer.render.lines import line_text
 from tracer.render.verdict import report_of
@@ -40,9 +40,9 @@ def summary(question: Question) -> dict[str, Any]:
     _, result, found = _compared(question)
     names = str(result.a.id), str(result.b.id)
     report = report_of(result, names, [], [], naming_for(question.reader()))
-    # The page shows the changed lines and the growth of the error in full, beside this.
+    # The page shows the changed code and the growth of the error in full, beside this.
     sections = (each for each in report.summary if each.title != "growth")
-    brief = Report(report.headline, [Section(each.title, _without_hunks(each.items)) for each in sections], [], [])
+    brief = Report(report.headline, list(map(_without_code, sections)), [], [])
     return {
         "same": result.same,
         "headline": printable(report.headline.text),
@@ -86,9 +86,11 @@ def _compared(question: Question) -> _Compared:
     return _comparisons.get(key, compare)
 
 
-def _without_hunks(items: Iterable[Item]) -> Iterator[Item]:
-    lines = (item for item in items if not isinstance(item, Hunks))
-    return (line for line in lines if "more changed line" not in line_text(line))
+def _without_code(section: Section) -> Section:
+    if section.title not in ("IR", "code"):
+        return section
+    lines = (item for item in section.items if not isinstance(item, Hunks))
+    return Section(section.title, [line for line in lines if "more changed line" not in line_text(line)])
 
 
 def _in_order(result: Comparison) -> Iterator[Difference]:

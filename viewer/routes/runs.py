@@ -43,6 +43,7 @@ def described(question: Question) -> dict[str, Any]:
     if run.unread:
         gaps.append(f"{run.unread:,} bytes are still in the run's spool. `tracer runs` moves them in.")
     path = last_path(reader) if run.status != "ok" else []
+    path = path or (list(reader.of_kind("error")) if run.status == "failed" else [])
     before = catalog.run_before(reader.connection, run)
     return _header(run) | {
         "circumstances": printable(circumstances(run)),
