@@ -3,6 +3,7 @@
 import contextlib
 import re
 import subprocess
+import threading
 
 import numpy as np
 import pytest
@@ -295,7 +296,7 @@ def test_keys_theme_and_the_states_that_say_what_to_do(record, visit):
     record(lambda: None, log_level=0)
     page = visit("tree")
     expect(page.locator(".notice")).to_contain_text("Nothing is recorded")
-    for key, words in zip("2345", ["no passes", "no earlier run", "No tensors", "Nothing here took time"], strict=True):
+    for key, words in zip("2345", ["no passes", "no earlier run", "No tensors", "No times"], strict=True):
         press(page, key)
         expect(page.locator(".notice")).to_contain_text(words)
     press(page, "t", "?")
@@ -306,3 +307,56 @@ def test_keys_theme_and_the_states_that_say_what_to_do(record, visit):
     expect(page.get_by_role("alert").first).to_contain_text("No run '9'")
     with contextlib.suppress(ValueError):
         page.errors.remove("Failed to load resource: the server responded with a status of 400 (Bad Request)")
+
+
+def test_a_failed_run_opens_at_its_error(project, visit):
+    project.run("for line in range(300): print(line)\nraise ValueError('the end')", status=1)
+    expect(chosen(visit("tree"))).to_contain_text("ValueError: the end")
+
+
+def test_a_difference_of_samples_says_so(record, visit):
+    for _ in range(2):
+        record(lambda: log.info("values", values=np.zeros(5000)), max_tensor_bytes=100)
+    expect(visit("values?with=1&against=1:field:0").locator(".banner")).to_contain_text("sampled elements differ")
+
+
+def test_back_resets_a_field_that_has_the_focus(record, visit):
+    for count in (2, 3):
+        record(epochs, count)
+    page = visit()
+    for view, label in [("tree", "truncate"), ("compare", "atol")]:
+        page.evaluate("view => location.hash = `#/${view}`", view)
+        page.get_by_label(label, exact=True).fill("2")
+        press(page, "Enter")
+        expect(page).to_have_url(re.compile(f"{label}=2"))
+        page.go_back()
+        expect(page.get_by_label(label, exact=True)).to_have_value("")
+    expect(page.locator(".report")).to_contain_text("+ epoch2")
+
+
+def test_the_wheel_scrolls_through_a_thousand_threads(record, visit):
+    def program():
+        for _ in range(1000):
+            (thread := threading.Thread(target=epochs, args=(1, 0))).start()
+            thread.join()
+
+    record(program)
+    page = visit("time")
+    expect(page.locator(".flame")).to_contain_text(re.compile(r"\d+ more threads"))
+    page.mouse.move(700, 400)
+    page.mouse.wheel(0, 500)
+    expect(page.locator("main .scroll")).not_to_have_js_property("scrollTop", 0)
+    page.keyboard.down("Control")
+    page.mouse.wheel(0, -1500)
+    expect(page.locator(".flame")).not_to_contain_text("more threads")
+
+
+def test_a_narrow_window_holds_every_view(record, visit):
+    for weights in (WEIGHTS, -WEIGHTS):
+        record(call_graph, layer(weights), label="a-label-of-some-length")
+    page = visit()
+    page.set_viewport_size({"width": 600, "height": 700})
+    for key, part in zip("r12345", [".runs", ".row", ".half", ".half", ".heat", ".flame"], strict=True):
+        press(page, key)
+        expect(page.locator(part).first).to_be_visible()
+        expect(page.locator("html")).to_have_js_property("scrollWidth", 600)

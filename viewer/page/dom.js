@@ -14,6 +14,17 @@ export function show(element, ...content) {
   return filled(element, content);
 }
 
+/** Like `show`; but controls that are in use stay as they are, until the `state` that they show is another. */
+export function showControls(element, state, ...content) {
+  const focused = element.contains(document.activeElement) && document.activeElement;
+  if (focused && element.dataset.state === JSON.stringify(state)) return;
+  element.dataset.state = JSON.stringify(state);
+  const controls = () => [...element.querySelectorAll("input, select")];
+  const position = controls().indexOf(focused);
+  show(element, content);
+  if (focused?.matches?.("input")) controls()[position]?.focus();
+}
+
 /** A line from the server: pairs of text and style. */
 export function styled(pieces) {
   return pieces.map(([text, style]) => style ? h("span", { class: style }, text) : text);

@@ -15,9 +15,8 @@ export function setKeys(keys) {
 }
 
 export function showHelp() {
-  const row = (
-    [names, meaning],
-  ) => [h("dt", names.split(" ").map((name) => h("kbd", NAMES[name] ?? name))), h("dd", meaning)];
+  const key = (name) => h("kbd", NAMES[name] ?? name);
+  const row = ([names, meaning]) => [h("dt", names.split(" ").map(key)), h("dd", meaning)];
   const sections = Object.entries(groups).map(([title, keys]) => h("section", h("h2", title), h("dl", keys.map(row))));
   document.body.append(show(overlay, h(".columns", sections), button("Close", () => overlay.close())));
   overlay.showModal();

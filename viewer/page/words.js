@@ -26,3 +26,8 @@ export function statusBadge(status, text = status) {
 export function runTitle(run) {
   return `run ${run.id}${run.label ? ` · ${run.label}` : ""}`;
 }
+
+/** For a menu of runs and their snapshots. */
+export function runOptions(runs) {
+  return runs.flatMap((run) => [[run.id, runTitle(run)], ...run.snapshots.map((file) => [file, file])]);
+}

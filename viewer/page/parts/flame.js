@@ -1,11 +1,12 @@
 // A flame chart: each thread's spans, each under the one it ran in.
 
 import { colour, h, show } from "../dom.js";
-import { duration } from "../words.js";
+import { counted, duration } from "../words.js";
 
 const ROW = 20;
 const AXIS = 26;
 const HEADING = 24;
+const TALLEST = 8000; // A browser draws nothing at all on a canvas that is too large.
 export const KINDS = ["scope", "compile", "pass", "codegen", "call", "transfer"];
 
 export class Flame {
@@ -19,7 +20,8 @@ export class Flame {
     this.moved = moved;
     this.tip = h(".tip", { hidden: true });
     this.canvas = h("canvas", { role: "img", "aria-label": "Flame chart" });
-    this.element = h(".flame", this.canvas, this.tip);
+    this.rest = h("p.dim");
+    this.element = h(".flame", this.canvas, this.rest, this.tip);
     const listen = (name, action) => this.canvas.addEventListener(name, action, { passive: false });
     listen("wheel", (event) => this.#wheeled(event));
     listen("pointerdown", (event) => {
@@ -43,7 +45,9 @@ export class Flame {
   setSpans({ threads, spans, end }) {
     this.#end = Math.max(end, 1);
     let top = AXIS;
-    this.#lanes = threads.map(({ id, name }) => {
+    this.#lanes = [];
+    for (const { id, name } of threads) {
+      if (top > TALLEST) break;
       const own = spans.filter((span) => span.thread === id);
       const open = [];
       let deepest = 0;
@@ -53,11 +57,12 @@ export class Flame {
         deepest = Math.max(deepest, open.length);
         if (span.merged === 1) open.push(span);
       }
-      const lane = { name, top, spans: own };
+      this.#lanes.push({ name, top, spans: own });
       top += HEADING + (deepest + 1) * ROW + 12;
-      return lane;
-    });
-    this.height = top;
+    }
+    this.height = Math.min(top, 2 * TALLEST);
+    const more = threads.length - this.#lanes.length;
+    show(this.rest, more > 0 && `And ${counted(more, "more thread")}. Zoom in to see only those of a shorter time.`);
   }
 
   /** Zooms by a factor around a share of the width, and pans by a share of it. */
@@ -150,11 +155,14 @@ export class Flame {
     if (moved) this.move(1, 0, moved / this.canvas.clientWidth);
   }
 
+  /** The wheel alone is left to scroll the page. A pinch comes as the wheel with Ctrl. */
   #wheeled(event) {
+    const zooms = event.ctrlKey || event.metaKey;
+    if (!zooms && Math.abs(event.deltaY) > Math.abs(event.deltaX)) return;
     event.preventDefault();
     this.tip.hidden = true;
     this.move(
-      Math.exp(event.deltaY / 300),
+      zooms ? Math.exp(event.deltaY / 300) : 1,
       event.offsetX / this.canvas.clientWidth,
       event.deltaX / this.canvas.clientWidth,
     );

@@ -56,7 +56,7 @@ export class Sheet {
     if (!this.element.clientWidth) return;
     const probe = this.canvas.appendChild(h("span.probe", "0".repeat(100)));
     const room = this.element.clientWidth / (this.isSingle ? 1 : 2) - GUTTER;
-    const columns = Math.max(Math.floor(room / (probe.getBoundingClientRect().width / 100)), 20);
+    const columns = Math.max(Math.floor(room / (probe.getBoundingClientRect().width / 100)), 8);
     this.canvas.style.setProperty("--columns", columns);
     let top = 0;
     this.#items = [...this.#folded()];
@@ -133,9 +133,8 @@ export class Sheet {
     if (this.#isFetching) return;
     this.#isFetching = true;
     if (this.#rows.size > MOST_KEPT) this.#rows.clear();
-    const numbers = this.#between(top, bottom).filter(({ row, count }) => !count && !this.#rows.has(row)).map((
-      { row },
-    ) => row);
+    const lacking = this.#between(top, bottom).filter(({ row, count }) => !count && !this.#rows.has(row));
+    const numbers = lacking.map(({ row }) => row);
     try {
       (await this.fetchRows(numbers)).rows.forEach((row, position) => this.#rows.set(numbers[position], row));
       this.#isFetching = false;

@@ -1,13 +1,13 @@
 // Two runs: the verdict, and each difference in turn.
 
 import { addressOf, changed, go, here } from "../address.js";
-import { button, h, select, show, styledLines } from "../dom.js";
+import { button, h, select, show, showControls, styledLines } from "../dom.js";
 import { notice, Pane } from "../pane.js";
 import { barChart } from "../parts/bars.js";
 import { heatMap } from "../parts/heat_map.js";
 import { follows, listItem, markItem } from "../parts/list.js";
 import { Sheet, sheetHeads } from "../parts/sheet.js";
-import { counted, number, runTitle, statusBadge } from "../words.js";
+import { counted, number, runOptions, statusBadge } from "../words.js";
 
 const PAGE = 100;
 const VERDICTS = { true: "ok", false: "failed", null: "unfinished" };
@@ -88,7 +88,8 @@ export function compare({ run, life }) {
   async function update(place, news) {
     const other = place.with ?? news.about.previous;
     const again = news.about.live && button("Compare again", () => (moment = Date.now(), update(here(), news)));
-    if (!toolbar.contains(document.activeElement)) show(toolbar, choices(place, news.list.runs, run, other), again);
+    const state = [other, place.atol, place.rtol, news.about.live];
+    showControls(toolbar, state, choices(place, news.list.runs, run, other), again);
     if (!other) {
       return verdict.load(
         [],
@@ -120,7 +121,7 @@ export function compare({ run, life }) {
 function choices(place, runs, run, other) {
   const options = [
     ...(other ? [] : [["", "choose a run"]]),
-    ...runs.flatMap((each) => [[each.id, runTitle(each)], ...each.snapshots.map((file) => [file, file])]),
+    ...runOptions(runs),
   ];
   const tolerance = (name, title) =>
     h(
@@ -151,7 +152,10 @@ async function valueStage(ask, signal, pair, { title, lines, tensors, index }) {
     h(
       ".scroll.padded",
       styledLines(lines),
-      plane?.cells && heatMap(plane, true, { pick: (at) => location.hash = open(at) }, signal),
+      plane?.cells && [
+        h("p.bold", `Run ${pair.run} minus run ${pair.with}`),
+        heatMap(plane, true, { pick: (at) => location.hash = open(at) }, signal),
+      ],
     ),
   ];
 }
@@ -167,9 +171,11 @@ function errorChart(points, chosen) {
   const bar = ({ kernel, error, nonfinite, step, of }) => ({
     value: nonfinite ? 1 : Math.min(height(Math.log10(error)), 1),
     kind: nonfinite ? "nonfinite" : step === null ? "hollow" : "",
-    text: `${kernel}: ${nonfinite ? `${nonfinite} NaN or inf` : number(error, 3)}${
-      step === null ? ", within the tolerance" : ""
-    }${of > 1 ? `, the worst of ${of}` : ""}`,
+    text: [
+      `${kernel}: ${nonfinite ? `${nonfinite} NaN or inf` : number(error, 3)}`,
+      step === null && "within the tolerance",
+      of > 1 && `the worst of ${of}`,
+    ].filter(Boolean).join(", "),
     href: step !== null && changed({ step }),
     isChosen: step === chosen,
   });

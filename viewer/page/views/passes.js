@@ -46,7 +46,7 @@ export function passes({ run, life }) {
     sheet = new Sheet(outline, (rows) => ask("sheet", { ...question, rows }), !pass?.code && pick, signal);
     const isChanged = new Set(outline.changed);
     functions = [...outline.changed, ...outline.functions.filter((name) => !isChanged.has(name))];
-    const everything = isChanged.size ? `the ${counted(isChanged.size, "changed function")}` : "all functions";
+    const everything = isChanged.size ? "all that changed" : "all functions";
     const choices = [["", everything], ...functions.map((name) => [name, `${isChanged.has(name) ? "± " : ""}${name}`])];
     const followed = place.function ?? functions[0];
     return [
@@ -86,7 +86,7 @@ export function passes({ run, life }) {
       line: place.line,
     });
     const line = `Line ${place.line} of ${place.in} `;
-    if (!pass) return `${line}was in the program's own IR, before any pass.`;
+    if (!pass) return `${line}was written by no pass in the record. It came with the IR that the passes were given.`;
     if (`${pass.id}` === place.pass) return `${line}was written by this pass.`;
     return [
       `${line}was written by `,
@@ -150,7 +150,7 @@ function passSummary(pass, isIndented) {
   name.classList.toggle("dim", Boolean(pass.idle));
   const count = pass.changed > 0 &&
     h("span.chip", { title: `${counted(pass.changed, "function")} changed` }, `±${pass.changed}`);
-  return [name, pass.status === "ok" ? count : statusBadge(pass.status), h("span.dim.took", pass.took)];
+  return [name, pass.status === "ok" ? count : statusBadge(pass.status), pass.took && h("span.dim.took", pass.took)];
 }
 
 function whySingle(pass) {

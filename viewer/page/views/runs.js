@@ -16,7 +16,7 @@ export function runs() {
     oninput: () => adjust({ filter: filter.value }),
   });
   const compare = button("", () => compareChosen(), { class: "primary" });
-  const summary = h("span.dim.grow");
+  const summary = h("span.dim.grow.cut");
   const body = h(".scroll");
   let listed = [];
   let picked = [];
@@ -62,17 +62,14 @@ export function runs() {
     picked = numbers(place.pick);
     compare.disabled = picked.length < 2;
     compare.textContent = compare.disabled ? "Pick two runs to compare" : `Compare ${picked.join(" and ")}`;
-    summary.textContent = `${words[0] && `${listed.length} of `}${
-      counted(list.runs.length, "run")
-    } in ${list.database}`;
-    if (!list.runs.length) {
-      show(body, notice("No runs yet", "Record one with `tracer run script.py`. It will appear here."));
-    } else if (!listed.length) show(body, notice("No run matches", "Clear the filter, or use fewer words."));
-    else {show(
-        body,
-        h("table.runs", h("thead", h("tr", COLUMNS.map((name) => h("th", name)))), h("tbody", listed.map(row))),
-      );}
+    const share = words[0] && `${listed.length} of `;
+    summary.textContent = `${share}${counted(list.runs.length, "run")} in ${list.database}`;
+    show(body, listed.length ? table() : whyEmpty(list.runs));
     move(0);
+  }
+
+  function table() {
+    return h("table.runs", h("thead", h("tr", COLUMNS.map((name) => h("th", name)))), h("tbody", listed.map(row)));
   }
 
   const atCursor = (action) => () => listed[cursor] && action(listed[cursor]);
@@ -88,6 +85,12 @@ export function runs() {
       ["/", "filter", () => filter.select()],
     ],
   };
+}
+
+function whyEmpty(runs) {
+  return runs.length
+    ? notice("No run matches", "Clear the filter, or use fewer words.")
+    : notice("No runs yet", "Record one with `tracer run script.py`. It will appear here.");
 }
 
 function settings(run) {

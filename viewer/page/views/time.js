@@ -37,7 +37,10 @@ export function time({ run, life }) {
     const found = await ask("spans", { run, from, to });
     ({ spans } = found);
     if (!spans.length && !to) {
-      return notice("Nothing here took time", "Passes, calls and `tracer.scope()` blocks show here.");
+      return notice(
+        "No times are recorded",
+        "Passes, calls and `tracer.scope()` blocks show here. A dump has no times.",
+      );
     }
     flame.setSpans(found);
     if (!timer) flame.range = to ? [Number(from ?? 0), Number(to)] : around(spans);
@@ -53,7 +56,7 @@ export function time({ run, life }) {
     const link = (label, parts) => h("a.button", { href: addressOf({ run, ...parts }) }, label);
     show(
       chosen,
-      !span ? h("span.dim", "Scroll to zoom, drag to move, click to choose.") : [
+      !span ? h("span.dim.cut", "Ctrl and the wheel zoom. Drag to move, click to choose.") : [
         h("span.bold.cut", spanText(span)),
         button("Zoom to it", () => zoomTo(span)),
         link("In the tree", { view: "tree", entry: span.id }),

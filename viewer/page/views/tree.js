@@ -1,7 +1,7 @@
 // A run as a tree.
 
 import { adjust, changed, go, here } from "../address.js";
-import { checkbox, h, show } from "../dom.js";
+import { checkbox, h, show, showControls } from "../dom.js";
 import { notice, Pane } from "../pane.js";
 import { Branch } from "../parts/branch.js";
 import { banners, entryDetails, runDetails } from "../parts/details.js";
@@ -13,7 +13,7 @@ const DEEPEST = 40; // Browsers fail at far deeper elements, so the tree then st
 
 export function tree({ run, life }) {
   const search = searchBox(run, life);
-  const controls = h(".group");
+  const controls = h(".group.wrap");
   const matches = h("span.dim");
   const top = h(".banners");
   const body = new Pane(".scroll.tree", life);
@@ -90,7 +90,7 @@ export function tree({ run, life }) {
     isFirst = false;
     if (isBare && Object.keys(start).length) return adjust(start);
     search.update(place);
-    if (!controls.contains(document.activeElement)) show(controls, shaping(place), matches);
+    showControls(controls, CONTROLS.map((name) => place[name]), shaping(place), matches);
     if (top.dataset.shows !== `${news.about.verdict}${news.about.gaps}`) show(top, banners(news.about));
     top.dataset.shows = `${news.about.verdict}${news.about.gaps}`;
     // News of a live run wait their turn; a new address cuts in.

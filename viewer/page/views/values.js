@@ -33,9 +33,9 @@ export function values({ run, life }) {
         key,
         changed({ tensor: key, ...NO_PLANE }),
         h("span.dim.role", { input: "in", output: "out" }[role] ?? role),
-        h("span.cut.grow", { title: name }, name),
+        h("span.cut.name", { title: name }, name),
         (nan > 0 || inf > 0) && h("span.badge", { "data-status": "failed" }, nan ? "× NaN" : "▲ inf"),
-        h("span.dim.code.unbroken", type),
+        h("span.dim.code.cut", { title: type }, type),
       );
     const calls = page.calls.map((call) => [h("h3.cut", { title: call.name }, call.name), call.tensors.map(item)]);
     const hint = page.level < 2 &&
