@@ -53,6 +53,7 @@ def test_max_db_size_takes_the_oldest_and_no_more_than_it_must(project):
         assert (numbers(), os.path.getsize(DATABASE) <= limit) == ([4, 5, 6, 7, 8], True)
     assert "still exceeds max_db_size" in project.tracer("prune", "--max-db-size=1000", "--apply").stdout
     assert numbers() == [8]
+    assert "still exceeds max_db_size" in project.tracer("prune", "--max-db-size=1000").stdout
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -72,4 +72,4 @@ def retain(database: Path, settings: Settings, *, apply: bool, sparing: Collecti
                 break
         after = used_bytes(connection) if apply else None
         snapshots = [str(files.path(file)) for file in surplus]
-        return Retention(apply, runs, snapshots, before, after, apply and is_too_large())
+        return Retention(apply, runs, snapshots, before, after, (apply or not runs) and is_too_large())

@@ -48,7 +48,7 @@ def _pruning_lines(result: Pruning) -> Iterator[Line]:
 def _retention_lines(result: Retention) -> Iterator[Line]:
     has_limits = any(getattr(process.current().settings, name) is not None for name in LIMITS)
     nothing = "nothing is beyond the limits" if has_limits else "no limit is set, such as --keep-runs=20, so all stays"
-    yield [Styled(result.summary() or nothing, "bold")]
+    yield [Styled(result.summary() or ("nothing can go" if result.too_large else nothing), "bold")]
     if result.runs:
         rows = (
             [str(run.id), run.label or "", run.started[:19].replace("T", " "), run.reason, shortened(run.command, 80)]
