@@ -360,3 +360,23 @@ def test_a_narrow_window_holds_every_view(record, visit):
         press(page, key)
         expect(page.locator(part).first).to_be_visible()
         expect(page.locator("html")).to_have_js_property("scrollWidth", 600)
+
+
+def test_a_comparison_that_was_cancelled_is_whole_when_tried_again(record, visit):
+    for count in (2, 3):
+        record(epochs, count)
+    page, held = visit(), []
+    page.route("**/api/comparison?*", lambda route: route.continue_() if held else held.append(route))
+    page.evaluate("() => location.hash = '#/compare'")
+    page.get_by_role("button", name="Cancel").click()
+    page.get_by_role("button", name="Try again").click()
+    expect(page.locator(".half.added")).to_contain_text("epoch2")
+
+
+def test_tensors_of_two_shapes_can_be_let_go(record, visit):
+    record(lambda: log.info("values", a=np.ones(2), b=np.ones(3)))
+    page = visit("values?tensor=1:field:1&with=1&against=1:field:0")
+    expect(page.locator(".notice")).to_contain_text("cannot be subtracted")
+    page.get_by_role("button", name="Stop comparing").click()
+    expect(page.locator(".heat")).to_be_visible()
+    page.errors.remove("Failed to load resource: the server responded with a status of 400 (Bad Request)")

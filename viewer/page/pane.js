@@ -31,7 +31,10 @@ export class Pane {
   async #show(make, waiting) {
     this.#request.abort();
     const { signal } = this.#request = new AbortController();
-    const again = () => this.#show(make, waiting);
+    const again = async () => {
+      await (this.#loading = this.#show(make, waiting));
+      dispatchEvent(new Event("hashchange")); // The panes that depend on this one get their turn.
+    };
     const cancel = () => {
       this.#request.abort();
       show(this.element, notice("Cancelled", button("Try again", again)));
@@ -45,7 +48,8 @@ export class Pane {
       const content = await make((route, parameters) => ask(route, parameters, signal), signal);
       if (!signal.aborted) show(this.element, content);
     } catch (error) {
-      if (!signal.aborted) show(this.element, failure(error, again));
+      // What it waited for may have been another pane's, and withdrawn.
+      if (!signal.aborted && error.name !== "AbortError") show(this.element, failure(error, again));
     } finally {
       clearTimeout(timer);
     }

@@ -9,7 +9,6 @@ import { heatMap } from "./heat_map.js";
 
 export function tensorStage(run, place, plane, signal) {
   const { tensor, against } = plane;
-  const release = button("Stop comparing", () => go({ with: null, against: null }));
   const hold = button("Compare with another…", () => go({ with: run, against: tensor.key }));
   const isWaiting = place.against && !against;
   const actions = {
@@ -23,7 +22,7 @@ export function tensorStage(run, place, plane, signal) {
       ".toolbar",
       h("h1.cut", `${tensor.name} `, h("span.dim", `${tensor.role} of ${tensor.kernel}`)),
       h(".grow"),
-      place.against ? release : hold,
+      place.against ? releaseButton() : hold,
     ),
     isWaiting &&
     h(".banner", "Now choose a tensor of the same shape: from the list, or from another run in the menu at the top."),
@@ -38,6 +37,10 @@ export function tensorStage(run, place, plane, signal) {
         : notice("This tensor has no elements"),
     ),
   ];
+}
+
+export function releaseButton() {
+  return button("Stop comparing", () => go({ with: null, against: null }));
 }
 
 function differenceText({ against, differing, counted: total, sampled }, run) {

@@ -4,7 +4,7 @@ import { adjust, changed, go, here, numbers } from "../address.js";
 import { checkbox, h, show } from "../dom.js";
 import { notice, Pane } from "../pane.js";
 import { follows, listItem, markItem, neighbour } from "../parts/list.js";
-import { cellDetails, histogram, tensorStage } from "../parts/tensor.js";
+import { cellDetails, histogram, releaseButton, tensorStage } from "../parts/tensor.js";
 
 const NO_PLANE = { axes: null, at: null, window: null, cell: null };
 const ARROWS = { ArrowUp: [0, -1], ArrowDown: [0, 1], ArrowLeft: [1, -1], ArrowRight: [1, 1] };
@@ -86,7 +86,12 @@ export function values({ run, life }) {
     };
     await stage.load([which, place.against, place.axes, place.window, place.cell], async (ask, signal) => {
       plane = undefined;
-      plane = await ask("plane", { ...which, axes: place.axes, window: place.window });
+      try {
+        plane = await ask("plane", { ...which, axes: place.axes, window: place.window });
+      } catch (error) {
+        if (!which.against) throw error;
+        return notice("These cannot be compared", error.message, releaseButton());
+      }
       return tensorStage(run, place, plane, signal);
     });
     show(chart, plane?.counted > 0 && histogram(plane));
