@@ -380,3 +380,11 @@ def test_tensors_of_two_shapes_can_be_let_go(record, visit):
     page.get_by_role("button", name="Stop comparing").click()
     expect(page.locator(".heat")).to_be_visible()
     page.errors.remove("Failed to load resource: the server responded with a status of 400 (Bad Request)")
+
+
+def test_a_slow_click_after_typing_is_not_lost(record, visit):
+    record(epochs)
+    page = visit("tree")
+    page.get_by_label("highlight", exact=True).fill("p2[.]1")
+    page.get_by_label("regex").click(delay=500)
+    expect(page.locator(".match")).to_have_text("p2.1")

@@ -14,15 +14,13 @@ export function show(element, ...content) {
   return filled(element, content);
 }
 
-/** Like `show`; but controls that are in use stay as they are, until the `state` that they show is another. */
+/** Like `show`; but controls that are in use stay, unless their `state` has changed by other means, such as Back. */
 export function showControls(element, state, ...content) {
-  const focused = element.contains(document.activeElement) && document.activeElement;
-  if (focused && element.dataset.state === JSON.stringify(state)) return;
-  element.dataset.state = JSON.stringify(state);
-  const controls = () => [...element.querySelectorAll("input, select")];
-  const position = controls().indexOf(focused);
-  show(element, content);
-  if (focused?.matches?.("input")) controls()[position]?.focus();
+  const isCurrent = element.isEdited || element.state === JSON.stringify(state);
+  element.state = JSON.stringify(state);
+  element.isEdited = false;
+  element.onchange = ({ target }) => element.isEdited = target.matches("input");
+  if (!(isCurrent && element.contains(document.activeElement))) show(element, content);
 }
 
 /** A line from the server: pairs of text and style. */

@@ -38,7 +38,10 @@ export function showHeader(place, runs, name, run) {
     run && [select("Run", options, name.endsWith(".db") ? name : run.id, choose), statusBadge(run.status, run.outcome)],
     h("code.command", { title: run && `${run.command}\n${run.circumstances}` }, run?.command),
     offline,
-    button("◐", toggleTheme, { title: "Light or dark (t)", "aria-label": "Light or dark" }),
-    button("?", showHelp, { title: "Keys (?)", "aria-label": "Keys" }),
+    h(
+      ".group",
+      button("◐", toggleTheme, { title: "Light or dark (t)", "aria-label": "Light or dark" }),
+      button("?", showHelp, { title: "Keys (?)", "aria-label": "Keys" }),
+    ),
   );
 }

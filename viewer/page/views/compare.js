@@ -136,7 +136,7 @@ function choices(place, runs, run, other) {
     );
   return [
     h("label", "Compared with", select("The other run", options, other, (chosen) => go({ with: chosen, step: null }))),
-    other && h("a.button", { href: changed({ run: other, with: run, step: null }) }, "⇄ Swap"),
+    other && button("⇄ Swap", () => go({ run: other, with: run, step: null })),
     h(".grow"),
     tolerance("atol", "Absolute tolerance"),
     tolerance("rtol", "Relative tolerance"),
