@@ -90,7 +90,7 @@ export function tree({ run, life }) {
     isFirst = false;
     if (isBare && Object.keys(start).length) return adjust(start);
     search.update(place);
-    showControls(controls, CONTROLS.map((name) => place[name]), shaping(place), matches);
+    showControls(controls, CONTROLS.map((name) => place[name]), matches, shaping(place));
     if (top.dataset.shows !== `${news.about.verdict}${news.about.gaps}`) show(top, banners(news.about));
     top.dataset.shows = `${news.about.verdict}${news.about.gaps}`;
     // News of a live run wait their turn; a new address cuts in.
