@@ -1,5 +1,6 @@
 """What the dumps so far have shown of each function, from which the IR before a pass is inferred."""
 
+import functools
 import re
 from collections.abc import Callable
 from typing import NamedTuple
@@ -10,6 +11,7 @@ from tracer.exchange.headers import Header
 Texts = dict[str, bytes]  # The hash of each function's text.
 
 _NUMBERED = re.compile(r"(?<=[!#])\d+")
+_MACHINE_CODE = "# Machine code"
 _LOOP_OWNER = re.compile(r" in function (.+)")
 
 
@@ -53,6 +55,13 @@ class KnownIR:
             self._functions = {name: known[name] for name in now}
         return Sight(self._module_before(now) if header.language == "tvmscript" else earlier, now, body.is_module)
 
+    def turns_to_machine_code(self, body: Body) -> bool:
+        return any(
+            text.startswith(_MACHINE_CODE) and not self._functions[name].text.startswith(_MACHINE_CODE)
+            for name, text in body.functions.items()
+            if name in self._functions
+        )
+
     def of_unit(self, header: Header) -> Texts:
         """The IR that a pass ran on, as it was last seen."""
         if header.unit == "[module]":
@@ -79,7 +88,7 @@ class KnownIR:
         """The blocks stand beside their function, once they hold a line that it lacks."""
         owner = self._owner(header)
         earlier = self._with_loop(owner)
-        lines = set(self._functions[owner].text.split("\n")) if owner in self._functions else set()
+        lines = _lines_of(self._functions[owner].text if owner in self._functions else "")
         is_new = any(line not in lines for line in text.split("\n") if line.startswith("  "))
         self._loop[owner] = {f"{owner} {LOOP}": self._keep(text.encode())} if is_new else {}
         return Sight(earlier, self._with_loop(owner))
@@ -89,6 +98,12 @@ class KnownIR:
 
     def _with_loop(self, owner: str) -> Texts:
         return ({owner: self._functions[owner].hash} if owner in self._functions else {}) | self._loop.get(owner, {})
+
+
+@functools.lru_cache(1)
+def _lines_of(function: str) -> frozenset[str]:
+    """Kept, since a function's loops are dumped one after another."""
+    return frozenset(function.split("\n"))
 
 
 def _alike(a: str, b: str) -> bool:

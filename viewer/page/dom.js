@@ -14,6 +14,15 @@ export function show(element, ...content) {
   return filled(element, content);
 }
 
+/** Like `show`; but controls that are in use stay, unless their `state` has changed by other means, such as Back. */
+export function showControls(element, state, ...content) {
+  const isCurrent = element.isEdited || element.state === JSON.stringify(state);
+  element.state = JSON.stringify(state);
+  element.isEdited = false;
+  element.onchange = ({ target }) => element.isEdited = target.matches("input");
+  if (!(isCurrent && element.contains(document.activeElement))) show(element, content);
+}
+
 /** A line from the server: pairs of text and style. */
 export function styled(pieces) {
   return pieces.map(([text, style]) => style ? h("span", { class: style }, text) : text);
