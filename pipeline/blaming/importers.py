@@ -1,7 +1,7 @@
 """Judging the ONNX importer, node by node, against onnxruntime and ONNX's own reference evaluator."""
 
 import bisect
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -14,31 +14,13 @@ from tracer.pipeline.blaming.excerpts import line_of
 from tracer.pipeline.blaming.inquiry import Finding, Inquiry, Reference
 from tracer.pipeline.blaming.judging.judge import Difference
 from tracer.pipeline.blaming.modules import accepts, bindings_of, operators_in, returning
+from tracer.pipeline.blaming.onnx_graphs import REFERENCES, Values, cut_model, node_text
 from tracer.pipeline.blaming.trials import attempt
 from tracer.store.arrays import Array
 
 _LEAST_EPSILON = 2.0**-20  # The references have approximations of their own.
 _SECONDS_FOR_A_SECOND_OPINION = 10
 _RANDOM = ("Random", "Bernoulli", "Multinomial")
-
-Values = dict[str, Array]
-
-
-def describe(finding: Finding, name: str, actual: list[Array]) -> None:
-    """Put the first wrong element in the verdict."""
-    assert finding.reference is not None
-    verdict, (expected, difference) = finding.verdict, finding.reference
-    verdict.failure, verdict.output = verdict.failure or "wrong_result", name
-    if difference.element is None:
-        shapes = (", ".join(str(list(each.shape)) for each in values) for values in (actual, expected))
-        verdict.details.append("the result has the shape {}, not {}".format(*shapes))
-    else:
-        verdict.index, verdict.wrong_elements, verdict.elements = (
-            list(difference.element),
-            difference.wrong,
-            difference.size,
-        )
-        verdict.expected, verdict.actual = difference.expected.item(), difference.actual.item()
 
 
 class Check:
@@ -58,7 +40,7 @@ class Check:
         imported, outputs = self._judge.outcome(self._module), [each.name for each in self._model.graph.output]
         opinions: dict[str, list[Array]] = {}
         agreeing: list[str] = []
-        for name in _REFERENCES:
+        for name in REFERENCES:
             self._inquiry.progress(f"running the model with {name}")
             if (values := self._run(name, outputs, is_second=bool(agreeing))) is not None:
                 opinions[name] = [values[each] for each in outputs]
@@ -107,7 +89,7 @@ class Check:
 
     def _run(self, reference: str, names: Sequence[str], *, is_second: bool = False) -> Values | None:
         seconds = min(self._inquiry.timeout, _SECONDS_FOR_A_SECOND_OPINION) if is_second else self._inquiry.timeout
-        trial = attempt(lambda: _REFERENCES[reference](_cut(self._model, names), self._feeds), seconds)
+        trial = attempt(lambda: REFERENCES[reference](cut_model(self._model, names), self._feeds), seconds)
         if trial.value is None:
             reason = trial.error[:200] or ("it takes too long" if trial.status is None else "it crashes")
             self._verdict.not_evaluated.append(f"{reference} cannot run the model: {reason}")
@@ -125,12 +107,11 @@ class Check:
             verdict.details.append(f"as imported, {imported.fault.function} {imported.fault.event}")
         for actual in filter(None, [self._actual, imported.values]):
             if len(actual) == len(right) and (difference := self._differs(right, actual)):
-                finding.reference = Reference(right, difference)
-                describe(finding, outputs[difference.output], actual)
+                finding.report(Reference(right, difference), outputs[difference.output], actual)
                 finding.cases = [self._case(self._model, self._feeds, right, difference, self._options)]
                 outputs = [outputs[difference.output]]
                 break
-        self._find_node(reference, _cut(self._model, outputs))
+        self._find_node(reference, cut_model(self._model, outputs))
 
     def _find_node(self, reference: str, model: Any) -> None:
         self._inquiry.progress("comparing the nodes")
@@ -172,7 +153,7 @@ class Check:
         made = [
             each for each in bindings_of(self._module["main"]) if value.same_as(each.value) or value.same_as(each.var)
         ]
-        verdict.change = [f"- {_node_text(node)}", *(f"+ {line_of(each)}" for each in made[:1])]
+        verdict.change = [f"- {node_text(node)}", *(f"+ {line_of(each)}" for each in made[:1])]
         used = {name for binding in made for name in operators_in(binding.value)}
         if borrowed := used & self._judge.outcome(self._module).borrowed:
             verdict.not_evaluated.append(f"whether TVM lowers {', '.join(sorted(borrowed))} rightly, which is assumed")
@@ -182,8 +163,8 @@ class Check:
         feeds = {name: (self._feeds | right)[name] for name in varying}
         exact = Difference(0, [tolerance])
         self._finding.cases[:0] = [
-            self._case(_cut(self._model, [output], feeds), feeds, [right[output]], exact, ""),
-            self._case(_cut(self._model, [output]), self._feeds, [right[output]], exact, self._options),
+            self._case(cut_model(self._model, [output], feeds), feeds, [right[output]], exact, ""),
+            self._case(cut_model(self._model, [output]), self._feeds, [right[output]], exact, self._options),
         ]
 
     def _is_constant(self, name: str) -> bool:
@@ -207,71 +188,6 @@ def explain_failure(finding: Finding, failure: Failure, folder: Any) -> None:
     if path.exists():
         model, options = onnx.load(path), path.with_suffix(".options").read_text()
         nodes = [each for each in model.graph.node if (each.name, each.op_type) == (name, operator)]
-        verdict.change = [f"- {_node_text(each)}" for each in nodes if len(nodes) == 1]
-        models = [*(_cut(model, each.output) for each in nodes[:8]), model]
+        verdict.change = [f"- {node_text(each)}" for each in nodes if len(nodes) == 1]
+        models = [*(cut_model(model, each.output) for each in nodes[:8]), model]
         finding.cases = [Case(each, [], "apply", import_options=options) for each in models]
-
-
-def _cut(model: Any, outputs: Sequence[str], feeds: Values | None = None) -> Any:
-    """The part of the model that computes these values, from the `feeds` if they are given."""
-    from onnx import helper
-
-    needed, nodes = set(outputs), []
-    for node in reversed(model.graph.node):
-        if needed.intersection(node.output) - set(feeds or ()):
-            nodes.append(node)
-            needed.update(_inputs_of(node))
-    inputs = [
-        helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(value.dtype), value.shape)
-        for name, value in (feeds or {}).items()
-    ]
-    weights = [each for each in model.graph.initializer if each.name in needed]
-    dropped = {each.name for each in model.graph.initializer} - needed
-    graph = helper.make_graph(
-        nodes[::-1],
-        model.graph.name,
-        inputs if feeds is not None else [each for each in model.graph.input if each.name not in dropped],
-        [helper.make_empty_tensor_value_info(name) for name in outputs],
-        weights,
-    )
-    return helper.make_model(
-        graph, opset_imports=model.opset_import, ir_version=model.ir_version, functions=model.functions
-    )
-
-
-def _inputs_of(node: Any) -> list[str]:
-    return [*node.input, *(name for each in node.attribute for inner in each.g.node for name in _inputs_of(inner))]
-
-
-def _node_text(node: Any) -> str:
-    from onnx import helper
-
-    values = (
-        (each.name, helper.get_attribute_value(each))
-        for each in node.attribute
-        if not (each.HasField("g") or each.HasField("t"))
-    )
-    attributes = [
-        f"{name}={value.decode(errors='replace') if isinstance(value, bytes) else value}" for name, value in values
-    ]
-    return f"{', '.join(node.output)} = {node.op_type}({', '.join([*filter(None, node.input), *attributes])})"
-
-
-def _with_onnxruntime(model: Any, feeds: Values) -> Any:
-    import onnxruntime
-
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    return onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"]).run(None, feeds)
-
-
-def _with_the_reference(model: Any, feeds: Values) -> Any:
-    from onnx.reference import ReferenceEvaluator
-
-    return ReferenceEvaluator(model).run(None, feeds)
-
-
-_REFERENCES: dict[str, Callable[[Any, Values], Any]] = {
-    "onnxruntime": _with_onnxruntime,
-    "ONNX's reference evaluator": _with_the_reference,
-}

@@ -42,6 +42,18 @@ class Finding:
     reference: Reference | None = None
     cases: list[Any] = dataclasses.field(default_factory=list)  # Candidates for the reproducer, the smallest first.
 
+    def report(self, reference: Reference, output: str, actual: list[Array]) -> None:
+        """Put the first wrong element in the verdict."""
+        self.reference, verdict, difference = reference, self.verdict, reference.difference
+        verdict.failure, verdict.output = verdict.failure or "wrong_result", output
+        if difference.element is None:
+            shapes = (", ".join(str(list(each.shape)) for each in values) for values in (actual, reference.values))
+            verdict.details.append("the result has the shape {}, not {}".format(*shapes))
+        else:
+            verdict.index = list(difference.element)
+            verdict.expected, verdict.actual = difference.expected.item(), difference.actual.item()
+            verdict.wrong_elements, verdict.elements = difference.wrong, difference.size
+
     def blame(self, step: Step) -> "Finding":
         verdict = self.verdict
         verdict.outcome, verdict.stage, verdict.place = "culprit", _STAGES.get(step.kind, "runtime"), step.place or None

@@ -60,7 +60,10 @@ class _Narrowing:
             before, after = self._stages[self._at - 1].whole, self._stages[self._at].whole
             changed = changed_functions(before, after)
             graphs = [name for name in changed if isinstance(after[name], relax.Function)]
-            self._in_a_graph(before, after, graphs) if graphs else self._in_a_kernel(before, after, changed)
+            if graphs:
+                self._in_a_graph(before, after, graphs)
+            else:
+                self._in_a_kernel(before, after, changed)
 
     def _as_written(self) -> None:
         source = self._stages[self._at if self._at < len(self._stages) else 0].whole
@@ -85,9 +88,8 @@ class _Narrowing:
                 arguments = [
                     tvm.runtime.tensor(each) if isinstance(each, np.ndarray) else each for each in judge.arguments
                 ]
-                codegen_build(lone_kernel(last.module, entry_of(last.module, judge.entry) or ""), target)[judge.entry](
-                    *arguments
-                )
+                alone = lone_kernel(last.module, entry_of(last.module, judge.entry) or "")
+                codegen_build(alone, target)[judge.entry](*arguments)
                 return kernel_results([each.numpy() for each in arguments if hasattr(each, "numpy")])
 
             trial, right = attempt(call, self._inquiry.timeout), judge.outcome(last.module).values
@@ -100,32 +102,21 @@ class _Narrowing:
         name = entry_of(last.module, judge.entry) if judge else kernels[0] if len(kernels) == 1 else None
         self._verdict.function = name or self._verdict.function
         if judge:
-            self._add_kernel_cases(judge, stages.last_graph() if stages.last_graph() >= 0 else 0, len(stages) - 1, [])
-        self._finding.cases.append(
-            self._case(
-                stages[0].whole,
-                stages.recipes(0, max(stages.last_graph(), 0)) or [],
-                self._judge,
-                last.whole,
-                has_graph(last.whole),
-            )
-        )
+            self._add_kernel_cases(judge, max(stages.last_graph(), 0), len(stages) - 1, [])
+        if (graph := stages.last_graph()) >= 0 and (recipes := stages.recipes(0, graph)) is not None:
+            self._finding.cases.append(self._case(stages[0].whole, recipes, self._judge, last.whole, is_lowered=True))
 
     def _in_a_kernel(self, before: Any, after: Any, changed: list[str]) -> None:
         def is_broken(judge: Judge) -> bool:
             return judge.outcome(before).values is not None and self._parts(judge, before, after)
 
         judge = self._first_kernel_call(before, changed, is_broken)
-        fault = self._judge.outcome(after).fault
-        name = (
-            entry_of(after, judge.entry)
-            if judge
-            else fault.function
-            if fault
-            else changed[0]
-            if len(changed) == 1
-            else None
-        )
+        if judge:
+            name = entry_of(after, judge.entry)
+        elif fault := self._judge.outcome(after).fault:
+            name = fault.function
+        else:
+            name = changed[0] if len(changed) == 1 else None
         self._verdict.function = name
         if name and (earlier := entry_of(before, symbol_of(after[name]) or name) or entry_of(before, name)):
             self._verdict.change = changed_lines(before[earlier], after[name])

@@ -13,7 +13,7 @@ from tracer.pipeline.interpreter.faults import Unsupported
 from tracer.store.arrays import Array, dtype_named, is_float
 
 Operation = Callable[..., Any]
-# Given a float result and the same result in float64, returns the value to go on with.
+# Given the result of a float operation or cast, and the same in float64, returns the value to go on with.
 Rounding = Callable[[Any, Any], Any]
 
 _TYPE = re.compile(r"(bool|u?int(?:8|16|32|64)|bfloat16|float(?:16|32|64)|float8_\w+?)(?:x(\d+))?")

@@ -101,7 +101,7 @@ class Expressions:
         value = self.expression(node)
         if type_of(node)[0] == dtype:
             return value
-        operation = self._rounded(arithmetic.cast(dtype), arithmetic.cast(_DOUBLE), dtype)
+        operation = self._rounded(arithmetic.cast(dtype), arithmetic.cast(_DOUBLE), dtype, type_of(node)[0])
         return self.apply(operation, value, may_be_steady=not is_float(dtype))
 
     def bind(self, variable: Any, node: Any) -> Code:
@@ -173,8 +173,8 @@ class Expressions:
             operation = self._rounded(arithmetic.intrinsic(name, dtype), arithmetic.intrinsic(name, _DOUBLE), dtype)
         return self.apply(operation, *map(self.expression, arguments), may_be_steady=not is_float(dtype))
 
-    def _rounded(self, operation: Operation, in_double: Operation, dtype: np.dtype[Any]) -> Operation:
-        if not (rounding := self._rounding) or not is_float(dtype):
+    def _rounded(self, operation: Operation, in_double: Operation, *types: np.dtype[Any]) -> Operation:
+        if not (rounding := self._rounding) or not any(map(is_float, types)):
             return operation
         return lambda *values: rounding(operation(*values), in_double(*(each.astype(_DOUBLE) for each in values)))
 

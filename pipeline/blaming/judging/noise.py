@@ -29,6 +29,8 @@ class Noise:
     def __call__(self, result: Any, exact: Any, scale: Any = None) -> Any:
         """An exact result stays as it is, so whole numbers and `x - x` do. Others move in proportion to `scale`."""
         dtype = result.dtype
+        if dtype.kind in "biu":  # A float that does not fit the integer that it is cast to may become anything.
+            return result if dtype.kind == "b" else np.where(np.trunc(exact) == result, result, ~result)[()]
         epsilon, least = limits(dtype)
         size = np.abs(exact) if scale is None else scale
         moved = (exact + (size * max(epsilon, self._least_epsilon) + least) * self._draw(np.shape(exact))).astype(dtype)

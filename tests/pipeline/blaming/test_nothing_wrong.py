@@ -19,6 +19,11 @@ PROGRAMS = {
     x, w = normal(20, 16, dtype=ml_dtypes.bfloat16), normal(16, 8, dtype=ml_dtypes.bfloat16)
     call(graph(lambda emit, x, w: R.floor(R.matmul(x, w)), x, w), x, w)
     """,
+    "a cast that is undefined": """
+    x = np.float32([1, 300, -7e9, np.nan] * 8)
+    call(graph(lambda emit, x: R.astype(x, "uint8"), x), x)
+    call(graph(lambda emit, x: R.astype(x, "int16"), x), x)
+    """,
     "fast approximations": """
     x = 3 * normal(64)
     call(relax.transform.FastMathTransform()(graph(lambda emit, x: R.tanh(x) + R.erf(x) * R.exp(x), x)), x)
