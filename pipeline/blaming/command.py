@@ -3,7 +3,6 @@
 import contextlib
 import math
 import os
-import pickle
 import signal
 import subprocess
 import sys
@@ -19,14 +18,12 @@ from tracer.api.housekeeping import Housekeeper
 from tracer.api.launching import say
 from tracer.api.programs import program_of
 from tracer.errors import TracerError
-from tracer.log.state import RUN_VARIABLE
 from tracer.pipeline.blaming.evidence import Brief
+from tracer.pipeline.blaming.examining import Examiner
 from tracer.pipeline.blaming.verdict import Verdict
-from tracer.recording.capture import python_running
 from tracer.recording.endings import ending_of
 from tracer.recording.launcher import Child, Program, launch
 from tracer.recording.opening import OpenRun
-from tracer.recording.progress import Progress
 from tracer.settings import process
 from tracer.settings.resolve import Configuration
 from tracer.store import catalog, writer
@@ -86,7 +83,7 @@ def find_culprit(
     _check_expected(expect)
     if configuration.settings.use_cache:  # A build from the cache runs no pass.
         configuration = configuration.with_arguments({"use_cache": False})
-    with tempfile.TemporaryDirectory(prefix="tracer-blame-") as folder, _Examiner(folder, configuration) as examiner:
+    with tempfile.TemporaryDirectory(prefix="tracer-blame-") as folder, Examiner(folder, configuration) as examiner:
         with _output_aside():
             run = _WitnessedRun(configuration, database, label, folder)
             housekeeper = Housekeeper(run)
@@ -177,52 +174,3 @@ def _output_aside() -> Iterator[None]:
         sys.stdout.flush()
         os.dup2(output, 1)
         os.close(output)
-
-
-class _Examiner:
-    """It starts beside the program, so that both load TVM at once."""
-
-    def __init__(self, folder: str, configuration: Configuration) -> None:
-        self._shows_progress = configuration.settings.progress and os.isatty(2)
-        self._log = Path(folder, "examiner.log")
-        environment = {name: value for name, value in os.environ.items() if name != RUN_VARIABLE}
-        with self._log.open("wb") as log:
-            self._process = subprocess.Popen(
-                [*python_running("tracer.pipeline.blaming.examiner"), folder],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=log,
-                env=environment | configuration.for_children(),
-                start_new_session=True,
-            )
-
-    def __enter__(self) -> "_Examiner":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        with self._process, contextlib.suppress(ProcessLookupError):
-            os.killpg(self._process.pid, signal.SIGKILL)
-
-    def examine(self, brief: Brief) -> Verdict:
-        """Each verdict that it sends is more complete than the last. So if it dies, what it had found still counts."""
-        progress, verdict = Progress(2), None
-        assert self._process.stdin and self._process.stdout
-        try:
-            with contextlib.suppress(EOFError, BrokenPipeError, pickle.UnpicklingError):
-                with self._process.stdin as orders:
-                    pickle.dump(brief, orders)
-                while (message := pickle.load(self._process.stdout)) is not None:
-                    if isinstance(message, TracerError):
-                        raise message
-                    if isinstance(message, Verdict):
-                        verdict = message
-                    elif self._shows_progress:
-                        progress.set(message)
-                        progress.draw()
-        finally:
-            progress.erase()
-        if verdict is None:
-            last_words = self._log.read_text(errors="replace").strip().rpartition("\n")[2][:300]
-            reason = f"blame's examiner died before it had a verdict: {last_words or 'it left no message'}"
-            return Verdict("unknown", "could not tell", not_evaluated=[reason])
-        return verdict

@@ -189,5 +189,7 @@ def explain_failure(finding: Finding, failure: Failure, folder: Any) -> None:
         model, options = onnx.load(path), path.with_suffix(".options").read_text()
         nodes = [each for each in model.graph.node if (each.name, each.op_type) == (name, operator)]
         verdict.change = [f"- {node_text(each)}" for each in nodes if len(nodes) == 1]
+        if len(nodes) == 1:
+            verdict.culprit = name or nodes[0].output[0]
         models = [*(cut_model(model, each.output) for each in nodes[:8]), model]
         finding.cases = [Case(each, [], "apply", import_options=options) for each in models]

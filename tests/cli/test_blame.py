@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import onnx.parser
 import pytest
+from harness import TRACER
 
 import tracer
 from tracer.pipeline.blaming.verdict import Verdict
@@ -71,6 +72,15 @@ def test_a_hang_ends_with_the_programs_children(project):
     done = project.tracer("blame", "--timeout", "1", "program.py", status=3)
     assert done.stdout.startswith("could not tell why it hangs\n")
     assert project.last().status == "killed"
+
+
+def test_a_terminated_blame_ends_the_program(project):
+    project.write("program.py", "import time; print('begun', flush=True); time.sleep(600)")
+    blame = project.start(*TRACER, "blame", "program.py", stderr=subprocess.PIPE)
+    assert blame.stderr.readline() == "begun\n"
+    blame.terminate()
+    blame.communicate(timeout=100)  # The program's output would keep the pipe open.
+    assert blame.returncode == 143
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,6 @@
 import shlex
+import signal
+import sys
 
 import click
 
@@ -41,6 +43,8 @@ def command(
       tracer blame model.onnx --shape input_ids=1,16
       tracer blame --timeout 30 train.py --epochs 1
     """
+    for number in (signal.SIGTERM, signal.SIGHUP):  # The program has a session of its own, and must be ended too.
+        signal.signal(number, lambda number, _: sys.exit(128 + number))
     verdict = find_culprit(target, shapes, inputs, timeout, expect, process.current(), database_flag(), label)
     if as_json:
         print_json(verdict.as_json())
