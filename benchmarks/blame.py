@@ -108,13 +108,24 @@ def faults(options: argparse.Namespace) -> None:
 
 def correct(options: argparse.Namespace) -> None:
     tally: collections.Counter[str] = collections.Counter()
-    for seed in range(options.seed, options.seed + (options.count or 100)):
+    left_out = 0
+    for seed in itertools.count(options.seed):
+        if tally.total() == (options.count or 100):
+            break
         with tempfile.TemporaryDirectory() as folder:
             verdict = blame([seed], Path(folder), options.as_command)
-        tally[verdict["outcome"]] += 1
+        # TVM has faults of its own, and a program that fails without tracer is not a correct one.
+        if (
+            verdict["outcome"] != "nothing_wrong"
+            and quietly(lambda: run_script([str(SUBJECT), str(seed)])[0]).value != 0
+        ):  # noqa: B023
+            left_out += 1
+        else:
+            tally[verdict["outcome"]] += 1
         print(f"{seed}: {verdict['summary']}", file=sys.stderr)
-    counts = tally.total(), tally["nothing_wrong"], tally["unknown"] + tally["trouble"], tally["culprit"]
-    print_table(["correct programs", "nothing wrong", "could not tell", "blamed"], [list(map(str, counts))])
+    counts = tally.total(), tally["nothing_wrong"], tally["unknown"] + tally["trouble"], tally["culprit"], left_out
+    header = ["correct programs", "nothing wrong", "could not tell", "blamed", "other seeds, on which TVM fails"]
+    print_table(header, [list(map(str, counts))])
 
 
 def speed(options: argparse.Namespace) -> None:

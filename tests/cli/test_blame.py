@@ -1,12 +1,14 @@
 import json
+import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
 import onnx.parser
 import pytest
-from harness import TRACER
+from harness import TRACER, wait_until
 
 import tracer
 from tracer.pipeline.blaming.verdict import Verdict
@@ -78,6 +80,8 @@ def test_a_terminated_blame_ends_the_program(project):
     project.write("program.py", "import time; print('begun', flush=True); time.sleep(600)")
     blame = project.start(*TRACER, "blame", "program.py", stderr=subprocess.PIPE)
     assert blame.stderr.readline() == "begun\n"
+    wait_until(lambda: len(os.listdir(f"/proc/{blame.pid}/task")) > 1)  # It has begun to follow the run.
+    time.sleep(0.5)
     blame.terminate()
     blame.communicate(timeout=100)  # The program's output would keep the pipe open.
     assert blame.returncode == 143
