@@ -61,6 +61,10 @@ def quietly(function: Callable[[], object]) -> Trial:
     return attempt(call, 3600)
 
 
+def runs_alone(arguments: list[object]) -> bool:
+    return quietly(lambda: run_script(list(map(str, [SUBJECT, *arguments])))[0]).value == 0
+
+
 def is_the_same(clean: np.ndarray, faulty: np.ndarray) -> bool:
     """Some faults, such as a wrong maximum in a softmax, change only the rounding."""
     return np.allclose(faulty, clean, rtol=0, atol=1e-4 * np.abs(clean).max(), equal_nan=True)
@@ -76,7 +80,7 @@ def try_fault(seed: int, model: list[str], folder: Path, as_command: bool) -> tu
     )
     verdict["truth"] = truth
     if faulty.with_suffix(".npy").exists():
-        quietly(lambda: run_script(list(map(str, [SUBJECT, *arguments, "--dormant", "--save", clean])))[0])
+        runs_alone([*arguments, "--dormant", "--save", clean])
         if is_the_same(np.load(clean.with_suffix(".npy")), np.load(faulty.with_suffix(".npy"))):
             is_fair = verdict["outcome"] != "culprit" or verdict["pass"] == "Planted"
             return "harmless" if is_fair else "wrong", verdict
@@ -115,10 +119,7 @@ def correct(options: argparse.Namespace) -> None:
         with tempfile.TemporaryDirectory() as folder:
             verdict = blame([seed], Path(folder), options.as_command)
         # TVM has faults of its own, and a program that fails without tracer is not a correct one.
-        if (
-            verdict["outcome"] != "nothing_wrong"
-            and quietly(lambda: run_script([str(SUBJECT), str(seed)])[0]).value != 0
-        ):  # noqa: B023
+        if verdict["outcome"] != "nothing_wrong" and not runs_alone([seed]):
             left_out += 1
         else:
             tally[verdict["outcome"]] += 1
