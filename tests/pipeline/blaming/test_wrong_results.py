@@ -209,3 +209,31 @@ def test_a_fault_among_stages_that_cannot_be_evaluated_gets_a_range(blame):
     assert named(verdict, "outcome", "failure", "pass", "reproducer") == ("unknown", "wrong_result", None, None)
     assert verdict["range"][:2] == ["Hide", "Tidy"]
     assert "getpid" in verdict["not_evaluated"][0]
+
+
+def test_a_race_is_not_the_code_generators_fault(blame):
+    """A real race may not show. So this code generator runs a parallel loop backwards, unless there is one thread."""
+    verdict = blame("""
+    import os
+    @T.prim_func(s_tir=True)
+    def main(A: T.Buffer((5,), "int32")):
+        for i in range(4):
+            A[i + 1] = A[i] + 1
+    @tirx.transform.prim_func_pass(opt_level=0, name="Spread")
+    def spread(function, *_):
+        threaded = lambda loop: tirx.For(loop.loop_var, loop.min, loop.extent, tirx.ForKind.PARALLEL, loop.body)
+        return rewritten(function, tirx.For, threaded)
+
+    def backwards(loop):
+        at = tirx.Var("at", loop.loop_var.ty)
+        flip = lambda each: 3 - at if each.same_as(loop.loop_var) else each
+        body = tvm_ffi.structural_map(loop.body, [(tvm.ir.Var, flip)], order="post")
+        return tirx.For(at, loop.min, loop.extent, tirx.ForKind.SERIAL, body)
+    generate = tvm.get_global_func("target.build.llvm")
+    def racing(module, target):
+        functions = {name: rewritten(each, tirx.For, backwards) for name, each in module.functions.items()}
+        return generate(module if os.environ.get("TVM_NUM_THREADS") == "1" else tvm.IRModule(functions), target)
+    tvm.register_global_func("target.build.llvm", racing, override=True)
+    call_kernel(spread(tvm.IRModule({"main": main})), np.zeros(5, "int32"))
+    """)
+    assert named(verdict, "stage", "pass", "workaround") == ("pass", "Spread", "set TVM_NUM_THREADS=1")
