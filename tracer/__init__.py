@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from tracer.api.comparing import diff
     from tracer.api.database import Database, open
+    from tracer.api.importing import import_dump
     from tracer.api.runs import Run
     from tracer.api.session import record
     from tracer.errors import TracerError
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from tracer.log.scopes import scope
     from tracer.pipeline.blaming.command import blame
     from tracer.settings.process import config, configure
+    from tracer.viewer.server import view
 
 __version__ = "0.1.0"
 __all__ = [
@@ -28,10 +30,12 @@ __all__ = [
     "configure",
     "diff",
     "get_logger",
+    "import_dump",
     "open",
     "record",
     "scope",
     "sink",
+    "view",
 ]
 
 _HOMES = {
@@ -43,10 +47,12 @@ _HOMES = {
     "configure": "settings.process",
     "diff": "api.comparing",
     "get_logger": "log.logger",
+    "import_dump": "api.importing",
     "open": "api.database",
     "record": "api.session",
     "scope": "log.scopes",
     "sink": "log.hosts",
+    "view": "viewer.server",
 }
 
 

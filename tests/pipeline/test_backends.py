@@ -89,6 +89,43 @@ def test_constants_are_exact_and_mathematics_works_in_every_type(backend, dtype)
     np.testing.assert_array_equal(roots, np.array([1, 2, 4, 0.5], kind))
 
 
+def elementwise(x, functions, backend):
+    a = te.placeholder(x.shape, str(x.dtype), "A")
+    outputs = [te.compute(x.shape, lambda i: each(a[i]), name=f"B{n}") for n, each in enumerate(functions)]  # noqa: B023
+    return pipeline.compile(outputs, backend=backend)(x)
+
+
+@pytest.mark.parametrize("backend", ["llvm", "sync_cc"])
+@pytest.mark.parametrize("dtype", ["uint8", "int8", "uint16"])
+def test_narrow_integers_wrap_inside_an_expression(backend, dtype):
+    x = np.array([1, 100, np.iinfo(dtype).max], dtype)
+    one = tirx.const(1, dtype)
+    functions = [lambda a: (a + a) >> one, lambda a: a * a >> one, lambda a: ~a >> one, lambda a: a << one >> one]
+    expected = [(x + x) >> 1, x * x >> 1, ~x >> 1, x << 1 >> 1]
+    np.testing.assert_array_equal(elementwise(x, functions, backend), expected)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+def test_composed_functions_and_each_rounding_in_c(dtype):
+    x = np.array([0.1, 0.7, 3.3], dtype)
+    *results, power = elementwise(x, [tirx.sigmoid, tirx.rsqrt, tirx.exp10, lambda a: a * a * a * a], "sync_cc")
+    wide = x.astype("float64")
+    np.testing.assert_allclose(results, [1 / (1 + np.exp(-wide)), wide**-0.5, 10**wide], rtol=2 * np.finfo(dtype).eps)
+    np.testing.assert_array_equal(power, x * x * x * x)
+
+
+@pytest.mark.parametrize("name", ["model/input:0", "1st", "half", "expf"])
+def test_names_that_c_does_not_allow(name):
+    a = te.placeholder((tirx.Var("batch size", "int64"),), "float16", name)
+    routine = pipeline.compile(te.compute(a.shape, lambda i: tirx.exp(a[i]), name=f"{name}/out"), backend="sync_cc")
+    assert routine(**{name: [0, 0]}).tolist() == [1, 1]
+
+
+def test_c_calls_a_function_of_the_runtime():
+    routine = pipeline.compile(graph(lambda x: op.sort(x, 1), x=X.shape), backend="sync_cc")
+    np.testing.assert_array_equal(routine(X), np.sort(X, 1))
+
+
 @pytest.mark.parametrize("backend", RUNNING)
 def test_routine_logs(backend):
     a, b = np.arange(6, dtype="float32").reshape(2, 3), np.arange(12, dtype="float32").reshape(3, 4)
@@ -221,6 +258,7 @@ def test_the_wait_for_a_library(compiler):
         ({"target": "{kind: llvm}"}, "TVM refuses the target"),
         ({"target": {"kind": "llvm", "cpu": "haswell"}}, "TVM refuses the target"),
         ({"target": {"kind": "cuda", "arch": "sm_80"}}, "the back end llvm takes llvm"),
+        ({"target": {"kind": "llvm", "mtriple": "riscv64-linux-gnu"}}, "cannot run on this machine"),
         ({"device": 1}, "there is no device cpu:1"),
         ({"log_level": 2}, "Pass it to tracer.record()"),
     ],
@@ -228,7 +266,7 @@ def test_the_wait_for_a_library(compiler):
 @pytest.mark.parametrize("writes", ["use_cache", "output_dlls_in_build_directory"])
 def test_a_refused_build_leaves_nothing(settings, words, writes):
     assert words in refusal(pipeline.compile, product(2, 2, 2), **{writes: True}, **settings)
-    assert not list(Path().glob("build_files/**/*"))
+    assert {path.name for path in Path().glob("build_files/**/*")} <= {".tracer-files"}
 
 
 def test_the_cuda_compiler_gets_its_settings(compiler, monkeypatch):

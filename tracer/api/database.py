@@ -16,6 +16,7 @@ from tracer.store.connection import Connection, Damaged
 
 if TYPE_CHECKING:
     from tracer.api.merging import MergedRun
+    from tracer.api.pruning import Pruning
     from tracer.api.retaining import Retention
 
 _IN_FILE = re.compile(r"(.+\.db)(?::(.*))?", re.IGNORECASE)
@@ -86,7 +87,20 @@ class Database:
             raise unknown("limit", stranger, LIMITS)
         settings = process.current().with_arguments(limits).settings
         settle(self._connection)
-        return retain(self._writable() if apply else self.path, settings, apply=apply)
+        return retain(self._writable() if apply else self._connection.location, settings, apply=apply)
+
+    def prune_run(self, run: int | str = "last", *, apply: bool = False, **settings: Any) -> "Pruning":
+        """What `debug_log_prune_upto` and `debug_log_truncate_children` hide in a run. With `apply`, it is removed."""
+        from tracer.api.pruning import prune_run
+        from tracer.store.removing import free_unused
+
+        if apply:
+            self._writable()
+        result = prune_run(found := self.run(run), apply=apply, **settings)
+        if result.applied:
+            with contextlib.closing(Connection(found.path)) as connection:
+                free_unused(connection)
+        return result
 
     def check(self) -> list[str]:
         """Verify the file's structure and every hash. Returns the faults, of which a whole database has none."""
@@ -111,7 +125,7 @@ class Database:
     def _writable(self) -> Path:
         if self._read_only:
             raise TracerError(f"{self.path} was opened read-only. Open it without read_only to change it.")
-        return self.path
+        return self._connection.location
 
     def _find(self, which: str) -> RunInfo | None:
         if which.isdecimal() and len(which) < 20:
@@ -122,7 +136,7 @@ class Database:
         return last if last is None or which.lower() == "last" else catalog.run_before(self._connection, last)
 
     def _run(self, info: RunInfo) -> Run:
-        return Run(self.path.absolute(), info.id, self._connection, info)
+        return Run(self._connection.location, info.id, self._connection, info)
 
 
 def open(path: str | os.PathLike[str] | None = None, *, read_only: bool = False) -> Database:
@@ -136,6 +150,10 @@ def snapshot_of(run: Run, path: str | os.PathLike[str] | None) -> Path:
     info = reader_of(run).info
     with contextlib.closing(Connection(run.path)) as connection:
         return take_snapshot(connection, info, process.current().settings, Path(path).expanduser() if path else None)
+
+
+def connection_of(database: Database) -> Connection:
+    return database._connection
 
 
 def split_reference(reference: str) -> tuple[Path | None, str]:

@@ -13,7 +13,7 @@ from tracer.recording.cleaning import clean_up
 from tracer.recording.opening import OpenRun
 from tracer.render.words import path_text
 from tracer.store.own_files import remove_abandoned_drafts
-from tracer.store.spool import Counter, Ending
+from tracer.store.spool import Counter, Ending, out_of_the_way
 
 
 class Housekeeper:
@@ -34,7 +34,7 @@ class Housekeeper:
             )
             os.close(orders)
             os.close(alive)
-            self._snapshots = control, done
+            self._snapshots = out_of_the_way(control), out_of_the_way(done)
 
     def stop_snapshots(self) -> None:
         if self._snapshots:
@@ -57,10 +57,10 @@ class Housekeeper:
             if run.register_again():
                 remarks.append(f"{path_text(run.database)} was deleted meanwhile. This run is whole in a new one.")
         closing = finish(run, ending)
-        if closing.trouble and was_told and run.spool.folder.exists():
+        if not run.spool.folder.exists():
+            remarks += self._retain() if run.database.exists() else []
+        elif closing.trouble and was_told:
             closing = closing._replace(trouble=[f"the next tracer command that can write will close run {run.id}"])
-        elif not closing.trouble:
-            remarks += self._retain()
         return remarks, closing
 
     def _retain(self) -> list[str]:

@@ -55,7 +55,7 @@ def record_program(
     for message in remarks:
         say(message)
     with contextlib.suppress(TracerError):
-        for message in closing.trouble or _summary(run, closing.verdict, with_next=supervise is None):
+        for message in closing.trouble or _summary(run, closing.verdict, is_brief=supervise is not None):
             say(message)
     return ending
 
@@ -65,8 +65,9 @@ def say(message: str) -> None:
         os.write(2, line_text([f"tracer: {message}"]).encode() + b"\n")
 
 
-def _summary(run: OpenRun, verdict: list[str], *, with_next: bool) -> Iterator[str]:
-    yield settings_line(run.configuration)
+def _summary(run: OpenRun, verdict: list[str], *, is_brief: bool) -> Iterator[str]:
+    if not is_brief:
+        yield settings_line(run.configuration)
     if run.is_temporary:
         yield from verdict
         return
@@ -80,6 +81,8 @@ def _summary(run: OpenRun, verdict: list[str], *, with_next: bool) -> Iterator[s
             f"run {run.id} {outcome_text(info)} after {duration(info.seconds)}{content}; "
             f"saved in {path_text(run.database)}"
         )
+        if run.report_file:
+            yield f"report: {path_text(run.report_file)}"
         open_spans = [
             row for kind in ("pass", "codegen", "call") for row in reader.of_kind(kind) if row.status == "unfinished"
         ]
@@ -90,7 +93,7 @@ def _summary(run: OpenRun, verdict: list[str], *, with_next: bool) -> Iterator[s
             )
         if gaps := gaps_in(reader):
             yield gaps[0] + (f" (and {counted(len(gaps) - 1, 'more note')})" if len(gaps) > 1 else "")
-        if verdict or not with_next:
+        if verdict or is_brief:
             yield from verdict
             return
         before = catalog.run_before(connection, info)

@@ -1,25 +1,32 @@
 """One recorded run."""
 
+import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
+from tracer.api import reporting
 from tracer.compare.causes import Cause, why
 from tracer.compare.search import Match, search
 from tracer.errors import TracerError, unknown
 from tracer.recording.closing import settle
+from tracer.render.entries import Describer
 from tracer.render.lines import Line, plain_text
+from tracer.render.notebook import cell_html
+from tracer.render.store_text import Naming, labels_in
 from tracer.render.text_diff import listing_diff_lines
+from tracer.render.tree import tree_lines
 from tracer.settings import process
 from tracer.settings.patterns import compile_pattern
 from tracer.store import catalog
 from tracer.store.catalog import RunInfo
 from tracer.store.connection import Connection
+from tracer.store.costs import Stats, stats_of
 from tracer.store.listings import MODULE, Listing
 from tracer.store.passes import Pass, PassNode, PassTree
-from tracer.store.reader import RunReader
+from tracer.store.reader import Row, RunReader
 from tracer.store.sources import function_text, module_text
 from tracer.store.stores import Stores, select_stores
 from tracer.store.tensors import Tensor, all_tensors
@@ -96,23 +103,7 @@ class Run:
     def entries(self) -> Iterator[Entry]:
         """The whole tree, each entry before its children."""
         reader = reader_of(self)
-        for depth, row in reader.walk():
-            thread, place = reader.threads.get(row.thread), reader.places.get(row.place)
-            yield Entry(
-                row.id,
-                row.parent or None,
-                depth,
-                row.kind,
-                row.text,
-                row.level or None,
-                row.logger or None,
-                row.values(),
-                row.status or None,
-                row.started / 1e9,
-                row.seconds,
-                *((thread.process, thread.name) if thread else (None, None)),
-                *((place.file, place.line) if place else (None, None)),
-            )
+        return (entry_of(reader, depth, row) for depth, row in reader.walk())
 
     def passes(self, *, changed: bool = False) -> list[Pass]:
         """The passes in the order they began. With `changed`, not those known to have changed nothing."""
@@ -167,6 +158,47 @@ class Run:
         reader = reader_of(self)
         return search(reader, compile_pattern(pattern, "search"), shown_with(reader, "limit_constant_fill_size"))
 
+    def stats(self) -> Stats:
+        """The passes and kernels by name, costliest first."""
+        return stats_of(reader_of(self))
+
+    def report(
+        self,
+        path: str | os.PathLike[str] | None = None,
+        *,
+        format: str | None = None,
+        everything: bool = False,
+        **settings: Any,
+    ) -> str | None:
+        """Write a report to `path`, or without one return it. `settings` are such as `debug_highlights`.
+
+        `format` is `text`, `markdown` or `html`; by default, what the path's suffix suggests, or text.
+        With `everything`, nothing is folded, and no IR diff or routine log is cut short.
+        """
+        reader, file = reader_of(self), None if path is None else Path(path)
+        chosen = reporting.shown_settings(reader, settings, uncut=everything)
+        folder = file.parent if file else Path.cwd()
+        lines = reporting.report_text(
+            reader, chosen, format or reporting.format_of(file), folder, everything=everything
+        )
+        if file is None:
+            return "".join(f"{line}\n" for line in lines)
+        reporting.save(lines, file)
+        return None
+
+    def export(self, path: str | os.PathLike[str], *, format: str) -> list[str]:
+        """Write the run as `jsonl`, `chrome`, `parquet` or `dumpir`. Returns what the export lacks, in words."""
+        from tracer.api.exporting import export
+
+        reader = reader_of(self)
+        return export(reader, Path(path).expanduser(), format, shown_with(reader, "limit_constant_fill_size"))
+
+    def _repr_html_(self) -> str:
+        reader = reader_of(self)
+        view = reporting.view_of(reader, reporting.shown_settings(reader), fold=True)
+        lines = tree_lines(Describer(view, most_lines=5), view.walk())
+        return cell_html(lines, 'run.report("run.html") has the rest')
+
     def __repr__(self) -> str:
         return f"<Run {self.id} of {self.path}>"
 
@@ -182,10 +214,36 @@ def reader_of(run: Run, *, fresh: bool = False) -> RunReader:
     return run._reader
 
 
+def entry_of(reader: RunReader, depth: int, row: Row) -> Entry:
+    thread, place = reader.threads.get(row.thread), reader.places.get(row.place)
+    return Entry(
+        row.id,
+        row.parent or None,
+        depth,
+        row.kind,
+        row.text,
+        row.level or None,
+        row.logger or None,
+        row.values(),
+        row.status or None,
+        row.started / 1e9,
+        row.seconds,
+        *((thread.process, thread.name) if thread else (None, None)),
+        *((place.file, place.line) if place else (None, None)),
+    )
+
+
 def shown_with(reader: RunReader, setting: str) -> Any:
     """A setting that shapes what is shown: as given now, or else as the run was recorded."""
     current = process.current()
     return getattr(current.settings, setting) if setting in current.sources else reader.info.setting(setting)
+
+
+def naming_for(reader: RunReader, *, labelled: bool = True) -> Naming:
+    """Labels take a look at every tensor of the run."""
+    names = "ll_ident_style", "output_prec_in_ll_files", "print_decimals_precision"
+    style, with_types, decimals = (shown_with(reader, name) for name in names)
+    return Naming(style, with_types, decimals, labels_in(reader) if labelled else {})
 
 
 def ir_at(
@@ -195,7 +253,7 @@ def ir_at(
     reference = before if after is None else after
     if reference is None or (after is not None and before is not None):
         raise TracerError("name one point in the run, as after a pass or as before one. `tracer passes` lists them.")
-    node = PassTree(reader).find(reference)
+    node = PassTree(reader).find(reference, function)
     listings = []
     for side in ["before", "after"] if both else ["before" if after is None else "after"]:
         if listing := getattr(node, side):

@@ -7,13 +7,17 @@ import threading
 import time
 from pathlib import Path
 
+from tracer.api.reporting import SUFFIXES, shown_settings, write_report
 from tracer.errors import TracerError
+from tracer.recording.opening import report_stem
 from tracer.recording.snapshots import add_snapshot, save_snapshot, snapshot_files, surplus_snapshots
 from tracer.render.words import printable
+from tracer.settings import process
 from tracer.settings.schema import Settings
 from tracer.store import catalog, writer
 from tracer.store.catalog import RunInfo
 from tracer.store.connection import Connection
+from tracer.store.reader import RunReader
 from tracer.store.spool import Spool
 
 _LOOK_EVERY_SECONDS = 0.5
@@ -23,13 +27,24 @@ def take_snapshot(
     source: Connection, run: RunInfo, settings: Settings, path: Path | None = None, *, instead_of: Path | None = None
 ) -> Path:
     """With the report that `debug_backend` chooses. Without a `path`, it counts towards `keep_snapshots`."""
-    if path is None:
-        path = add_snapshot(source, run, settings.log_dir, instead_of=instead_of)
-        surplus = surplus_snapshots(source.path, settings.log_dir, settings.keep_snapshots)
-        snapshot_files(settings.log_dir).remove(surplus)
-    else:
-        save_snapshot(source, run, path)
+    path = save_snapshot(source, run, path) if path else _added(source, run, settings, instead_of)
+    _report(source, path, settings)
     return path
+
+
+def _added(source: Connection, run: RunInfo, settings: Settings, instead_of: Path | None) -> Path:
+    path = add_snapshot(source, run, settings.log_dir, instead_of=instead_of)
+    snapshot_files(settings.log_dir).remove(surplus_snapshots(source.path, settings.log_dir, settings.keep_snapshots))
+    return path
+
+
+def _report(source: Connection, snapshot: Path, settings: Settings) -> None:
+    """It is the run's automatic report, which the next snapshot or the end of the run replaces."""
+    with contextlib.closing(Connection(snapshot)) as connection:
+        reader = RunReader(connection, run := catalog.all_runs(connection)[0])
+        reader.path = source.path  # Where its baseline is looked for.
+        if (shown := shown_settings(reader)).debug_backend in SUFFIXES:
+            write_report(reader, shown, report_stem(settings, source.path, run.id), Spool.of(source.path, run.key))
 
 
 def main() -> None:
@@ -37,7 +52,8 @@ def main() -> None:
     database, spool = Path(sys.argv[1]), Spool(Path(sys.argv[2]))
     threading.Thread(target=_await_the_end, args=[int(sys.argv[3])], daemon=True).start()
     with contextlib.suppress(FileNotFoundError):
-        _keep_taking(database, spool, spool.manifest().configuration.settings)
+        process.adopt(configuration := spool.manifest().configuration)
+        _keep_taking(database, spool, configuration.settings)
     os._exit(0)
 
 
@@ -56,7 +72,8 @@ def _keep_taking(database: Path, spool: Spool, settings: Settings) -> None:
                 if run := catalog.run_with_key(connection, spool.folder.name):
                     progress = catalog.progress(connection, run.id)
                     refreshed = latest if progress == latest_progress else None
-                    latest, latest_progress = take_snapshot(connection, run, settings, instead_of=refreshed), progress
+                    latest, latest_progress = _added(connection, run, settings, refreshed), progress
+                    _report(connection, latest, settings)
         except (TracerError, OSError) as error:
             # Of a database that has gone, the run's owner tells.
             if not has_complained and database.exists():

@@ -1,6 +1,7 @@
 """The `tracer` command. Each subcommand's module loads only when it is used."""
 
 import importlib
+import keyword
 import signal
 import sys
 
@@ -11,7 +12,8 @@ from tracer.errors import TracerError, unknown
 from tracer.render.words import printable
 
 _COMMANDS = (
-    "run diff blame runs show passes ir code stores tensors why search watch snapshot merge pin prune check config"
+    "run diff blame view runs show passes ir code stores tensors why search stats report "
+    "watch snapshot merge pin prune check import export config"
 ).split()
 
 
@@ -19,10 +21,14 @@ class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return _COMMANDS
 
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command:
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS and ctx.resilient_parsing:
+            return None
         if cmd_name not in _COMMANDS:
             raise unknown("command", cmd_name, _COMMANDS)
-        command: click.Command = importlib.import_module(f"tracer.cli.{cmd_name}").command
+        command: click.Command = importlib.import_module(
+            f"tracer.cli.{cmd_name}{'_' * keyword.iskeyword(cmd_name)}"
+        ).command
         return command
 
 
@@ -32,6 +38,10 @@ def _tracer() -> None:
     """A flight recorder and debugger for Apache TVM.
 
     Record a program twice with `tracer run`; `tracer diff` says where the runs part.
+
+    \b
+      tracer run script.py
+      eval "$(_TRACER_COMPLETE=bash_source tracer)"   # Tab completion; also zsh_source and fish_source
     """
 
 

@@ -111,7 +111,7 @@ def _chosen_passes(pair: Pair, reference: str) -> tuple[PassNode | None, PassNod
     found: dict[RunReader, PassNode] = {}
     for run in (pair.b, pair.a):
         with contextlib.suppress(TracerError):
-            found[run] = pair.passes[run].find(found[pair.b].reference if found else reference)
+            found[run] = pair.passes[run].find(found[pair.b].reference if found else reference, pair.focus.function)
     a, b = found.get(pair.a), found.get(pair.b) if found else pair.passes[pair.b].find(reference)
     tied = next((x for x, y in pair.forced("pass").items() if b and y == b.row.id), None)
     return pair.passes[pair.a].by_id[tied] if tied else a, b
@@ -152,7 +152,7 @@ def _describe(comparer: ModuleComparer, turn: Turn) -> IRDifference:
         function=first.name if first else None,
         reference=turn.node.reference,
         shown_in=turn.side,
-        agreeing=turn.agreeing,
+        agreeing=0 if turn.is_input and turn.only_in else turn.agreeing,
         excerpt=Excerpt.of(difference.change(shown).stretches) if shown else Excerpt(),
         other_functions=[each.name for each in partners[1:]],
         inside=[name for name in enclosing if name not in _WRAPPERS],
@@ -161,6 +161,7 @@ def _describe(comparer: ModuleComparer, turn: Turn) -> IRDifference:
         effect=turn.effect,
         constants=difference.changed_constants(shown) if shown else [],
         renames=[(each.a, each.b) for each in difference.partners if each.a and each.b and each.a != each.b],
+        is_after_cut=turn.is_input and any(any(each.of_kind("truncated")) for each in pair.runs),
     )
 
 

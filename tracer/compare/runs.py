@@ -6,6 +6,8 @@ from typing import Any
 import msgspec
 
 from tracer.compare.code import compare_code
+from tracer.compare.cuts import cut_alike
+from tracer.compare.edits import edits_between
 from tracer.compare.ir import compare_ir
 from tracer.compare.logs import compare_logs
 from tracer.compare.pair import Pair, is_cut_short
@@ -25,7 +27,7 @@ _GAPS: dict[Part, tuple[str, ...]] = {"ir": ("ir", "code"), "values": ("values",
 
 
 def compare_runs(a: RunReader, b: RunReader, settings: Settings, focus: Focus) -> Comparison:
-    pair = Pair(a, b, settings, focus)
+    pair = Pair(*cut_alike(a, b), settings, focus)
     findings = pair.findings
     _note_gaps(pair)
     ir = code = value = log = None
@@ -41,7 +43,7 @@ def compare_runs(a: RunReader, b: RunReader, settings: Settings, focus: Focus) -
     outcome = Change("outcome", *endings) if endings[0] != endings[1] and not is_live else None
     same = not (ir or code or value or log or outcome)
     if same and not findings.not_compared and not any(findings.compared.values()):
-        lacking = f"no {focus.only}" if focus.only else "no passes, calls, logs or output"
+        lacking = f"no {focus.only.replace('ir', 'IR')}" if focus.only else "no passes, calls, logs or output"
         pair.not_compared(f"the runs hold nothing to compare: {lacking}")
     if pair.tolerance:
         pair.note(f"the tolerance is diff_atol={settings.diff_atol:g}, diff_rtol={settings.diff_rtol:g}")
@@ -72,6 +74,7 @@ def compare_runs(a: RunReader, b: RunReader, settings: Settings, focus: Focus) -
         code_changes=findings.code,
         entries=findings.entries,
         focus=focus,
+        edits=edits_between(a, b),
         last_words=(_last_words(a), _last_words(b)) if outcome else (None, None),
     )
 

@@ -52,6 +52,7 @@ class _IRSearch:
         self._lines_of = functools.cache(self._matching_lines)
         self._found: list[Match] = []
         self._present: dict[tuple[str, str], Match] = {}
+        self._set_aside: dict[tuple[str, str], Match] = {}
         self._module: bytes | None = None
         self._seen: dict[bytes, dict[tuple[str, str], Match]] = {}
 
@@ -73,6 +74,8 @@ class _IRSearch:
         if module is None or module == self._module:
             return
         self._module = module
+        if not by_pass:  # An imported dump turns from function to function, and comes back.
+            self._set_aside |= self._present
         if not by_pass and module in self._seen:
             # The program goes back to an earlier module, as TVM does after it has split off the device's part.
             self._present = dict(self._seen[module])
@@ -88,7 +91,9 @@ class _IRSearch:
             # Between top-level passes the program turns to another module; no pass took the line.
             self._present.pop(key).goes = node.reference if by_pass else None
         for (function, text), span in lines.items():
-            if (function, text) not in self._present:
+            if not by_pass and (earlier := self._set_aside.get((function, text))) and earlier.goes is None:
+                self._present[function, text] = earlier
+            elif (function, text) not in self._present:
                 match = Match("ir", node.row.id, text, span, function, node.reference if by_pass else None)
                 self._present[function, text] = match
                 self._found.append(match)

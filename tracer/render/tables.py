@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from tracer.render.lines import Line, Styled, status_word, table
-from tracer.render.words import duration, listed, outcome_text, shortened
+from tracer.render.words import duration, listed, outcome_text, phrases, shortened
 from tracer.settings.values import shown
 from tracer.store.catalog import RunInfo
 from tracer.store.passes import Pass
@@ -14,7 +14,7 @@ def run_lines(runs: Iterable[RunInfo]) -> Iterator[Line]:
     rows: Iterable[Line] = (
         [
             str(run.id),
-            run.label or "",
+            phrases([run.label, run.pinned and "(pinned)"], " "),
             status_word(run.status)._replace(text=outcome_text(run)),
             run.started[:19].replace("T", " "),
             duration(run.seconds),
@@ -32,7 +32,9 @@ def pass_lines(passes: Iterable[Pass]) -> Iterator[Line]:
         return listed(each.changed) if each.ir_recorded else Styled("IR not recorded", "yellow")
 
     def name(each: Pass) -> Styled:
-        return Styled("  " * (each.depth - 1) + each.reference, "" if each.changed or each.status != "ok" else "dim")
+        # LLVM's names can hold whole C++ types.
+        text = "  " * (each.depth - 1) + shortened(each.reference, 60)
+        return Styled(text, "" if each.changed or each.status != "ok" else "dim")
 
     rows = ([str(each.id), name(each), duration(each.seconds), effect(each)] for each in passes)
     return table(["id", "pass", "time", "changed"], rows, right=[0, 2])

@@ -7,6 +7,7 @@ from typing import Any
 from tracer.compare.results import Change, Comparison, Excerpt, IRDifference
 from tracer.compare.rules import SETTINGS_OF_DIFF
 from tracer.render.diff_details import detail_sections, stat_sections
+from tracer.render.diff_edits import edit_section
 from tracer.render.diff_report import Hunks, Item, Report, Section
 from tracer.render.diff_values import growth_lines, value_items, value_text
 from tracer.render.lines import Line, Styled, dim
@@ -34,6 +35,7 @@ def report_of(
         Section("in all", _counts(result)),
     ]
     summary = [
+        edit_section(result.edits),
         Section("settings", _changes([each for each in result.settings if each.name not in SETTINGS_OF_DIFF])),
         Section("versions", _changes(result.versions)),
         Section("target", _changes(result.target)),
@@ -115,7 +117,9 @@ def _excerpt(excerpt: Excerpt) -> Iterator[Item]:
 
 
 def _ir_place(ir: IRDifference) -> str:
-    if ir.pass_name is None:
+    if ir.is_after_cut:
+        point = f"before {ir.reference}"
+    elif ir.pass_name is None:
         point = f"before {ir.reference}, changed outside any pass" if ir.agreeing else "before any pass"
     else:
         point = f"after {ir.pass_name}"
@@ -136,6 +140,7 @@ def _ir(result: Comparison, names: Names) -> Iterator[Item]:
         ir.only_in and f"{alone} {'has this pass' if ir.pass_name else 'compiles this module'}",
         ir.failed_in and f"it did not finish in run {names[ir.failed_in == 'b']}",
         ir.effect == "carried" and "the pass only carries a difference that was there before it",
+        ir.is_after_cut and "it may have begun in a pass that tracer prune removed",
         ir.agreeing and f"{counted(ir.agreeing, 'pass')} before it {'agrees' if ir.agreeing == 1 else 'agree'}",
     ]
     aside = phrases(asides, "; ")

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +23,7 @@ class Connection:
 
     def __init__(self, path: Path, *, create: bool = False, read_only: bool = False) -> None:
         self.path = path
+        self.location = path.absolute()  # It still holds when the program has changed its working folder.
         if os.path.isdir(path):
             raise TracerError(f"{path} is a folder, not a tracer database. Name the .db file in it.")
         if not create and not os.path.exists(path):
@@ -69,10 +70,14 @@ class Connection:
     def writing(self) -> Iterator[sqlite3.Connection]:
         """A transaction that holds the write lock from its start, so that it may read and then write."""
         if not self.writable:
-            raise CannotWrite(f"cannot write to {self.path}: it is read-only, or its disk is full.")
+            raise CannotWrite(f"cannot write to {self.path}: it is read-only, or its disk has no room at all.")
         with self._translated(), self._sqlite:
             self._sqlite.execute("BEGIN IMMEDIATE")
             yield self._sqlite
+
+    def stop_when(self, is_unwanted: Callable[[], bool]) -> None:
+        """From then on, a query that takes a while fails."""
+        self._sqlite.set_progress_handler(is_unwanted, 1000)
 
     def stand_alone(self) -> None:
         """For a new file that nobody else has open: it can then be read without files appearing beside it."""
@@ -104,7 +109,7 @@ class Connection:
         with self._translated():
             if create:
                 self.path.parent.mkdir(parents=True, exist_ok=True)
-            address = f"{self.path.absolute().as_uri()}?{options}"
+            address = f"{self.location.as_uri()}?{options}"
             self._sqlite = sqlite3.connect(address, uri=True, timeout=_PATIENCE_SECONDS, check_same_thread=False)
             if alone:
                 self._sqlite.execute("PRAGMA locking_mode = EXCLUSIVE")
@@ -147,6 +152,8 @@ class Connection:
                 raise self._foreign() from None
             if code == sqlite3.SQLITE_CORRUPT:
                 raise damaged(self.path, str(error)) from None
+            if str(error).startswith("Could not decode to UTF-8"):  # Python's own, without a code.
+                raise damaged(self.path, "a text is not UTF-8") from None
             kind = CannotWrite if code in _UNWRITABLE else TracerError
             raise kind(f"cannot use the database {self.path}: {error}.") from error
 

@@ -1,10 +1,12 @@
 """A run's passes as a tree, and the names by which people point at one."""
 
 from collections import Counter
+from collections.abc import Iterable
 
 import msgspec
 
 from tracer.errors import TracerError, unknown
+from tracer.store.id_set import IdSet
 from tracer.store.listings import changed_functions
 from tracer.store.reader import Row, RunReader
 
@@ -39,13 +41,24 @@ class PassNode(msgspec.Struct, eq=False):
 
     @classmethod
     def of(cls, reader: RunReader, row: Row, use: int = 1, depth: int = 1) -> "PassNode":
-        before, after = (reader.attachments.get((row.id, role)) for role in ("before", "after"))
+        before, after = (reader.attachment(row.id, role) for role in ("before", "after"))
         return cls(row, use, depth, before, after)
 
     def changed(self, reader: RunReader) -> list[str]:
         if not (self.before and self.after) or self.before == self.after:
             return []
         return changed_functions(reader.listing(self.before), reader.listing(self.after))
+
+    def steps_among(self, inner: Iterable["PassNode"]) -> list["PassNode"]:
+        """Those of its inner passes that took its module further. Helper passes work on other modules."""
+        steps: list[PassNode] = []
+        for node in inner:
+            if node.before == (steps[-1].after if steps else self.before):
+                steps.append(node)
+        return steps
+
+    def has(self, reader: RunReader, function: str) -> bool:
+        return any(reader.listing(side).named(function) for side in (self.before, self.after) if side)
 
     @property
     def name(self) -> str:
@@ -55,6 +68,10 @@ class PassNode(msgspec.Struct, eq=False):
     def reference(self) -> str:
         """What to type to mean this pass."""
         return self.name if self.use == 1 and not self.name.isdecimal() else f"{self.name}#{self.use}"
+
+    @property
+    def is_idle(self) -> bool:
+        return self.before is not None and self.before == self.after
 
     @property
     def ir_is_missing(self) -> bool:
@@ -67,8 +84,10 @@ class PassTree:
         self.by_id: dict[int, PassNode] = {}
         self.roots: list[PassNode] = []
         uses: Counter[str] = Counter()
-        for row in reader.of_kind("pass"):
-            uses[row.text] += 1
+        for row in reader.without(IdSet()).of_kind("pass"):
+            uses[row.text] += 1  # Hidden ones too, so that a reference means the same in every command.
+            if row.id in reader.hidden:
+                continue
             above = self._enclosing(row)
             node = self.by_id[row.id] = PassNode.of(reader, row, uses[row.text], above.depth + 1 if above else 1)
             (above.children if above else self.roots).append(node)
@@ -90,8 +109,11 @@ class PassTree:
             *where,
         )
 
-    def find(self, reference: str | int) -> PassNode:
-        """The pass that a name, `name#2` or an entry id stands for. `tirx.` and the like may be left off."""
+    def find(self, reference: str | int, function: str | None = None) -> PassNode:
+        """The pass that a name, `name#2` or an entry id stands for. `tirx.` and the like may be left off.
+
+        A name alone means its first use; with a `function`, the first whose IR has that.
+        """
         text, where = str(reference), f"run {self._reader.info.id}"
         if text.isdecimal() and len(text) < 19 and int(text) in self.by_id:
             return self.by_id[int(text)]
@@ -105,6 +127,8 @@ class PassTree:
         if not full:
             raise unknown("pass", text, names, where)
         uses = [node for node in self.by_id.values() if node.name == full[0]]
+        if name == text and function is not None:
+            return next((node for node in uses if node.has(self._reader, function)), uses[0])
         if not 1 <= int(use) <= len(uses):
             choice = full[0] if len(uses) == 1 else f"{full[0]}#1 to {full[0]}#{len(uses)}"
             raise TracerError(f"no pass {text!r} in {where}. Choose from: {choice}.")

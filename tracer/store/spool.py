@@ -80,6 +80,7 @@ class Counter(enum.IntEnum):
     TENSOR_BYTES = 3
     STORES = 4
     REGISTERED = 5
+    EXITING = 6  # The program has written its last record, and Python is shutting down.
 
 
 class Spool:
@@ -174,6 +175,13 @@ class Spool:
                 for start in starts:
                     with contextlib.suppress(ValueError):
                         yield binascii.a2b_base64(start)
+
+    def cut_files(self) -> Iterator[Path]:
+        """Those that do not end with a whole line."""
+        for path in self.files():
+            with path.open("rb") as file:
+                if (size := file.seek(0, os.SEEK_END)) and os.pread(file.fileno(), 1, size - 1) != b"\n":
+                    yield path
 
     def size(self) -> int:
         return sum(path.stat().st_size for path in self.files())

@@ -1,0 +1,82 @@
+"""Which address leads to what."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import Any
+
+from starlette.applications import Starlette
+from starlette.concurrency import run_in_threadpool
+from starlette.middleware import Middleware
+from starlette.middleware.trustedhost import TrustedHostMiddleware
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Mount, Route
+from starlette.staticfiles import StaticFiles
+
+from tracer.errors import TracerError
+from tracer.render.as_json import dumps
+from tracer.render.words import printable
+from tracer.viewer.guards import HOSTS, same_origin_only
+from tracer.viewer.questions import Question
+from tracer.viewer.routes import comparisons, passes, runs, timeline, tree, values
+
+Answer = Callable[[Question], Any]
+
+ROUTES: dict[str, Answer] = {
+    "pulse": runs.pulse,
+    "runs": runs.listed,
+    "run": runs.described,
+    "children": tree.children,
+    "stores": tree.stores,
+    "entry": tree.entry,
+    "search": tree.search,
+    "passes": passes.listed,
+    "sheet": passes.sheet,
+    "history": passes.history,
+    "origin": passes.origin,
+    "comparison": comparisons.summary,
+    "differences": comparisons.differences,
+    "difference": comparisons.sheet,
+    "tensors": values.listed,
+    "plane": values.plane,
+    "cell": values.cell,
+    "spans": timeline.spans,
+    "sizes": timeline.sizes,
+}
+
+
+def application(database: Path) -> Starlette:
+    routes = [Route(f"/api/{name}", _endpoint(database, answer)) for name, answer in ROUTES.items()]
+    page = Mount("/", StaticFiles(directory=Path(__file__).parent / "page", html=True))
+    guards = [Middleware(same_origin_only), Middleware(TrustedHostMiddleware, HOSTS, www_redirect=False)]
+    return Starlette(routes=[*routes, page], middleware=guards)
+
+
+def _endpoint(database: Path, answer: Answer) -> Callable[[Request], Awaitable[Response]]:
+    def respond(question: Question) -> Response:
+        try:
+            with question:
+                body, status = answer(question), 200
+        except TracerError as error:
+            body, status = {"error": printable(str(error))}, 400
+        return Response(dumps(body), status, media_type="application/json")
+
+    async def endpoint(request: Request) -> Response:
+        question = Question(database, request.query_params)
+        watcher = asyncio.create_task(_withdraw_when_gone(request, question))
+        try:
+            return await run_in_threadpool(respond, question)
+        finally:
+            watcher.cancel()
+
+    return endpoint
+
+
+async def _withdraw_when_gone(request: Request, question: Question) -> None:
+    """Or when the server stops."""
+    try:
+        while (await request.receive())["type"] != "http.disconnect":
+            pass
+    finally:
+        question.withdrawn.set()

@@ -1,0 +1,80 @@
+"""The runs, and whether they have changed."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+from tracer.api.database import connection_of
+from tracer.render.heading import circumstances, last_path, verdict_text
+from tracer.render.words import duration, outcome_text, printable
+from tracer.settings.values import shown
+from tracer.store import catalog
+from tracer.store.catalog import RunInfo
+from tracer.store.gaps import gaps_in
+from tracer.viewer.questions import Question
+from tracer.viewer.routes.tree import controls
+
+
+def pulse(question: Question) -> dict[str, Any]:
+    """`pulse` changes whenever something may have."""
+    live = [(run.id, run.status) for run in catalog.live_runs(connection_of(question.database()))]
+    return {"pulse": str(hash((*live, *_stamps(question))))}
+
+
+def listed(question: Question) -> dict[str, Any]:
+    """Newest first. A run's `settings` are those that it was given, unless all runs have the same."""
+    snapshots: dict[int, list[str]] = {}
+    for path, number in question.snapshots().items():
+        snapshots.setdefault(number, []).append(path.name)
+    runs = catalog.all_runs(connection_of(question.database()))[::-1]
+    given = [_given_settings(run) for run in runs]
+    shared = set.intersection(*given) if len(runs) > 1 else set()
+    found = [
+        _header(run) | {"settings": sorted(settings - shared), "snapshots": snapshots.get(run.id, [])}
+        for run, settings in zip(runs, given, strict=True)
+    ]
+    return {"database": printable(str(question.path)), "runs": found}
+
+
+def described(question: Question) -> dict[str, Any]:
+    """With what the record lacks, blame's verdict, and the entry in which the run stopped."""
+    reader = question.reader()
+    run, gaps = reader.info, gaps_in(reader)
+    if run.unread:
+        gaps.append(f"{run.unread:,} bytes are still in the run's spool. `tracer runs` moves them in.")
+    path = last_path(reader) if run.status != "ok" else []
+    before = catalog.run_before(reader.connection, run)
+    return _header(run) | {
+        "circumstances": printable(circumstances(run)),
+        "previous": before and before.id,
+        "gaps": list(map(printable, gaps)),
+        "verdict": list(map(printable, verdict_text(reader).splitlines())),
+        "controls": controls(reader),
+        "stopped_in": path[-1].id if path else None,
+    }
+
+
+def _header(run: RunInfo) -> dict[str, Any]:
+    return {
+        "id": run.id,
+        "label": run.label and printable(run.label),
+        "status": run.status,
+        "outcome": "snapshot" if run.is_snapshot else outcome_text(run),
+        "live": run.status == "running" and not run.is_snapshot,
+        "pinned": run.pinned,
+        "command": printable(run.command),
+        "started": run.started,
+        "took": duration(run.seconds),
+    }
+
+
+def _given_settings(run: RunInfo) -> set[str]:
+    given = {name: each["value"] for name, each in run.settings.items() if each["source"] != "default"}
+    return {printable(f"{name}={shown(name, value)}") for name, value in given.items()}
+
+
+def _stamps(question: Question) -> Iterator[tuple[str, int, int]]:
+    for path in [question.path, question.path.with_name(f"{question.path.name}-wal"), *question.snapshots()]:
+        with contextlib.suppress(FileNotFoundError):
+            if (status := path.stat()).st_size:  # Readers make and remove an empty log.
+                yield path.name, status.st_size, status.st_mtime_ns
