@@ -92,7 +92,7 @@ def try_fault(seed: int, model: list[str], folder: Path, as_command: bool) -> tu
 def faults(options: argparse.Namespace) -> None:
     rows = []
     for name, model, count in [
-        ("random models", [], options.count or 40),
+        ("random models", [], options.faults),
         ("MiniLM", ["--minilm", options.minilm], options.in_minilm),
     ]:
         tally: collections.Counter[str] = collections.Counter()
@@ -114,7 +114,7 @@ def correct(options: argparse.Namespace) -> None:
     tally: collections.Counter[str] = collections.Counter()
     left_out = 0
     for seed in itertools.count(options.seed):
-        if tally.total() == (options.count or 100):
+        if tally.total() == options.programs:
             break
         with tempfile.TemporaryDirectory() as folder:
             verdict = blame([seed], Path(folder), options.as_command)
@@ -154,8 +154,9 @@ def speed(options: argparse.Namespace) -> None:
 def main() -> None:
     parts = {"faults": faults, "correct": correct, "speed": speed}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("part", choices=parts)
-    parser.add_argument("--count", type=int, help="by default, 40 faults that change the output, or 100 programs")
+    parser.add_argument("part", choices=parts, nargs="?", help="by default, all three")
+    parser.add_argument("--faults", type=int, default=40, help="how many faults that change the output to plant")
+    parser.add_argument("--programs", type=int, default=100, help="how many correct programs to try")
     parser.add_argument("--in-minilm", type=int, default=5, help="how many more faults to plant in MiniLM")
     parser.add_argument("--seed", type=int, default=0, help="the first seed")
     parser.add_argument("--as-command", action="store_true", help="run `tracer blame` itself for each program")
@@ -164,7 +165,8 @@ def main() -> None:
     options = parser.parse_args()
     if options.part != "correct" and not options.minilm:
         options.minilm = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
-    parts[options.part](options)
+    for name in [options.part] if options.part else parts:
+        parts[name](options)
 
 
 if __name__ == "__main__":
