@@ -16,7 +16,7 @@ import msgspec
 
 from tracer.api.housekeeping import Housekeeper
 from tracer.api.launching import say
-from tracer.api.programs import program_of
+from tracer.api.programs import check_tvm, program_of
 from tracer.errors import TracerError
 from tracer.pipeline.blaming.evidence import Brief
 from tracer.pipeline.blaming.examining import Examiner
@@ -79,6 +79,7 @@ def find_culprit(
         raise TracerError("name a script or an ONNX model.")
     if not (math.isfinite(timeout) and 0 < timeout <= _LONGEST_TIMEOUT):
         raise TracerError(f"the timeout cannot be {timeout:g}. It takes seconds, above 0 and up to a million.")
+    check_tvm("tracer blame")
     program = program_of(target, shapes, inputs)
     _check_expected(expect)
     if configuration.settings.use_cache:  # A build from the cache runs no pass.

@@ -11,12 +11,13 @@ from tracer.pipeline.blaming.evidence import Evidence, Failure, Growth, Recipe, 
 from tracer.pipeline.blaming.excerpts import changed_lines, line_of
 from tracer.pipeline.blaming.inquiry import Finding, Inquiry
 from tracer.pipeline.blaming.judging.judge import Judge
-from tracer.pipeline.blaming.modules import bindings_of, functions_of, ill_formed, lone_kernel, only
+from tracer.pipeline.blaming.modules import bindings_of, functions_of, lone_kernel, only
 from tracer.pipeline.blaming.narrowing import SECONDS_FOR_CUTTING
 from tracer.pipeline.blaming.stages import Stages, start_of_last_run
 from tracer.pipeline.blaming.trials import attempt
 from tracer.pipeline.blaming.verdict import Verdict
 from tracer.pipeline.blaming.witness.keeping import LARGEST_COUNT
+from tracer.probes.tracing.checks import ill_formed
 
 
 def explain(inquiry: Inquiry, evidence: Evidence, failure: Failure, verdict: Verdict) -> Finding:

@@ -1,6 +1,5 @@
 """Small questions about modules."""
 
-import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -109,16 +108,6 @@ def has_threads(function: Any) -> bool:
     return any(loop.kind in kinds for loop in find_all(function, tirx.For)) or any(
         each.attr_key == "thread_extent" for each in find_all(function, tirx.AttrStmt)
     )
-
-
-def ill_formed(module: Any) -> str:
-    """TVM's complaint about it, if any."""
-    try:
-        relax.analysis.well_formed(module)
-        tvm.s_tir.analysis.verify_well_formed(module)
-    except Exception as error:
-        return re.sub(r"\s+", " ", str(error).strip().partition("\n")[0])[:300] or type(error).__name__
-    return ""
 
 
 def bindings_of(function: Any) -> list[Any]:

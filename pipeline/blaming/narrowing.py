@@ -22,7 +22,6 @@ from tracer.pipeline.blaming.modules import (
     entry_of,
     functions_of,
     has_graph,
-    ill_formed,
     lone_kernel,
     returning,
     symbol_of,
@@ -32,6 +31,7 @@ from tracer.pipeline.blaming.modules import (
 from tracer.pipeline.blaming.trials import attempt
 from tracer.pipeline.interpreter import Unsupported
 from tracer.pipeline.interpreter.memory import Tensor
+from tracer.probes.tracing.checks import ill_formed
 
 SECONDS_FOR_CUTTING, _LEAST_SECONDS_FOR_CUTTING = 30, 5
 _POISON = 77  # For outputs, so that an element that is not written shows.

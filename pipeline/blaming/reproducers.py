@@ -62,7 +62,7 @@ class Reproducer:
         def run() -> tuple[int, str, bool]:
             status, error = run_script([str(draft / SCRIPT)])
             lines = [each.line or "" for each in traceback.extract_tb(error.__traceback__)] if error else []
-            return status, error_text(error), any("well_formed(module)" in line for line in lines)
+            return status, error_text(error), any("well_formed(module" in line for line in lines)
 
         limit = self._seconds if self._is_hang else None
         if not attempt(lambda: write_files(draft, case, self._finding.stages, limit), self._inquiry.timeout).value:

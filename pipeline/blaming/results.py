@@ -9,10 +9,11 @@ from tracer.pipeline.blaming import importers
 from tracer.pipeline.blaming.evidence import Call, Step
 from tracer.pipeline.blaming.inquiry import Finding, Inquiry, Reference
 from tracer.pipeline.blaming.judging.judge import QUICK_SECONDS, Judge, Outcome, flattened
-from tracer.pipeline.blaming.modules import entry_of, ill_formed
+from tracer.pipeline.blaming.modules import entry_of
 from tracer.pipeline.blaming.stages import Stages, start_of_last_run
 from tracer.pipeline.blaming.timeline import Timeline, farthest
 from tracer.pipeline.blaming.verdict import Drift, Verdict
+from tracer.probes.tracing.checks import ill_formed
 from tracer.store.arrays import Array
 
 _LEAST_SECONDS_FOR_A_HANG, _MOST_SECONDS_FOR_A_HANG = 1.0, 20.0

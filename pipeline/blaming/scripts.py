@@ -36,7 +36,7 @@ def load(name):
         return np.load(path)
     return (tvm.script.from_source if path.suffix == ".txt" else tvm.ir.load_json)(path.read_text())
 '''
-_VERIFY = """tvm.relax.analysis.well_formed(module)
+_VERIFY = """tvm.relax.analysis.well_formed(module, check_ty=False)
 tvm.s_tir.analysis.verify_well_formed(module)"""
 _COMPARE = """
 def arrays_in(value):
