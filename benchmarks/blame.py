@@ -157,7 +157,7 @@ def main() -> None:
     parser.add_argument("part", choices=parts, nargs="?", help="by default, all three")
     parser.add_argument("--faults", type=int, default=40, help="how many faults that change the output to plant")
     parser.add_argument("--programs", type=int, default=100, help="how many correct programs to try")
-    parser.add_argument("--in-minilm", type=int, default=5, help="how many more faults to plant in MiniLM")
+    parser.add_argument("--in-minilm", type=int, default=3, help="how many more faults to plant in MiniLM")
     parser.add_argument("--seed", type=int, default=0, help="the first seed")
     parser.add_argument("--as-command", action="store_true", help="run `tracer blame` itself for each program")
     parser.add_argument("--rounds", type=int, default=3)
