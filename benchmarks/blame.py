@@ -61,6 +61,10 @@ def quietly(function: Callable[[], object]) -> Trial:
     return attempt(call, 3600)
 
 
+def runs_alone(arguments: list[object]) -> bool:
+    return quietly(lambda: run_script(list(map(str, [SUBJECT, *arguments])))[0]).value == 0
+
+
 def is_the_same(clean: np.ndarray, faulty: np.ndarray) -> bool:
     """Some faults, such as a wrong maximum in a softmax, change only the rounding."""
     return np.allclose(faulty, clean, rtol=0, atol=1e-4 * np.abs(clean).max(), equal_nan=True)
@@ -76,7 +80,7 @@ def try_fault(seed: int, model: list[str], folder: Path, as_command: bool) -> tu
     )
     verdict["truth"] = truth
     if faulty.with_suffix(".npy").exists():
-        quietly(lambda: run_script(list(map(str, [SUBJECT, *arguments, "--dormant", "--save", clean])))[0])
+        runs_alone([*arguments, "--dormant", "--save", clean])
         if is_the_same(np.load(clean.with_suffix(".npy")), np.load(faulty.with_suffix(".npy"))):
             is_fair = verdict["outcome"] != "culprit" or verdict["pass"] == "Planted"
             return "harmless" if is_fair else "wrong", verdict
@@ -88,7 +92,7 @@ def try_fault(seed: int, model: list[str], folder: Path, as_command: bool) -> tu
 def faults(options: argparse.Namespace) -> None:
     rows = []
     for name, model, count in [
-        ("random models", [], options.count or 40),
+        ("random models", [], options.faults),
         ("MiniLM", ["--minilm", options.minilm], options.in_minilm),
     ]:
         tally: collections.Counter[str] = collections.Counter()
@@ -108,13 +112,21 @@ def faults(options: argparse.Namespace) -> None:
 
 def correct(options: argparse.Namespace) -> None:
     tally: collections.Counter[str] = collections.Counter()
-    for seed in range(options.seed, options.seed + (options.count or 100)):
+    left_out = 0
+    for seed in itertools.count(options.seed):
+        if tally.total() == options.programs:
+            break
         with tempfile.TemporaryDirectory() as folder:
             verdict = blame([seed], Path(folder), options.as_command)
-        tally[verdict["outcome"]] += 1
+        # TVM has faults of its own, and a program that fails without tracer is not a correct one.
+        if verdict["outcome"] != "nothing_wrong" and not runs_alone([seed]):
+            left_out += 1
+        else:
+            tally[verdict["outcome"]] += 1
         print(f"{seed}: {verdict['summary']}", file=sys.stderr)
-    counts = tally.total(), tally["nothing_wrong"], tally["unknown"] + tally["trouble"], tally["culprit"]
-    print_table(["correct programs", "nothing wrong", "could not tell", "blamed"], [list(map(str, counts))])
+    counts = tally.total(), tally["nothing_wrong"], tally["unknown"] + tally["trouble"], tally["culprit"], left_out
+    header = ["correct programs", "nothing wrong", "could not tell", "blamed", "other seeds, on which TVM fails"]
+    print_table(header, [list(map(str, counts))])
 
 
 def speed(options: argparse.Namespace) -> None:
@@ -142,9 +154,10 @@ def speed(options: argparse.Namespace) -> None:
 def main() -> None:
     parts = {"faults": faults, "correct": correct, "speed": speed}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("part", choices=parts)
-    parser.add_argument("--count", type=int, help="by default, 40 faults that change the output, or 100 programs")
-    parser.add_argument("--in-minilm", type=int, default=5, help="how many more faults to plant in MiniLM")
+    parser.add_argument("part", choices=parts, nargs="?", help="by default, all three")
+    parser.add_argument("--faults", type=int, default=40, help="how many faults that change the output to plant")
+    parser.add_argument("--programs", type=int, default=100, help="how many correct programs to try")
+    parser.add_argument("--in-minilm", type=int, default=3, help="how many more faults to plant in MiniLM")
     parser.add_argument("--seed", type=int, default=0, help="the first seed")
     parser.add_argument("--as-command", action="store_true", help="run `tracer blame` itself for each program")
     parser.add_argument("--rounds", type=int, default=3)
@@ -152,7 +165,8 @@ def main() -> None:
     options = parser.parse_args()
     if options.part != "correct" and not options.minilm:
         options.minilm = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
-    parts[options.part](options)
+    for name in [options.part] if options.part else parts:
+        parts[name](options)
 
 
 if __name__ == "__main__":
