@@ -36,3 +36,11 @@ def test_help_has_an_example_with_options_that_exist(project, command):
     assert examples
     for flag in re.findall(r" (--[\w-]+)", " ".join(examples)):
         assert flag in settings or flag in text.partition("Options:")[2]
+
+
+@pytest.mark.parametrize("command", ["report", "diff 1 1"])
+def test_output_to_a_stream_keeps_what_its_file_held(project, record, command):
+    record(lambda: tracer.get_logger().info("hello"))
+    with project.write("out.txt", "earlier\n").open("a") as file:
+        project.tracer(*command.split(), "-o", "/dev/stdout", stdout=file)
+    assert (project.folder / "out.txt").read_text().startswith("earlier\nrun 1")

@@ -20,6 +20,7 @@ from tracer.store.reader import RunReader
 from tracer.store.spool import Spool
 
 SUFFIXES = {"text": ".txt", "markdown": ".md", "html": ".html"}
+_STREAMS = ("/dev/stdout", "/dev/stderr")
 _CUTS = ("debug_log_prune_upto", "debug_log_truncate_children")
 _MOST_LINES = {"text": 1000, "markdown": 10, "html": 1000}  # Of IR and of routine logs, under one entry.
 
@@ -71,10 +72,10 @@ def format_of(path: Path | None) -> str:
 
 
 def save(lines: Iterable[str], path: Path) -> None:
-    """Write a report that was asked for. A file of that name stays as it is until the report is whole."""
+    """Write a file that was asked for. One of that name stays as it is until the new one is whole."""
     try:
-        if path.exists() and not path.is_file():  # Such as /dev/stdout.
-            return _write(lines, path)
+        if str(path) in _STREAMS or (path.exists() and not path.is_file()):
+            return _write(lines, path, "a")  # The shell may have pointed a stream at the end of a file.
         if path.is_file():
             with path.open("rb") as existing:
                 if existing.read(15) == b"SQLite format 3":
@@ -105,6 +106,6 @@ def print_report(reader: RunReader, settings: Settings) -> None:
             print(line)
 
 
-def _write(lines: Iterable[str], path: Path) -> None:
-    with path.open("w", encoding="utf-8") as file:
+def _write(lines: Iterable[str], path: Path, mode: str = "w") -> None:
+    with path.open(mode, encoding="utf-8") as file:
         file.writelines(f"{line}\n" for line in lines)

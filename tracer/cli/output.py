@@ -7,11 +7,11 @@ import select
 import shutil
 import sys
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import Any
 
 import click
 
-from tracer.errors import TracerError
 from tracer.render.as_json import dumps
 from tracer.render.lines import Line, line_text
 
@@ -36,15 +36,9 @@ def write_text(lines: Iterable[str], path: str | None) -> None:
     """To a file, or else to standard output."""
     if path is None:
         return _write(lines)
-    try:
-        if os.path.isfile(path):
-            with open(path, "rb") as existing:
-                if existing.read(15) == b"SQLite format 3":
-                    raise TracerError(f"{path} is a database. Name another file for the output.")
-        with open(path, "w", encoding="utf-8") as file:
-            return file.writelines(f"{line}\n" for line in lines)
-    except OSError as error:
-        raise TracerError(f"cannot write {path}: {error.strerror}. Name another file for the output.") from None
+    from tracer.api.reporting import save
+
+    return save(lines, Path(path))
 
 
 def print_json(value: Any) -> None:
