@@ -74,7 +74,7 @@ def test_the_views_of_a_changed_weight(project, runs):
         (["--kernel=relo"], "Did you mean relu?"),
         (["--only=logs", "--kernel=relu"], "Leave one out"),
         (["-o", "log_files/debug.db"], "is a database"),
-        (["-o", "absent/diff.txt"], "cannot write absent/diff.txt"),
+        (["-o", "log_files/debug.db/diff.txt"], "cannot write log_files/debug.db/diff.txt"),
     ]:
         assert words in project.refusal("diff", *arguments)
 

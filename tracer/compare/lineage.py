@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from tracer.compare.renaming import real_changes
 from tracer.compare.sequences import Aligner
-from tracer.store.listings import Listing, Part
+from tracer.store.listings import MODULE, Listing, Part
 from tracer.store.passes import PassNode, PassTree
 from tracer.store.reader import RunReader
 from tracer.store.sources import function_text
@@ -36,9 +36,10 @@ def versions(reader: RunReader, tree: PassTree, function: str) -> list[Version]:
             before, after = parts(node.before), parts(node.after)
             if before != after and not (len(found) > starts[node] and found[-1].after == after):
                 found.append(Version(node, before, after))
-    # TVM filters a module twice, for the host and for the device, and goes on with both.
+    # TVM filters a module twice, for the host and for the device, and goes on with both. One may be left empty.
     lasting = {each.before for each in found if each.after}
-    return [each for each in found if each.after or each.before not in lasting]
+    emptied = {each.node for each in found if set(reader.listing(each.node.after or b"").names()) <= {MODULE}}
+    return [each for each in found if each.after or not (each.before in lasting or each.node in emptied)]
 
 
 def origin(
