@@ -58,7 +58,7 @@ def _read(run: OpenRun, source: str, *parts: Iterable[Section]) -> str:
     """Returns the status that the dump shows."""
     with contextlib.closing(SpoolWriter(run.spool)) as writer:
         # The versions here say nothing of the compiler that wrote the dump.
-        writer.write(records.Facts({"tvm": None, "python": None, "git_commit": None}))
+        writer.write(records.Facts({"python": None, "git_commit": None}))
         passes = DumpedPasses(writer, Keeper(writer, run.settings))
         for section in (section for part in parts for section in part):
             passes.take(section)

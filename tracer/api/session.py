@@ -103,6 +103,7 @@ class _Recording:
         run = OpenRun(self._configuration, self._database, self._label, launched=False)
         try:
             run.register(os.path.abspath(script) if os.path.isfile(script) else script, shlex.join(sys.argv))
+            run.add_installed_tvm()
         except BaseException:
             run.abandon()
             raise

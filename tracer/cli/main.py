@@ -1,5 +1,6 @@
 """The `tracer` command. Each subcommand's module loads only when it is used."""
 
+import gc
 import importlib
 import keyword
 import signal
@@ -46,7 +47,10 @@ def _tracer() -> None:
 
 
 def main() -> None:
-    sys.exit(_status())
+    gc.set_threshold(50_000)  # Starting up makes many objects and no garbage, and a recorded program waits for it.
+    status = _status()
+    gc.freeze()  # Nor is there any need to collect on the way out.
+    sys.exit(status)
 
 
 def _status() -> int:

@@ -70,6 +70,7 @@ def launch(
     with contextlib.nullcontext() if supervise else _handling(forward):
         ingester = Ingester(run.database, run.spool)
         try:
+            run.add_installed_tvm()
             supervise(child) if supervise else child.wait()
         finally:
             if supervise and child.poll() is None:

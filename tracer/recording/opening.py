@@ -84,6 +84,15 @@ class OpenRun:
         if self.settings.debug_backend == "flushing" and not self.is_temporary:
             self.report_file = flushing.begin(self.spool, self.report_stem(), f"run {self.id}  {command}")
 
+    def add_installed_tvm(self) -> None:
+        """The probes replace it with the version that the program really loads."""
+        import importlib.metadata  # Slow to load, so the program does not wait for this.
+
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError, TracerError):
+            version = self._header.facts["tvm"] = importlib.metadata.version("apache-tvm")
+            with contextlib.closing(Connection(self.database)) as connection:
+                writer.add_fact(connection, self.key, "tvm", version)
+
     def register_again(self) -> bool:
         """If the database has been deleted or replaced. The spool still holds all of the run, for a new one."""
         self.spool.manifest()  # It raises if the spool has gone too, and then no empty database is made.
@@ -147,8 +156,6 @@ def _check_logger_files(configuration: Configuration) -> None:
 
 
 def _facts(program: str) -> dict[str, Any]:
-    import importlib.metadata  # Slow to load; by now the program is starting beside us.
-
     facts = {
         "tracer": tracer.__version__,
         "python": platform.python_version(),
@@ -156,9 +163,6 @@ def _facts(program: str) -> dict[str, Any]:
         "platform": f"{platform.system()} {platform.machine()}",
         "folder": clean_text(os.getcwd()),
     }
-    # What is installed. The probes replace it with the version that the program really loads.
-    with contextlib.suppress(importlib.metadata.PackageNotFoundError):
-        facts["tvm"] = importlib.metadata.version("apache-tvm")
     with contextlib.suppress(OSError, subprocess.SubprocessError):
         facts["git_commit"] = subprocess.check_output(
             ["git", "rev-parse", "--verify", "--quiet", "HEAD"],

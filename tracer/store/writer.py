@@ -83,6 +83,12 @@ def add_note(connection: Connection, key: str, text: str, parent: int = records.
             _add_note(sql, run, text, parent, fields)
 
 
+def add_fact(connection: Connection, key: str, name: str, value: str) -> None:
+    """Unless the run has one of that name."""
+    with connection.writing() as sql:
+        sql.execute("UPDATE runs SET facts = json_insert(facts, '$.' || ?, ?) WHERE key = ?", [name, value, key])
+
+
 def add_chunk(connection: Connection, key: str, chunk: records.Chunk) -> None:
     with connection.writing() as sql:
         if (run := _live_run(sql, key)) is not None:
