@@ -129,14 +129,26 @@ def correct(options: argparse.Namespace) -> None:
     print_table(header, [list(map(str, counts))])
 
 
+def harmful(fault: str, model: list[str], first_seed: int) -> list[object]:
+    """The arguments of the first such fault that changes the output."""
+    for seed in range(first_seed, first_seed + 10):
+        arguments = [seed, "--fault", fault, *model]
+        with tempfile.TemporaryDirectory() as folder:
+            clean, faulty = Path(folder, "clean.json"), Path(folder, "faulty.json")
+            ran = runs_alone([*arguments, "--save", faulty]) and runs_alone([*arguments, "--dormant", "--save", clean])
+            if ran and not is_the_same(*(np.load(each.with_suffix(".npy")) for each in (clean, faulty))):
+                return arguments
+    raise SystemExit(f"no planted {fault} changes the output")
+
+
 def speed(options: argparse.Namespace) -> None:
+    minilm = ["--minilm", options.minilm]
     programs = {
         "a small model, correct": [0],
-        "a small model, a changed constant": [0, "--fault", "constant"],
-        "a small model, swapped operands": [1, "--fault", "operands"],
-        "MiniLM, correct": [0, "--minilm", options.minilm],
-        "MiniLM, a changed constant": [0, "--fault", "constant", "--minilm", options.minilm],
-        "MiniLM, swapped operands": [1, "--fault", "operands", "--minilm", options.minilm],
+        "a small model, a changed constant": harmful("constant", [], 0),
+        "a small model, a dropped store": harmful("store", [], 3),
+        "MiniLM, correct": [0, *minilm],
+        "MiniLM, swapped operands": harmful("operands", minilm, 1),
     }
 
     def row(name: str, arguments: list[object]) -> list[str]:
