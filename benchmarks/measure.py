@@ -28,6 +28,16 @@ def run(command: Sequence[object], folder: Path, ok: Sequence[int] = (0,)) -> Co
     return Cost(wall, after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime)
 
 
+def wall_and_memory(command: Sequence[object], folder: Path, ok: Sequence[int] = (0,)) -> tuple[float, float]:
+    """Seconds, and the peak resident size of the largest process in MiB. The output is thrown away as it comes."""
+    started, quiet = time.perf_counter(), subprocess.DEVNULL
+    process = subprocess.Popen(list(map(str, command)), cwd=folder, env=environment(), stdout=quiet, stderr=quiet)
+    _, status, usage = os.wait4(process.pid, 0)
+    if (code := os.waitstatus_to_exitcode(status)) not in ok:
+        raise SystemExit(f"{command} ended with {code}")
+    return time.perf_counter() - started, usage.ru_maxrss / 1024
+
+
 def peak_memory(command: Sequence[object], folder: Path) -> float:
     """The greatest sum, in MiB, of the proportional set sizes of all its processes.
 

@@ -1,7 +1,6 @@
 """What showing a run costs as it grows, beside structlog's console renderer; and ResNet-50's report in Chromium."""
 
 import argparse
-import os
 import shutil
 import statistics
 import subprocess
@@ -44,16 +43,6 @@ def first_screen(folder: Path) -> float:
         return time.perf_counter() - started
 
 
-def streamed(command: list[str], folder: Path) -> tuple[float, float]:
-    """Seconds, and the peak resident size in MiB."""
-    started = time.perf_counter()
-    process = subprocess.Popen(command, cwd=folder, env=measure.environment(), stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise SystemExit(f"{command} failed")
-    return time.perf_counter() - started, usage.ru_maxrss / 1024
-
-
 def growth(scratch: Path, counts: list[int], rounds: int) -> None:
     folders = {count: scratch / str(count) for count in counts}
     for count, folder in folders.items():
@@ -71,7 +60,7 @@ def growth(scratch: Path, counts: list[int], rounds: int) -> None:
             contenders |= {f"`tracer {command}`": [*TRACER, *command.split()] for command in COMMANDS}
             peer = None
             for name, command in contenders.items():
-                seconds, memory = streamed(command, folder)
+                seconds, memory = measure.wall_and_memory(command, folder)
                 peer = peer or seconds
                 yield [f"{count:,}", name, f"{seconds:.1f} s", f"{seconds / peer:.2f}", f"{memory:.0f} MiB"]
 

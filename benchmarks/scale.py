@@ -1,29 +1,15 @@
 """Each job at its usual size, and at ten times that: `python scale.py [layers] [calls] [runs] [dump]`."""
 
 import math
-import os
 import shutil
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import measure
 
 TRACER = [sys.executable, "-m", "tracer"]
 PROGRAMS = Path(__file__).parent / "scale_programs.py"
-
-
-def cost(command, folder):
-    """Seconds, and the peak resident size of the largest process in MiB."""
-    started, quiet = time.perf_counter(), subprocess.DEVNULL
-    arguments = list(map(str, command))
-    process = subprocess.Popen(arguments, cwd=folder, env=measure.environment(), stdout=quiet, stderr=quiet)
-    _, status, usage = os.wait4(process.pid, 0)
-    if os.waitstatus_to_exitcode(status) not in (0, 1 if "diff" in arguments else 0):
-        raise SystemExit(f"{arguments} failed")
-    return time.perf_counter() - started, usage.ru_maxrss / 1024
 
 
 def reading(*commands):
@@ -70,7 +56,9 @@ for name in sys.argv[1:] or JOBS:
         small, big = prepare(name, size, Path(usual)), prepare(name, 10 * size, Path(large))
         rows = []
         for job in small:
-            (a, a_memory), (b, b_memory) = cost(small[job], usual), cost(big[job], large)
+            ok = (0, 1) if "diff" in small[job] else (0,)
+            a, a_memory = measure.wall_and_memory(small[job], Path(usual), ok)
+            b, b_memory = measure.wall_and_memory(big[job], Path(large), ok)
             rows.append([job, f"{a:.2f} s, {a_memory:.0f} MiB", f"{b:.2f} s, {b_memory:.0f} MiB", f"{b / a:.1f}"])
     unit = "MB" if name == "dump" else name
     measure.print_table(["", f"{size:,} {unit}", f"{10 * size:,} {unit}", "ratio of times"], rows)
