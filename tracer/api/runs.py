@@ -5,8 +5,6 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import msgspec
-
 from tracer.api import reporting
 from tracer.compare.causes import Cause, why
 from tracer.compare.search import Match, search
@@ -24,35 +22,13 @@ from tracer.store import catalog
 from tracer.store.catalog import RunInfo
 from tracer.store.connection import Connection
 from tracer.store.costs import Stats, stats_of
+from tracer.store.entries import Entry, entry_of
 from tracer.store.listings import MODULE, Listing
 from tracer.store.passes import Pass, PassNode, PassTree
-from tracer.store.reader import Row, RunReader
+from tracer.store.reader import RunReader
 from tracer.store.sources import function_text, module_text
 from tracer.store.stores import Stores, select_stores
 from tracer.store.tensors import Tensor, all_tensors
-
-
-class Entry(msgspec.Struct, frozen=True):
-    """A node of a run's tree. `time` is in seconds since the run began.
-
-    `status` and `seconds` are set for what takes time: scopes, compiles, passes, code generation and calls.
-    """
-
-    id: int
-    parent: int | None
-    depth: int
-    kind: str
-    text: str
-    level: str | None
-    logger: str | None
-    fields: dict[str, Any]
-    status: str | None
-    time: float
-    seconds: float | None
-    process: int | None
-    thread: str | None
-    file: str | None
-    line: int | None
 
 
 class Run:
@@ -212,25 +188,6 @@ def reader_of(run: Run, *, fresh: bool = False) -> RunReader:
             raise TracerError(f"run {run.id} is no longer in {run.path}.")
         run._reader = RunReader(connection, info)
     return run._reader
-
-
-def entry_of(reader: RunReader, depth: int, row: Row) -> Entry:
-    thread, place = reader.threads.get(row.thread), reader.places.get(row.place)
-    return Entry(
-        row.id,
-        row.parent or None,
-        depth,
-        row.kind,
-        row.text,
-        row.level or None,
-        row.logger or None,
-        row.values(),
-        row.status or None,
-        row.started / 1e9,
-        row.seconds,
-        *((thread.process, thread.name) if thread else (None, None)),
-        *((place.file, place.line) if place else (None, None)),
-    )
 
 
 def shown_with(reader: RunReader, setting: str) -> Any:

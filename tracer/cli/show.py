@@ -5,7 +5,7 @@ import msgspec
 
 from tracer.api.following import follow
 from tracer.api.reporting import shown_settings, view_of
-from tracer.api.runs import Run, entry_of, reader_of
+from tracer.api.runs import Run, reader_of
 from tracer.cli.options import json_option, run_argument, run_named, subcommand
 from tracer.cli.output import has_no_reader, page_lines, print_json_lines, print_lines
 from tracer.errors import TracerError, unknown
@@ -16,6 +16,7 @@ from tracer.render.lines import dim
 from tracer.render.tree import Walk, event_lines, filtered, is_chosen, tree_lines
 from tracer.render.view import View
 from tracer.settings.schema import Settings, Severity
+from tracer.store.entries import entry_of
 from tracer.store.reader import RunReader
 from tracer.store.records import TOP
 

@@ -3,6 +3,9 @@
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+from msgspec.structs import astuple
+
+from tracer.store.entries import entry_of
 from tracer.store.passes import PassTree
 from tracer.store.reader import RunReader
 from tracer.store.tensor_pages import TensorFilter, entries_with_tensors
@@ -30,14 +33,7 @@ def _runs(reader: RunReader) -> Iterator[Record]:
 
 
 def _entries(reader: RunReader) -> Iterator[Record]:
-    for depth, row in reader.walk():
-        thread, place = reader.threads.get(row.thread), reader.places.get(row.place)
-        yield (
-            *(row.id, row.parent or None, depth, row.kind, row.text, row.level or None, row.logger or None),
-            *(row.values(), row.status or None, row.started / 1e9, row.seconds),
-            *((thread.process, thread.name) if thread else (None, None)),
-            *((place.file, place.line) if place else (None, None)),
-        )
+    return (astuple(entry_of(reader, depth, row)) for depth, row in reader.walk())
 
 
 def _changes(reader: RunReader) -> Iterator[Record]:
