@@ -1,3 +1,4 @@
+import contextlib
 import dataclasses
 import math
 import subprocess
@@ -5,7 +6,7 @@ import subprocess
 import numpy as np
 import pytest
 import tvm
-from programs import WEIGHTS, X, call_graph, call_kernel, layer, machine, prim_func, scale_function
+from programs import WEIGHTS, X, call_graph, call_kernel, layer, logged, machine, prim_func, scale_function
 
 import tracer
 
@@ -214,3 +215,81 @@ def test_the_middle_of_a_wrapped_array_counts(record, wrap):
     a, b = np.zeros((2, 5000))
     b[2500] = 1
     assert tracer.diff(*(record(lambda array: log.info("x", value=wrap(array)), each) for each in (a, b))).same is False
+
+
+BIG = 2**62
+
+
+@pytest.mark.parametrize(
+    ("a", "b"),
+    [
+        (np.int64(BIG), np.int64(BIG + 1)),
+        (np.int64(-BIG), np.int64(-BIG - 1)),
+        (np.uint64(2**64 - 1), np.uint64(2**64 - 2)),
+        (np.int64(BIG), np.uint64(BIG + 1)),
+        (np.float64(BIG), np.int64(BIG + 1)),
+        (np.float32(1), np.complex64(1 + 1j)),
+    ],
+)
+def test_tensors_that_one_float_cannot_tell_apart_differ_under_a_tolerance(record, a, b):
+    old, new = (record(lambda array: log.info("x", value=array), np.full(2, each)) for each in (a, b))
+    value = tracer.diff(old, new, diff_atol=0.5).value
+    assert (value.a, value.b, value.greatest_error) == (a.item(), b.item(), 1)
+    assert tracer.diff(old, new, diff_atol=1).same is True
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "within_one"),
+    [
+        (BIG, BIG + 1, True),
+        (f"{10**40}.25", f"{10**40 + 1}.25", True),
+        ("1e999", "2e999", False),
+        (f"1e{10**20}", f"2e{10**20}", False),
+    ],
+)
+def test_numbers_in_a_line_are_compared_with_all_their_digits(record, a, b, within_one):
+    old, new = (record(lambda text: log.info(text), f"count {each}") for each in (a, b))
+    assert [tracer.diff(old, new, diff_atol=atol).same for atol in (0.5, 1)] == [False, within_one]
+
+
+@pytest.mark.parametrize("dtype", ["int64", "uint64"])
+def test_stores_of_large_neighbours_differ_under_a_tolerance(dtype):
+    def run(step):
+        through_scratch = prim_func(f"""
+            def main(A: T.Buffer((1,), "{dtype}"), B: T.Buffer((1,), "{dtype}")):
+                B[0] = A[0] + T.{dtype}({step})
+                B[0] = A[0]
+        """)
+        return logged(through_scratch, np.array([BIG], dtype), np.zeros(1, dtype))[0]
+
+    value = tracer.diff(run(1), run(2), only="values", diff_atol=0.5).value
+    assert (value.role, value.a, value.b) == ("store", BIG + 1, BIG + 2)
+
+
+def test_logged_tensors_with_no_counterpart_are_not_the_same(record):
+    def work(name, value):
+        log.info("start")
+        with tracer.scope("step") if name == "inside" else contextlib.nullcontext():
+            log.info("x", value=np.array([value]))
+
+    result = tracer.diff(record(work, "inside", 1), record(work, "outside", 2), only="values")
+    assert (result.same, result.not_compared) == (None, ["2 logged tensors with no counterpart in the other run"])
+
+
+def test_a_kernel_whose_values_were_not_recorded_says_how_to_get_them(record):
+    run = record(call_graph, layer())
+    assert "from log_level 2 on" in tracer.diff(run, run, kernel="matmul").not_compared[0]
+
+
+@pytest.mark.parametrize("errors", [subprocess.PIPE, subprocess.STDOUT])
+def test_the_stream_of_a_printed_line_counts(project, errors):
+    for stream in ("stdout", "stderr"):
+        project.run(f"import sys; print('done', file=sys.{stream})", stderr=errors)
+    assert project.json("diff", status=1)["log"] == {"a": "[stdout] done", "b": "[stderr] done"}
+
+
+def test_the_stream_of_native_output_counts_where_it_is_known(project):
+    for descriptor, errors in [(1, subprocess.PIPE), (2, subprocess.PIPE), (2, subprocess.STDOUT)]:
+        project.run(f"import os; os.write({descriptor}, b'done\\n')", stderr=errors)
+    assert project.json("diff", 1, 2, status=1)["differing"] == {"lines removed": 1, "lines added": 1}
+    assert "without its stream" in project.json("diff", 1, 3)["notes"][0]

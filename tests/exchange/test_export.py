@@ -96,10 +96,11 @@ def test_nothing_is_overwritten_and_gaps_are_told(project, record):
     assert "6 stores past" in project.tracer("export", "--format=jsonl", "-o", "run.jsonl").stderr
 
 
-def test_standard_output_is_appended_to_and_takes_no_folder(project, record):
+@pytest.mark.parametrize("output", ["-", "/dev/stdout"])
+def test_standard_output_is_appended_to_and_takes_no_folder(project, record, output):
     record(lambda: None)
     with project.write("all.jsonl", "earlier\n").open("a") as file:
-        assert project.start(*TRACER, "export", "--format=jsonl", "-o", "-", stdout=file).wait(60) == 0
+        assert project.start(*TRACER, "export", "--format=jsonl", "-o", output, stdout=file).wait(60) == 0
     earlier, run = Path("all.jsonl").read_text().splitlines()
     assert (earlier, json.loads(run)["table"]) == ("earlier", "runs")
-    assert "is a folder" in project.refusal("export", "--format=parquet", "-o", "-")
+    assert "folder" in project.refusal("export", "--format=parquet", "-o", output)

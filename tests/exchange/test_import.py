@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 import tvm
 from harness import refusal, texts
-from programs import layer
+from programs import layer, scale_function
 from tvm.ir.instrument import DumpIR, PrintAfterAll, PrintBeforeAll
 
 import tracer
@@ -40,6 +40,7 @@ func.func @square(%a: i32, %i: index) -> (i32, index) {
   return %z, %j : i32, index
 }
 """
+UNUSED = LLVM + "define internal void @unused() {\n  ret void\n}\n"
 PASSES = "-passes=no-op-module,function(mem2reg,instcombine)"
 
 
@@ -142,6 +143,8 @@ def test_daphne():
     )
     assert changes(run)[1:] == [("kernel lowering", ["main"])]
     assert texts(run, "output") == ["DenseMatrix(1x1, double)", " 2"]
+    run = imported(f"IR before codegen pipeline\n{module(1)}IR after codegen pipeline\n{module(2)}")
+    assert (changes(run), texts(run, "output")) == ([("codegen pipeline", ["main"])], [])
 
 
 def test_tvms_dumps_agree_with_each_other_and_with_a_recording(record, capsys):
@@ -153,13 +156,13 @@ def test_tvms_dumps_agree_with_each_other_and_with_a_recording(record, capsys):
     recorded = record(build, never_capture_stdout=True)
     log, both = imported(build(DumpIR("folder"), PrintAfterAll())), imported(build(PrintBeforeAll(), PrintAfterAll()))
     folder = tracer.import_dump("folder")
-    assert len(folder.passes()) == len(os.listdir("folder")) and tracer.diff(folder, log).same is True
+    assert len(folder.passes()) == len(os.listdir("folder")) and tracer.diff(folder, log).ir is None
+    assert ["without their values" in gap for gap in tracer.diff(folder, log).not_compared] == [True, True]
     assert dict(changes(folder))["LegalizeOps"] == ["main", "matmul", "relu"]
     assert [(each.name, each.depth) for each in both.passes()] == [
         (each.name, each.depth) for each in recorded.passes()
     ]
     assert folder.ir(after="LegalizeOps", function="relu").strip() in recorded.ir(after="LegalizeOps", function="relu")
-    assert any("without their values" in note for note in texts(folder, "note"))
 
 
 def test_the_text_format_of_old_tvm():
@@ -188,6 +191,44 @@ def test_a_cut_end_is_told_and_never_the_same():
     whole, cut = imported(text), imported(text[: text.rindex("ret i32")])
     assert [each.ir_recorded for each in cut.passes()][-2:] == [True, False]
     assert "1 dump is cut off" in texts(cut, "note")[-1] and tracer.diff(whole, cut).same is None
+
+
+def test_a_dump_that_ends_inside_a_pass_is_never_the_same():
+    text = printed_by("opt", "-passes=no-op-module,globaldce", "-print-before-all", "-print-after-all", source=LLVM)
+    whole, cut = imported(text), imported(text[: text.index("*** IR Dump After GlobalDCE")].removesuffix("; "))
+    for result in (tracer.diff(whole, cut), tracer.diff(cut, whole)):
+        assert (result.same, result.not_compared) == (
+            None,
+            ["the IR from GlobalDCEPass on, a pass that run 2 did not finish"],
+        )
+
+
+def test_what_a_dump_leaves_out_is_never_the_same():
+    def dump(value):
+        source = f"func.func @f() -> tensor<3xi32> {{ %0 = arith.constant dense<[1, 2, {value}]> : tensor<3xi32>"
+        options = ["--cse", "--mlir-print-ir-after-all", "--mlir-elide-elementsattrs-if-larger=2"]
+        return printed_by("mlir-opt", *options, source=source + "\n return %0 : tensor<3xi32> }")
+
+    a, b = (imported(dump(value) + "7" * 20_000 + f"{value}\n") for value in (3, 4))
+    assert [tracer.diff(a, b, only=part).same for part in ("ir", "logs")] == [None, None]
+
+
+def test_a_function_that_a_pass_never_saw_is_not_the_same_there():
+    run = imported(printed_by("opt", "-passes=no-op-module,globaldce,no-op-module", "-print-after-all", source=UNUSED))
+    assert tracer.diff(run, run, pass_name="NoOpModulePass", function="unused").same is True
+    assert tracer.diff(run, run, pass_name="NoOpModulePass#2", function="unused").same is None
+
+
+@pytest.mark.parametrize("space", ["\u00a0", "\u202f"])
+def test_spaces_that_a_web_page_changed_are_spaces(space):
+    for text in (
+        printed_by("opt", PASSES, "-print-after-all", source=LLVM),
+        printed_by("mlir-opt", "--cse", "--symbol-dce", "--mlir-print-ir-after-all", source=MLIR),
+        f'After Running Pass: name="A"\n{scale_function().script()}\n',
+    ):
+        clean = imported(text)
+        for copied in (text.replace(" ", space), text.replace("  ", f"{space} ")):
+            assert tracer.diff(clean, imported(copied)).same is True
 
 
 def test_a_dump_reads_alike_wherever_its_blocks_end(monkeypatch):
@@ -248,3 +289,30 @@ def test_other_output_is_no_part_of_a_loop():
     text = optimised("-print-after-all")
     noisy = re.sub(r"(?m)^(?=(; )?\*\*\* IR Dump)", " Running pass 7\n", text)
     assert "; Loop:" in text and changes(imported(noisy)) == changes(imported(text))
+
+
+MLIR_PASSES = "--pass-pipeline=builtin.module(sccp,func.func(cse),symbol-dce,test-pass-failure)"
+
+
+@pytest.mark.parametrize(
+    "dump",
+    [
+        lambda: optimised("-print-after-all"),
+        lambda: optimised("-print-after-all", "-print-module-scope"),
+        lambda: printed_by("opt", "-O1", "-print-changed", source=UNUSED),
+        lambda: printed_by(
+            "mlir-opt", MLIR_PASSES, "--mlir-disable-threading", "--mlir-print-ir-after-all", source=MLIR
+        ),
+        lambda: printed_by("mlir-opt", "--cse", "--mlir-print-op-generic", "--mlir-print-ir-after-all", source=MLIR),
+    ],
+    ids=["clang", "module scope", "changed", "mlir", "generic mlir"],
+)
+def test_a_dump_folder_of_an_imported_run_imports_again(dump):
+    def story(run):
+        return [(each.name, each.status, each.changed and run.ir(after=each.id)) for each in run.passes()][1:]
+
+    first = imported(dump())
+    assert first.export("folder", format="dumpir") == []
+    again = tracer.import_dump("folder")
+    assert (story(again), texts(again, "output")) == (story(first), [])
+    assert again.ir(after=again.passes()[0].id) == first.ir(after=first.passes()[0].id)

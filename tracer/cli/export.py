@@ -1,5 +1,6 @@
 import click
 
+from tracer.api.exporting import FORMATS, LINES
 from tracer.api.runs import reader_of
 from tracer.cli.options import run_argument, run_named, subcommand
 from tracer.cli.output import say, write_text
@@ -9,7 +10,7 @@ from tracer.store.gaps import gaps_in
 
 @subcommand("export")
 @run_argument
-@click.option("--format", required=True, type=click.Choice(["jsonl", "chrome", "parquet", "dumpir"]))
+@click.option("--format", required=True, type=click.Choice(FORMATS))
 @click.option("-o", "--output", required=True, metavar="PATH", help="A file or -; for parquet and dumpir, a folder.")
 def command(which: str, format: str, output: str) -> None:
     """Write a run for other tools.
@@ -21,10 +22,8 @@ def command(which: str, format: str, output: str) -> None:
       tracer export --format chrome -o trace.json
       tracer export 7 --format parquet -o runs/
     """
-    from tracer.api.exporting import LINES  # `tracer --help` need not wait for NumPy.
-
     run = run_named(which)
-    if output in ("-", "/dev/stdout"):
+    if output == "-":
         if format not in LINES:
             raise TracerError(f"{format} is a folder, and cannot go to standard output. Name one with -o.")
         write_text(LINES[format](reader_of(run)), None)

@@ -66,9 +66,11 @@ def _changes(pair: Pair, a: Listing, b: Listing) -> Iterator[FunctionChange]:
         else:
             has_real_change = True
             yield FunctionChange(*names, _stretches(pair, old, new, keys, other_keys))
-    if has_real_change or pair.focus.function is not None:
+    if has_real_change:
         return
-    if renumbered:
+    if renumbered and pair.focus.function is not None:
+        pair.note(f"the code of {pair.focus.function} differs only in LLVM's module-wide numbering")
+    elif renumbered:
         names, old, new = renumbered
         yield FunctionChange(*names, _stretches(pair, old, new, old, new))
     elif not changed:

@@ -5,7 +5,7 @@ from collections import Counter
 
 import numpy as np
 
-from tracer.compare.log_tree import Keys, LogTree
+from tracer.compare.log_tree import HOLDS_A_TENSOR, Keys, LogTree
 from tracer.compare.noise import TIMING_HEADER, Noise, without_noise, without_timings
 from tracer.compare.pair import Pair
 from tracer.compare.results import ValueDifference
@@ -16,7 +16,6 @@ from tracer.store.tensors import tensors_of
 # Not the digits of a name, a hash or a version. Blanks around it count to it, since columns are padded.
 _NUMBER = re.compile(r" *(?<![\w.#])([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)(?!\.?\w)(?: +(?=[],)]))?")
 _TENSOR = re.compile(r"\b[a-z]\w*(\[[\d, ]*\])#[0-9a-f]{8}\b")
-_HOLDS_A_TENSOR = '{"$tensor":'
 
 _NOISY = "only in times, addresses or temporary paths"
 _IGNORED = "only in what diff_ignore_pattern_pcre matches"
@@ -104,7 +103,7 @@ class Excuses:
         texts = old.text(a), new.text(b)
         if a in self._timings and self._keys_a.own[a] == self._keys_b.own[b]:
             return _NOISY
-        holds_tensors = _HOLDS_A_TENSOR in old.outline.fields[a]
+        holds_tensors = HOLDS_A_TENSOR in old.outline.fields[a]
         if texts[0] == texts[1] and not holds_tensors:
             # A traceback with other line numbers; or values of two types that print alike.
             return _NOISY if "exception=" in texts[0] else None
@@ -118,7 +117,7 @@ class Excuses:
     def _numbers_agree(self, a: str, b: str) -> bool:
         old, new = _NUMBER.split(a), _NUMBER.split(b)
         return old[::2] == new[::2] and all(
-            x == y or self._pair.tolerance.allows(float(x), float(y)) for x, y in zip(old[1::2], new[1::2], strict=True)
+            x == y or self._pair.tolerance.allows(x, y) for x, y in zip(old[1::2], new[1::2], strict=True)
         )
 
 

@@ -21,7 +21,8 @@ _WRAPPERS = ("sequential", "_pipeline")
 def compare_ir(pair: Pair) -> IRDifference | None:
     for run, tree in pair.passes.items():
         if missing := sum(node.ir_is_missing for node in tree.by_id.values()):
-            pair.not_compared(f"the IR of {missing} passes is missing from {pair.name(run)}")
+            passes = "pass" if missing == 1 else "passes"
+            pair.not_compared(f"the IR of {missing:,} {passes} is missing from {pair.name(run)}")
     _check_function(pair)
     comparer, focus = ModuleComparer(pair), pair.focus
     found = list(_all_turns(comparer) if focus.pass_name is None else _chosen_turn(comparer, focus.pass_name))
@@ -89,6 +90,9 @@ def _chosen_turn(comparer: ModuleComparer, reference: str) -> Iterator[Turn]:
     side: Side = "b" if b else "a"
     if any(each.ir_is_missing or each.row.status == "unfinished" for each in (a, b) if each):
         return pair.not_compared(f"the IR after {node.reference}, which is not in the record of both runs")
+    sides = [(run, each) for run, each in zip(pair.runs, (a, b), strict=True) if each]
+    if (function := pair.focus.function) is not None and not any(each.has(run, function) for run, each in sides):
+        return pair.not_compared(f"{function}, which is not in the module at {node.reference} in either run")
     pair.findings.count("pass", 1)
     failed_a, failed_b = (each is not None and each.after is None for each in (a, b))
     failed_in: Side | None = None if failed_a == failed_b else "a" if failed_a else "b"

@@ -91,6 +91,12 @@ def turns(comparer: ModuleComparer, in_a: History, in_b: History) -> Iterator[Tu
         if any(cursor.has_failed and cursor.next is None for cursor in (a, b)):
             return
         before, has_differed = after, effect != "removed" and (has_differed or after is Likeness.DIFFERENT)
+    for cursor in (a, b):
+        step = cursor.next
+        if step and step.module is None and step.node.row.status == "unfinished" and not is_cut_short(cursor.run):
+            pair.not_compared(
+                f"the IR from {step.node.reference} on, a pass that {pair.name(cursor.run)} did not finish"
+            )
 
 
 def effect_of(before: Likeness, after: Likeness) -> Effect | None:

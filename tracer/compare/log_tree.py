@@ -18,6 +18,7 @@ from tracer.store.reader import RunReader
 
 # Where the lines without a scope hang. Native output is dated only roughly, so it has roots of its own.
 TOP, NATIVE_LOGS, NATIVE_OUTPUT, NATIVE_ERRORS = ROOTS = range(-1, -5, -1)
+HOLDS_A_TENSOR = '{"$tensor":'
 _DETACHED = -5
 _FIRST_SLOT = -2 * _DETACHED
 # All of a traceback up to the end of its last frame. The message that follows may have many lines.
@@ -33,10 +34,16 @@ class Keys(NamedTuple):
 
 class LogTree:
     def __init__(self, run: RunReader, outline: Outline, kept: Array, detached: list[int], *, by_stream: bool) -> None:
-        """`kept` marks the lines to compare. Those `detached` are left out of their scope's children."""
+        """`kept` marks the lines to compare. Those `detached` are left out of their scope's children.
+
+        `by_stream` says that both runs know which stream their native output took.
+        """
         self.run, self.outline, self.kept = run, outline, kept
         self._detached, self._by_stream = detached, by_stream
         self._has_fields = self.by_form(_has_fields)
+        self._on_stderr, self._is_unended = map(self._output_with, ('"stream":"stderr"', '"unended":true'))
+        if not by_stream:
+            self._on_stderr &= self.by_form(lambda form: form.thread)
         self.is_scope = self.by_form(lambda form: form.kind == "scope") & kept
         self.scope_of = self._nearest_scopes()
         self._slot = self._slots()
@@ -48,7 +55,8 @@ class LogTree:
         self.sizes = np.ones(len(kept), np.int64)
         for level in self._levels:
             np.add.at(self.sizes, self.scope_of[level], self.sizes[level])
-        self.form_keys = self.by_form(lambda form: hash(_compared(form)), np.int64).view(np.uint64)
+        forms = self.by_form(lambda form: hash(_compared(form)), np.int64)
+        self.form_keys = (forms ^ self._on_stderr ^ self._is_unended << 1).view(np.uint64)
         self.message_keys = mixed(self.form_keys + outline.texts.hashes)
         self.exact = self._keys(mixed(self.message_keys + outline.fields.hashes * self._has_fields))
 
@@ -90,6 +98,12 @@ class LogTree:
         status = " (failed)" * (self.form(line).status == "failed")
         return self.outline.texts[line] + status + f" {fields_text(fields)}" * bool(fields)
 
+    def label(self, line: int) -> str:
+        """What sets a line apart from another of the same text."""
+        if (form := self.form(line)).kind != "output":
+            return f"{form.level or form.kind} {form.logger}".strip()
+        return ("stderr" if self._on_stderr[line] else "stdout") + ", no line break" * bool(self._is_unended[line])
+
     def raw_texts(self, lines: Array) -> list[bytes]:
         """With the fields as they are stored, which is far quicker."""
         columns = self.outline.texts.at(lines), self.outline.fields.at(lines), self._has_fields[lines].tolist()
@@ -100,6 +114,12 @@ class LogTree:
         while (line := int(self.scope_of[line])) != TOP:
             scopes.append(self.text(line))
         return tuple(reversed(scopes))
+
+    def _output_with(self, field: str) -> Array:
+        found, is_output = np.zeros(len(self.kept), bool), self.by_form(lambda form: form.kind == "output")
+        if is_output.any():
+            found[self.outline.fields.containing(field)] = True
+        return np.asarray(found & is_output)
 
     def _nearest_scopes(self) -> Array:
         """Passes, calls and the like hold lines too, but are compared elsewhere."""
@@ -120,12 +140,8 @@ class LogTree:
         main = self.run.main_threads
         threads = self.by_form(lambda form: -1 if form.thread in main else form.thread, np.int64)
         parents, is_native = self.scope_of.copy(), threads == 0
-        parents[is_native] = self.by_form(lambda form: NATIVE_LOGS if form.kind == "log" else NATIVE_OUTPUT, int)[
-            is_native
-        ]
-        if self._by_stream:
-            errors = self.outline.fields.containing('"stream":"stderr"') if is_native.any() else np.empty(0, int)
-            parents[errors[parents[errors] == NATIVE_OUTPUT]] = NATIVE_ERRORS
+        roots = self.by_form(lambda form: NATIVE_LOGS if form.kind == "log" else NATIVE_OUTPUT, int)
+        parents[is_native] = np.where(self._on_stderr, NATIVE_ERRORS, roots)[is_native]
         parents[self._detached] = _DETACHED
         is_unordered = ~is_native & (threads != np.where(parents < 0, -1, threads[parents.clip(min=0)]))
         return np.asarray(_FIRST_SLOT + 2 * parents + is_unordered)

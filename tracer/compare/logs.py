@@ -1,14 +1,14 @@
 """The lines of logs and output that differ."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
 from tracer.compare.excuses import Excuses
 from tracer.compare.log_alignment import Edit, TreeAligner
-from tracer.compare.log_tree import ROOTS, TOP, LogTree, by_form
+from tracer.compare.log_tree import HOLDS_A_TENSOR, ROOTS, TOP, LogTree, by_form
 from tracer.compare.pair import Pair
 from tracer.compare.results import LineChange, LogDifference, ValueDifference
 from tracer.store.arrays import Array
@@ -40,6 +40,10 @@ def compare_logs(pair: Pair) -> tuple[LogDifference | None, ValueDifference | No
     value = _first_logged_tensor(trees, edits, excuses) if pair.focus.only != "logs" else None
     if value:
         pair.findings.tensors.append(value)
+    if not pair.focus.covers("logs") and (count := _tensors_without_partner(trees, edits)):
+        pair.not_compared(
+            f"{count:,} logged {'tensor' if count == 1 else 'tensors'} with no counterpart in the other run"
+        )
     return _summary(pair, trees, edits) if edits and pair.focus.covers("logs") else None, value
 
 
@@ -55,6 +59,8 @@ def _trees(pair: Pair) -> tuple[Trees, list[tuple[int, int]]]:
         ]
         # Which stream native output took is known only where the two lead to different places.
         by_stream = not any(map(_has_mixed_streams, outlines))
+        if not by_stream and pair.focus.covers("logs"):
+            pair.note("native output is compared without its stream, since standard output and error were one channel")
         a, b = pool.map(lambda *parts: LogTree(*parts, by_stream=by_stream), pair.runs, outlines, kept, tied)
     return (a, b), list(zip(*tied, strict=True))
 
@@ -108,10 +114,24 @@ def _when(trees: Trees, edit: Edit) -> float:
 
 
 def _first_logged_tensor(trees: Trees, edits: list[Edit], excuses: Excuses) -> ValueDifference | None:
-    if not edits or not (holders := set(trees[0].outline.fields.containing('{"$tensor":').tolist())):
+    if not edits or not (holders := set(trees[0].outline.fields.containing(HOLDS_A_TENSOR).tolist())):
         return None
     pairs = ((a, b) for edit in edits for a, b in zip(edit.a, edit.b, strict=False) if a in holders)
     return next(filter(None, itertools.starmap(excuses.logged_tensor_difference, pairs)), None)
+
+
+def _tensors_without_partner(trees: Trees, edits: list[Edit]) -> int:
+    def held(tree: LogTree, lines: Iterable[int]) -> int:
+        return sum(tree.outline.fields[line].count(HOLDS_A_TENSOR) for line in lines)
+
+    (old, new), count = trees, 0
+    for a, b, *_ in edits:
+        if a and b:
+            count += sum(abs(held(old, [x]) - held(new, [y])) for x, y in zip(a, b, strict=True))
+        else:
+            tree = old if a else new
+            count += sum(held(tree, tree.under(line)) for line in a or b)
+    return count
 
 
 def _summary(pair: Pair, trees: Trees, edits: list[Edit]) -> LogDifference:
@@ -140,7 +160,6 @@ def _changes(trees: Trees, edit: Edit) -> Iterator[LineChange]:
         yield from (LineChange(None, new.text(y), new.scopes_around(y)) for line in edit.b for y in new.under(line))
     for x, y in zip(edit.a, edit.b, strict=False):
         a, b = old.text(x), new.text(y)
-        before, after = (f"{form.level or form.kind} {form.logger}".strip() for form in (old.form(x), new.form(y)))
-        if before != after:
+        if (before := old.label(x)) != (after := new.label(y)):
             a, b = f"[{before}] {a}", f"[{after}] {b}"
         yield LineChange(a, b, new.scopes_around(y), edit.moved)

@@ -25,9 +25,23 @@ class Errors(NamedTuple):
     worst: int | None = None  # The first with a NaN or an inf; else the one with the greatest error.
 
 
+def unequal(a: Array, b: Array) -> Array:
+    """Where two arrays differ. NaN equals NaN, and the two zeros differ."""
+    if a.dtype == b.dtype and a.itemsize <= 8:
+        return arrays.differing(a, b)
+    with np.errstate(all="ignore"):  # Neither type need hold all the values of the other.
+        return np.asarray(arrays.differing(a.real, b.real) | (abs(subtracted(a, b)) > 0))
+
+
+def subtracted(a: Array, b: Array) -> Array:
+    """`a - b` as floats, in which even the largest whole numbers stay apart."""
+    (high_a, low_a), (high_b, low_b) = _split(a), _split(b)
+    return np.asarray((high_a - high_b) + (low_a - low_b))
+
+
 def beyond(a: Array, b: Array, tolerance: Tolerance) -> Array:
-    """Where two arrays differ. NaN equals NaN; without a tolerance, the two zeros differ."""
-    differs = arrays.differing(a, b)
+    """Where two arrays differ by more than the tolerance."""
+    differs = unequal(a, b)
     if tolerance and differs.any():
         with np.errstate(all="ignore"):
             distance, size = _distance(a, b)
@@ -41,14 +55,14 @@ def errors_between(a: Array, b: Array, tolerance: Tolerance) -> Errors:
     first, *counts, absolute, relative, ulp, _ = (
         [value for value in column if value is not None] for column in zip(Errors(), *found, strict=True)
     )
-    differing, unequal, nonfinite = map(sum, counts)
+    differing, unequal_count, nonfinite = map(sum, counts)
     greatest = max(absolute, default=None), max(relative, default=None), max(ulp, default=None)
     worst = max(found, key=lambda each: math.inf if each.nonfinite else each.absolute or 0, default=Errors()).worst
-    return Errors(min(first, default=None), differing, unequal, nonfinite, *greatest, worst)
+    return Errors(min(first, default=None), differing, unequal_count, nonfinite, *greatest, worst)
 
 
 def _errors(a: Array, b: Array, tolerance: Tolerance, start: int) -> Errors:
-    places = np.flatnonzero(arrays.differing(a, b))
+    places = np.flatnonzero(unequal(a, b))
     a, b = a[places], b[places]
     outside = places[beyond(a, b, tolerance)] if tolerance else places
     with np.errstate(all="ignore"):
@@ -64,17 +78,24 @@ def _errors(a: Array, b: Array, tolerance: Tolerance, start: int) -> Errors:
 
 def _distance(a: Array, b: Array) -> tuple[Array, Array]:
     """`|a - b|`, and the greater of `|a|` and `|b|`."""
-    wide = np.complex128 if "c" in (a.dtype.kind, b.dtype.kind) else np.float64
-    x, y = a.astype(wide), b.astype(wide)
-    size = np.maximum(np.abs(x), np.abs(y))
-    if a.dtype == b.dtype and a.dtype.kind in "iu":  # A float64 cannot tell large neighbours apart.
-        return (np.maximum(a, b).astype(np.uint64) - np.minimum(a, b).astype(np.uint64)).astype(wide), size
-    return np.abs(x - y), size
+    return np.abs(subtracted(a, b)), np.maximum(np.abs(_wide(a)), np.abs(_wide(b)))
+
+
+def _split(values: Array) -> tuple[Array, Array | float]:
+    """Two floats whose sum is exact. One float64 cannot tell whole numbers past 2**53 from their neighbours."""
+    if values.dtype.kind not in "iu" or values.itemsize < 8:
+        return _wide(values), 0.0
+    low = values & 0xFFFFFFFF
+    return _wide(values - low), _wide(low)
+
+
+def _wide(values: Array) -> Array:
+    return values.astype(np.promote_types(values.dtype, np.float64) if values.dtype.kind in "fc" else np.float64)
 
 
 def _ulps(a: Array, b: Array) -> int | None:
     """The greatest count of steps from one value to the other, in the narrower of the two types."""
-    if not (arrays.is_float(a.dtype) and arrays.is_float(b.dtype)):
+    if not (arrays.is_float(a.dtype) and arrays.is_float(b.dtype)) or min(a.itemsize, b.itemsize) > 8:
         return None
     narrower = min(a.dtype, b.dtype, key=lambda dtype: (dtype.itemsize, dtype.name))
     x, y = _ordinals(a, narrower), _ordinals(b, narrower)

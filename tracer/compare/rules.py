@@ -1,5 +1,6 @@
 """What a comparison looks at, and what it lets pass."""
 
+import decimal
 import math
 import re
 from typing import Literal, get_args
@@ -20,6 +21,7 @@ SETTINGS_OF_DIFF = (
     "debug_scope_id_pairs",
     "prev_run_prefix",
 )
+_DECIMALS = decimal.Context(traps=[])  # An exponent out of range gives a NaN or an inf, and no exception.
 
 
 class Focus(msgspec.Struct, frozen=True):
@@ -55,8 +57,11 @@ class Tolerance(msgspec.Struct, frozen=True):
     def __bool__(self) -> bool:
         return bool(self.absolute or self.relative)
 
-    def allows(self, a: float, b: float) -> bool:
-        return math.isclose(a, b, rel_tol=0, abs_tol=self.absolute + self.relative * max(abs(a), abs(b)))
+    def allows(self, a: str, b: str) -> bool:
+        """Of two numbers as they are written, which may have more digits than a float holds."""
+        x, y = decimal.Decimal(a, _DECIMALS), decimal.Decimal(b, _DECIMALS)
+        distance, size = abs(float(_DECIMALS.subtract(x, y))), max(abs(float(x)), abs(float(y)))
+        return math.isfinite(distance) and distance <= self.absolute + self.relative * size
 
 
 class Ignoring:

@@ -1,7 +1,7 @@
 """Comparing two whole runs."""
 
 import contextlib
-from typing import Any
+from typing import Any, get_args
 
 import msgspec
 
@@ -43,8 +43,7 @@ def compare_runs(a: RunReader, b: RunReader, settings: Settings, focus: Focus) -
     outcome = Change("outcome", *endings) if endings[0] != endings[1] and not is_live else None
     same = not (ir or code or value or log or outcome)
     if same and not findings.not_compared and not any(findings.compared.values()):
-        lacking = f"no {focus.only.replace('ir', 'IR')}" if focus.only else "no passes, calls, logs or output"
-        pair.not_compared(f"the runs hold nothing to compare: {lacking}")
+        pair.not_compared(f"the runs hold nothing to compare: no {_sought(focus)}")
     if pair.tolerance:
         pair.note(f"the tolerance is diff_atol={settings.diff_atol:g}, diff_rtol={settings.diff_rtol:g}")
     if pair.aligner.was_narrow:
@@ -77,6 +76,13 @@ def compare_runs(a: RunReader, b: RunReader, settings: Settings, focus: Focus) -
         edits=edits_between(a, b),
         last_words=(_last_words(a), _last_words(b)) if outcome else (None, None),
     )
+
+
+def _sought(focus: Focus) -> str:
+    if focus.kernel is not None:
+        return f"values of {focus.kernel}; a kernel's are recorded from log_level 2 on"
+    parts = [part for part in get_args(Part) if focus.covers(part)]
+    return parts[0].replace("ir", "IR") if len(parts) == 1 else "passes, calls, logs or output"
 
 
 def _has_logged_tensors(pair: Pair) -> bool:

@@ -25,7 +25,7 @@ class Image:
         fits = shape is not None and size <= _MOST_ELEMENTS
         self.values: Array | None = np.zeros(size, arrays.dtype_named(dtype)) if fits else None
         self._latest = np.full(size if fits else 0, -1)
-        self.count, self.digest = 0, hash(buffer)
+        self.count, self.digest = 0, hash((buffer, dtype))
 
     @property
     def is_written(self) -> Array:

@@ -12,7 +12,7 @@ from tracer.compare.pair import Pair
 from tracer.compare.results import ValueDifference
 from tracer.compare.store_images import Image, images_of
 from tracer.compare.tensors import with_errors
-from tracer.store.arrays import Array
+from tracer.store.arrays import Array, dtype_named
 from tracer.store.chunks import Columns
 from tracer.store.reader import Row
 from tracer.store.stores import Selection, Store, StoreLog, stores_in
@@ -71,7 +71,9 @@ class StoreComparer:
         if not (old and new):
             return None
         if len(old) == len(new):
-            x, y = (np.array([store.new for store in stores]) for stores in (old, new))
+            x, y = (
+                np.array([each.new for each in stores], dtype_named(stores[0].dtype or "")) for stores in (old, new)
+            )
             if (differs := beyond(x, y, self._pair.tolerance)).any():
                 return old[differs.argmax()], new[differs.argmax()]
         is_whole = max(len(old), len(new)) < _LONGEST_HISTORY and self._are_whole(a, b)
@@ -92,7 +94,8 @@ class StoreComparer:
             if not (count and cells[0] and cells[1]):
                 continue
             x, y = old.read(cells[0])[:count], new.read(cells[1])[:count]
-            if x.tobytes() != y.tobytes() and (differs := beyond(x, y, self._pair.tolerance)).any():
+            is_equal = x.dtype == y.dtype and x.tobytes() == y.tobytes()
+            if not is_equal and (differs := beyond(x, y, self._pair.tolerance)).any():
                 row = np.flatnonzero(differs)[:1]
                 candidates.append((_store(a, old.where(row)), _store(b, new.where(row))))
         if not candidates:

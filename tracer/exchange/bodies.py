@@ -14,7 +14,7 @@ _LLVM_FUNCTION = re.compile(r'define [^@\n]*@("[^"\n]*"|[-\w$.]+)|# Machine code
 _LLVM_GLOBAL = re.compile(r"[;@%$!]|(?:source_filename|target|declare|attributes|module asm|uselistorder)\b")
 _LLVM_LOOP_END = re.compile(r'\n(?!  |[\t;\n]|(?:[-\w$.]+|"[^"\n]*"):(?: +;|\n))')
 _MLIR_OPERATION = re.compile(r'module\b|"?[\w$]+\.[\w$.]+"?[ (]|func ')
-_MLIR_MODULE = re.compile(r'(?:builtin\.)?module\b|"(?:builtin\.)?module"')
+MLIR_MODULE = re.compile(r'(?:builtin\.)?module\b|"(?:builtin\.)?module"')
 _MLIR_SYMBOL = re.compile(r'[\w.$]+ (?:[\w"]+ ){0,4}@("[^"\n]*"|[-\w$.]+)')
 _MLIR_GENERIC_SYMBOL = re.compile(r'\bsym_name = "([^"\n]*)"')
 _MLIR_ALIAS = re.compile(r"([#!][\w$.]+) = (.*)")
@@ -91,7 +91,7 @@ def _mlir(text: str, body: Body) -> Iterator[str]:
             first, _, rest = statement.rstrip().partition("\n")
             inside, _, last = rest.rpartition("\n")
             body.is_cut = first.endswith("{") and not last.startswith("}")
-            body.is_module = bool(_MLIR_MODULE.match(first))
+            body.is_module = bool(MLIR_MODULE.match(first))
             if body.is_module:
                 yield from (f"{first}\n", *_mlir_symbols(_dedented(inside, 2), body), f"{last}\n")
             else:

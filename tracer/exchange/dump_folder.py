@@ -5,14 +5,13 @@ import textwrap
 from pathlib import Path
 
 from tracer.errors import TracerError
-from tracer.store.listings import MODULE, Listing
+from tracer.exchange.bodies import LOOP, MLIR_MODULE
+from tracer.store.listings import MODULE
 from tracer.store.passes import PassNode, PassTree
 from tracer.store.reader import RunReader
-from tracer.store.sources import METADATA_REMARK, function_text, module_text
+from tracer.store.sources import METADATA_REMARK, function_text
 
 _FUNCTION = re.compile(r"^(?:@|def )", re.MULTILINE)
-_HEADERS = {"llvm": "; *** IR Dump After {} ***\n", "mlir": "// -----// IR Dump After {} //----- //\n"}
-_SUFFIXES = {"llvm": "ll", "mlir": "mlir"}
 
 
 def write_dump_folder(reader: RunReader, folder: Path, fill_limit: int) -> int:
@@ -27,11 +26,9 @@ def write_dump_folder(reader: RunReader, folder: Path, fill_limit: int) -> int:
         if node.after:
             listing = reader.listing(node.after)
             name = re.sub(r'[<>:"/\\|?*\x00-\x1f]', "_", node.name).encode()[:200].decode(errors="ignore")
-            if listing.language in _HEADERS:
-                text = _HEADERS[listing.language].format(name) + module_text(reader, listing, fill_limit)
-            else:
-                text = _script(reader, listing, fill_limit)
-            (folder / f"{number:03}_{name}.{_SUFFIXES.get(listing.language, 'py')}").write_text(text, "utf-8")
+            texts = {each: function_text(reader, listing, each, fill_limit) for each in listing.names()}
+            suffix, dump = _WRITERS[listing.language]
+            (folder / f"{number:03}_{name}.{suffix}").write_text(dump(node, texts), "utf-8")
     return sum(not node.after for node in passes)
 
 
@@ -43,12 +40,35 @@ def _ending(node: PassNode) -> tuple[int, int]:
     return last.row.ended or last.row.started, -node.depth
 
 
-def _script(reader: RunReader, listing: Listing, fill_limit: int) -> str:
+def _llvm(node: PassNode, texts: dict[str, str]) -> str:
+    """As LLVM dumps it: a module, some functions, a loop, or only a header."""
+    fields = node.row.values()
+    subject = node.name + (f" on {fields['on']}" if "on" in fields else "")
+    if fields.get("dumped") is False or (node.is_idle and not texts):
+        return f"; *** IR Dump After {subject} filtered out ***\n"
+    if not texts:
+        return f"; *** IR Deleted After {subject} ***\n"
+    texts = {name: text for name, text in texts.items() if name.endswith(LOOP)} or texts
+    header = f"; *** IR Dump After {subject} ***\n"
+    return header + "; ModuleID = 'dump'\n" * (MODULE in texts) + "".join(texts.values())
+
+
+def _mlir(node: PassNode, texts: dict[str, str]) -> str:
+    """The functions go back inside their module, if the dump had one."""
+    header = f"// -----// IR Dump After {node.name}{' Failed' * (node.row.status == 'failed')} //----- //\n"
+    functions = "".join(text for name, text in texts.items() if name != MODULE)
+    if MODULE not in texts:
+        return header + functions
+    lines = texts[MODULE].splitlines(keepends=True)
+    inside = next(number for number, line in enumerate(lines, 1) if MLIR_MODULE.match(line))
+    return "".join([header, *lines[:inside], textwrap.indent(functions, "  "), *lines[inside:]])
+
+
+def _script(_: PassNode, texts: dict[str, str]) -> str:
     """Functions are stored as TVM prints them alone, each with its own imports."""
     preamble: dict[str, None] = {"# from tvm.script import ir as I": None}
     members = []
-    for name in listing.names():
-        text = function_text(reader, listing, name, fill_limit)
+    for name, text in texts.items():
         if name == MODULE:
             members.append(textwrap.dedent(text.rpartition("class Module:\n")[2]))
         else:
@@ -57,3 +77,6 @@ def _script(reader: RunReader, listing: Listing, fill_limit: int) -> str:
             members.append(text[start:].replace(METADATA_REMARK, ""))
     body = textwrap.indent("\n\n".join(member.strip("\n") for member in members) or "pass", "    ")
     return "\n".join([*preamble, "", "@I.ir_module", "class Module:", body, ""])
+
+
+_WRITERS = {"llvm": ("ll", _llvm), "mlir": ("mlir", _mlir), "tvmscript": ("py", _script)}

@@ -11,19 +11,22 @@ from tracer.exchange.headers import Header
 from tracer.exchange.known_ir import KnownIR, Sight, Texts
 from tracer.exchange.sections import Section
 from tracer.log.keeper import Keeper
+from tracer.render.words import counted
 from tracer.store import records
 from tracer.store.listings import Listing, Part
 from tracer.store.spool import SpoolWriter
 
 _THREAD = 1
 _LONGEST_OUTPUT = 10_000
-_CONSTANT = re.compile(r'meta(?:data)?\["?[\w.]*Const')
+_HIDDEN_CONSTANT = {
+    "tvmscript": re.compile(r'meta(?:data)?\["?[\w.]*Const'),
+    "mlir": re.compile(r'dense_resource<__elided__>|"elided_large_const"'),
+}
 _CRASH = "Stack dump:"  # LLVM prints this on a fault signal.
 _NOTES = {
     "first": "the dump lacks the IR that went into the first pass on a function, which is shown as adding it",
     "loop": "LLVM dumps only a loop after a pass on it, so the function's next pass shows that change too. "
     "-print-module-scope avoids this",
-    "constants": "TVM prints large constants without their values, so no change of those can be seen",
 }
 
 
@@ -77,6 +80,7 @@ class DumpedPasses:
         for line in filter(str.strip, body.output):
             self._events["crash"] += line == _CRASH
             cut = len(line) - _LONGEST_OUTPUT
+            self._events["long line"] += cut > 0
             self._write("output", line if cut <= 0 else f"{line[:_LONGEST_OUTPUT]}… [cut: {cut:,} more]")
 
     def finish(self) -> None:
@@ -91,9 +95,19 @@ class DumpedPasses:
             self._writer.write(record)
         for name in self._notes:
             self._write("note", _NOTES[name], level="info")
+        for gap, text in self._gaps():
+            self._write("note", text, f'{{"gap":"{gap}"}}', "warning")
+
+    def _gaps(self) -> Iterator[tuple[str, str]]:
+        if self._events["hidden constant"]:
+            yield "ir", "large constants are dumped without their values, so no change of those can be seen"
+        if count := self._events["long line"]:
+            yield "logs", f"{counted(count, 'line')} of output cut after {_LONGEST_OUTPUT:,} characters"
         if count := self._events["unreadable"]:
-            text = f"{count:,} {'dump is' if count == 1 else 'dumps are'} cut off, or in no form that tracer reads"
-            self._write("note", text, '{"gap":"record"}', "warning")
+            yield (
+                "record",
+                f"{count:,} {'dump is' if count == 1 else 'dumps are'} cut off, or in no form that tracer reads",
+            )
 
     def _take_dump(self, header: Header, body: Body | None) -> None:
         self._events.update([header.event, "IR" if body else "unreadable"])
@@ -164,8 +178,8 @@ class DumpedPasses:
             self._notes["first"] = None
         if LOOP in body.functions:
             self._notes["loop"] = None
-        if "constants" not in self._notes and header.language == "tvmscript":
-            self._notes |= {"constants": None} if any(map(_CONSTANT.search, body.functions.values())) else {}
+        if not self._events["hidden constant"] and (pattern := _HIDDEN_CONSTANT.get(header.language)):
+            self._events["hidden constant"] += any(map(pattern.search, body.functions.values()))
 
     def _listing(self, header: Header, texts: Texts) -> bytes:
         if self._last_listing is None or self._last_listing[:2] != (header.language, texts):

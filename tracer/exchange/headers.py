@@ -10,14 +10,14 @@ FORMATS = (
     "or -print-changed; MLIR's --mlir-print-ir-after-all, or its tree of files; DAPHNE's --explain"
 )
 # Every header holds one of these, and they are found far faster than the headers themselves.
-CLUES = (" IR Dump ", "* IR Pass ", "* IR Deleted ", " Running Pass: ", "IR after ")
+CLUES = (" IR Dump ", "* IR Pass ", "* IR Deleted ", " Running Pass: ", "IR after ", "IR before codegen")
 LONGEST_HEADER = 10_000
 
 _TVM = re.compile(r"(After|Before) Running Pass: .{0,100}?name(?:=\"|: )([^\",]*)")
 _MLIR = re.compile(r"// (?:-----//|\*\*\*) IR Dump (After|Before) (.*)")
 _MLIR_UNIT = re.compile(r" \('[^']*' operation(?:: @(.*))?\)$")
 _LLVM = re.compile(r"(?:[;#] )?\*\*\* IR (Dump At Start|Dump After|Dump Before|Deleted After|Pass) ?(.*)")
-_DAPHNE = re.compile(r"^(?://)?IR after (.+):$")
+_DAPHNE = re.compile(r"(?://)?IR after (.+):|IR (before|after) (codegen pipeline)")
 _LLVM_EVENTS: dict[str, Event] = {"Dump At Start": "start", "Dump Before": "before", "Deleted After": "deleted"}
 _LLVM_ENDINGS: dict[str, Event] = {
     " omitted because no change": "unchanged",
@@ -46,7 +46,9 @@ def read_header(line: str) -> tuple[Header, int] | None:
         return _mlir(_side(found[1]), found[2]), found.start()
     if line.endswith(("***", "***:")) and (found := _LLVM.search(line.removesuffix(":").removesuffix("***"))):
         return _llvm(found[1], found[2].strip()), found.start()
-    return (Header("mlir", "after", found[1]), 0) if (found := _DAPHNE.match(line)) else None
+    if found := _DAPHNE.fullmatch(line):
+        return Header("mlir", "before" if found[2] == "before" else "after", found[1] or found[3]), 0
+    return None
 
 
 def _side(word: str) -> Event:

@@ -13,6 +13,7 @@ from tracer.exchange.headers import CLUES, LONGEST_HEADER, Header, read_header
 LARGEST_DUMP = 256 << 20  # In characters.
 _BLOCK = 1 << 20
 _COLOUR = re.compile(r"\x1b\[[0-9;]{0,40}[mK]")
+_OTHER_SPACE = re.compile("[\u00a0\u2000-\u200a\u202f]")
 _TVM_FILE = re.compile(r"\d+_(.*)\.py")
 _COUNTS = re.compile(r"(?:\d{1,18}_)+")
 
@@ -47,6 +48,8 @@ def sections_in(stream: TextIO, where: str) -> Iterator[Section]:
     while block := stream.read(_BLOCK):
         block += stream.readline(LONGEST_HEADER)
         block = _COLOUR.sub("", block) if "\x1b" in block else block
+        # Compilers escape these in strings, so they come from a page that the dump was copied from.
+        block = block if block.isascii() else _OTHER_SPACE.sub(" ", block)
         at = 0
         for following, start, end in _headers_in(block):
             yield Section(header, "".join([*pieces, block[at:start]]))
@@ -93,5 +96,5 @@ def _files_in(folder: Path) -> list[Path]:
         below = [*owners[1:], ""] + [""] * len(numbers)
         return [(int(number), owner) for number, owner in zip(numbers, below, strict=False)]
 
-    files = sorted([*folder.glob("*.py"), *folder.rglob("*.mlir")])
+    files = sorted([*folder.glob("*.py"), *folder.glob("*.ll"), *folder.rglob("*.mlir")])
     return sorted((path for path in files if _COUNTS.match(path.name) and path.is_file()), key=order)

@@ -1,13 +1,11 @@
 """A comparison as one page that needs no other file, and runs no script."""
 
-import html
 import itertools
 from collections.abc import Iterable, Iterator
 
 from tracer.render.diff_report import Hunks, Item, Report
-from tracer.render.lines import Line, Styled
+from tracer.render.markup import escaped, line_html
 from tracer.render.text_diff import Row, Words, rows_of
-from tracer.render.words import printable
 
 _HEAD = """<!DOCTYPE html>
 <html lang="en">
@@ -40,17 +38,17 @@ _FOLDED = "Generated code"
 
 def page_lines(report: Report) -> Iterator[str]:
     yield _HEAD
-    yield f"<title>{_text(report.headline.text)}</title>"
-    yield f"<h1>{_line([report.headline])}</h1><dl>"
+    yield f"<title>{escaped(report.headline.text)}</title>"
+    yield f"<h1>{line_html([report.headline])}</h1><dl>"
     for title, items in [
         *((each.title, each.items) for each in report.summary),
         ("next", [[each] for each in report.commands]),
     ]:
         if body := "\n".join(_items(items)):
-            yield f"<dt>{_text(title)}</dt><dd>{body}</dd>"
+            yield f"<dt>{escaped(title)}</dt><dd>{body}</dd>"
     yield "</dl>"
     for section in report.details:
-        yield f"<details{' open' * (section.title != _FOLDED)}><summary>{_text(section.title)}</summary>"
+        yield f"<details{' open' * (section.title != _FOLDED)}><summary>{escaped(section.title)}</summary>"
         yield from _items(section.items)
         yield "</details>"
     yield "</html>"
@@ -60,7 +58,7 @@ def _items(items: Iterable[Item]) -> Iterator[str]:
     for is_hunks, group in itertools.groupby(items, lambda item: isinstance(item, Hunks)):
         yield "<table>" if is_hunks else "<pre>"
         for item in group:
-            yield from map(_row, rows_of(item.stretches)) if isinstance(item, Hunks) else [_line(item)]
+            yield from map(_row, rows_of(item.stretches)) if isinstance(item, Hunks) else [line_html(item)]
         yield "</table>" if is_hunks else "</pre>"
 
 
@@ -71,14 +69,5 @@ def _row(row: Row) -> str:
 
 
 def _cell(words: Words | None, style: str) -> str:
-    content = "".join(f"<mark>{_text(text)}</mark>" if mark and text else _text(text) for text, mark in words or ())
+    content = "".join(f"<mark>{escaped(text)}</mark>" if mark and text else escaped(text) for text, mark in words or ())
     return f'<td class="{style}">{content}</td>' if style and words is not None else f"<td>{content}</td>"
-
-
-def _line(line: Line) -> str:
-    pieces = (piece if isinstance(piece, Styled) else Styled(piece, "") for piece in line)
-    return "".join(f'<span class="{style}">{_text(text)}</span>' if style else _text(text) for text, style in pieces)
-
-
-def _text(text: str) -> str:
-    return html.escape(printable(text))

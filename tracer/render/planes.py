@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tracer.compare.numbers import subtracted, unequal
 from tracer.errors import TracerError
-from tracer.store import arrays
 from tracer.store.arrays import Array
 
 _MOST_CELLS = (128, 384)  # Down and across.
@@ -50,11 +50,8 @@ def real(values: Array) -> Array:
 
 def difference(a: Array, b: Array) -> Array:
     """`b - a`; but 0 where both hold the same NaN or inf."""
-    if a.dtype == b.dtype and a.dtype.kind in "iu":  # A double cannot tell large neighbours apart.
-        distance = np.subtract(np.maximum(a, b).astype(np.uint64), np.minimum(a, b).astype(np.uint64))
-        return np.asarray(np.where(b < a, -1.0, 1.0) * distance)
     with np.errstate(all="ignore"):
-        return np.where(arrays.differing(a, b), real(b) - real(a), 0.0)
+        return np.where(unequal(a, b), real(subtracted(b, a)), 0.0)
 
 
 def pooled(plane: Array) -> tuple[Array, tuple[int, int]]:

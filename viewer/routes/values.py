@@ -7,12 +7,12 @@ import numpy as np
 
 from tracer.api.runs import naming_for
 from tracer.compare.causes import why
+from tracer.compare.numbers import unequal
 from tracer.errors import TracerError
 from tracer.render import planes
 from tracer.render.causes import tree_lines
 from tracer.render.lines import Line, dim
 from tracer.render.words import counted, printable
-from tracer.store.arrays import differing
 from tracer.store.reader import RunReader
 from tracer.store.sources import tensor_type
 from tracer.store.stores import Selection, StoreLog
@@ -50,7 +50,7 @@ def plane(question: Question) -> dict[str, Any]:
     arrays = [np.asarray(each) if is_whole else each.sample for each in (other, tensor) if each]
     values = planes.difference(*arrays) if other else planes.real(*arrays)
     about |= {"histogram": planes.histogram(values), "counted": values.size, "sampled": not is_whole}
-    about["differing"] = other and int(np.count_nonzero(differing(*arrays)))
+    about["differing"] = other and int(np.count_nonzero(unequal(*arrays)))
     if not (is_whole and values.size):
         return about
     cut = planes.Cut.of(tensor.shape, *map(question.numbers, ("axes", "at", "window")))
