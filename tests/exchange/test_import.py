@@ -220,14 +220,14 @@ def test_a_function_that_a_pass_never_saw_is_not_the_same_there():
 
 
 @pytest.mark.parametrize("space", ["\u00a0", "\u202f"])
-def test_spaces_that_a_web_page_changed_are_spaces(space):
+def test_spaces_that_copying_changed_or_added_make_no_difference(space):
     for text in (
         printed_by("opt", PASSES, "-print-after-all", source=LLVM),
         printed_by("mlir-opt", "--cse", "--symbol-dce", "--mlir-print-ir-after-all", source=MLIR),
         f'After Running Pass: name="A"\n{scale_function().script()}\n',
     ):
         clean = imported(text)
-        for copied in (text.replace(" ", space), text.replace("  ", f"{space} ")):
+        for copied in (text.replace(" ", space), text.replace("  ", f"{space} "), text.replace("\n", f" {space}\t\n")):
             assert tracer.diff(clean, imported(copied)).same is True
 
 

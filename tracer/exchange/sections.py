@@ -46,10 +46,7 @@ def sections_in(stream: TextIO, where: str) -> Iterator[Section]:
     pieces: list[str] = []
     size = 0
     while block := stream.read(_BLOCK):
-        block += stream.readline(LONGEST_HEADER)
-        block = _COLOUR.sub("", block) if "\x1b" in block else block
-        # Compilers escape these in strings, so they come from a page that the dump was copied from.
-        block = block if block.isascii() else _OTHER_SPACE.sub(" ", block)
+        block = _as_printed(block + stream.readline(LONGEST_HEADER))
         at = 0
         for following, start, end in _headers_in(block):
             yield Section(header, "".join([*pieces, block[at:start]]))
@@ -62,6 +59,16 @@ def sections_in(stream: TextIO, where: str) -> Iterator[Section]:
             )
     text = "".join(pieces)
     yield Section(header, text, is_cut=not text.endswith("\n"))
+
+
+def _as_printed(block: str) -> str:
+    """Without what a terminal or a web page adds to the text that is copied from it."""
+    block = _COLOUR.sub("", block) if "\x1b" in block else block
+    block = block if block.isascii() else _OTHER_SPACE.sub(" ", block)  # Compilers escape those in strings.
+    if " \n" not in block and "\t\n" not in block:
+        return block
+    *lines, rest = block.split("\n")
+    return "\n".join([*[line.rstrip(" \t") for line in lines], rest])
 
 
 def _headers_in(block: str) -> Iterator[tuple[Header, int, int]]:
