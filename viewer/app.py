@@ -1,7 +1,7 @@
 """Which address leads to what."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +11,7 @@ from starlette.middleware import Middleware
 from starlette.middleware.trustedhost import TrustedHostMiddleware
 from starlette.requests import Request
 from starlette.responses import Response
-from starlette.routing import Mount, Route
-from starlette.staticfiles import StaticFiles
+from starlette.routing import Route
 
 from tracer.errors import TracerError
 from tracer.render.as_json import dumps
@@ -20,6 +19,9 @@ from tracer.render.words import printable
 from tracer.viewer.guards import HOSTS, same_origin_only
 from tracer.viewer.questions import Question
 from tracer.viewer.routes import comparisons, passes, runs, timeline, tree, values
+
+_PAGE = Path(__file__).parent / "page"
+_TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
 
 Answer = Callable[[Question], Any]
 
@@ -48,9 +50,22 @@ ROUTES: dict[str, Answer] = {
 
 def application(database: Path) -> Starlette:
     routes = [Route(f"/api/{name}", _endpoint(database, answer)) for name, answer in ROUTES.items()]
-    page = Mount("/", StaticFiles(directory=Path(__file__).parent / "page", html=True))
     guards = [Middleware(same_origin_only), Middleware(TrustedHostMiddleware, HOSTS, www_redirect=False)]
-    return Starlette(routes=[*routes, page], middleware=guards)
+    return Starlette(routes=[*routes, *_page_routes()], middleware=guards)
+
+
+def _page_routes() -> Iterator[Route]:
+    """From memory, since the first view waits for some twenty small files."""
+    for file in (each for each in _PAGE.rglob("*") if each.suffix in _TYPES):
+        path = file.relative_to(_PAGE).as_posix().removesuffix("index.html")
+        yield Route(f"/{path}", _constant(file.read_bytes(), _TYPES[file.suffix]))
+
+
+def _constant(content: bytes, media_type: str) -> Callable[[Request], Awaitable[Response]]:
+    async def endpoint(_: Request) -> Response:
+        return Response(content, media_type=media_type)
+
+    return endpoint
 
 
 def _endpoint(database: Path, answer: Answer) -> Callable[[Request], Awaitable[Response]]:

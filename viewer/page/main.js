@@ -10,15 +10,9 @@ import { showHeader, showReached, TABS } from "./header.js";
 import { setKeys, showHelp } from "./keys.js";
 import { failure, notice } from "./pane.js";
 import { applyTheme, toggleTheme } from "./theme.js";
-import { compare } from "./views/compare.js";
-import { passes } from "./views/passes.js";
-import { runs } from "./views/runs.js";
-import { time } from "./views/time.js";
-import { tree } from "./views/tree.js";
-import { values } from "./views/values.js";
 import { runTitle } from "./words.js";
 
-const VIEWS = new Map(Object.entries({ runs, tree, passes, compare, values, time }));
+const VIEWS = ["runs", ...TABS];
 const main = document.querySelector("main");
 
 let listing, described, shown, lastRun;
@@ -37,14 +31,14 @@ async function update() {
   const mine = ++turn;
   try {
     const name = place.view === "runs" ? undefined : place.run ?? "last";
-    const [list, run] = await Promise.all([listing ??= ask("runs"), name && describe(name)]);
+    const [list, run, make] = await Promise.all([listing ??= ask("runs"), name && describe(name), load(place.view)]);
     if (mine !== turn) return;
     lastRun = name ?? lastRun ?? list.runs[0]?.id.toString();
     showHeader(place, list.runs, lastRun, run);
     document.title = [run && runTitle(run), place.view, "tracer"].filter(Boolean).join(" – ");
     // `last` may come to mean another run, so the view is tied to the number.
     const fixed = run && (name.endsWith(".db") ? name : `${run.id}`);
-    mount(place.view, fixed).update(place, { list, about: run, version: run?.live ? beat : run?.took });
+    mount(place.view, fixed, make).update(place, { list, about: run, version: run?.live ? beat : run?.took });
   } catch (error) {
     if (mine !== turn) return;
     listing = described = undefined;
@@ -59,11 +53,15 @@ function describe(name) {
   return described.run;
 }
 
-function mount(name, run) {
+async function load(view) {
+  return VIEWS.includes(view) ? (await import(`./views/${view}.js`))[view] : missing;
+}
+
+function mount(name, run, make) {
   if (shown?.name === name && shown.run === run) return shown.view;
   unmount();
   const life = new AbortController();
-  const view = (VIEWS.get(name) ?? missing)({ run, life: life.signal });
+  const view = make({ run, life: life.signal });
   shown = { name, run, view, life };
   setKeys({ [name]: view.keys, everywhere });
   show(main, view.element);
@@ -94,3 +92,5 @@ applyTheme();
 addEventListener("hashchange", update);
 update();
 watch(refresh, showReached);
+// The first view does not wait for the others. They come soon after, since a browser never retries a module that failed.
+setTimeout(() => Promise.allSettled(VIEWS.map(load)), 1000);
