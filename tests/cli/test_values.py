@@ -127,3 +127,20 @@ def test_a_machine_that_hides_its_kernel_calls_says_so():
         executable = relax.build(layer(), target="llvm", exec_mode="compiled")
         relax.VirtualMachine(executable, tvm.cpu())["main"](tvm.runtime.tensor(X))
     assert 'exec_mode="compiled"' in tracer.diff(run, run).not_compared[0]
+
+
+def test_saving_tensors_never_replaces_a_database(project, record):
+    run = record(call_graph, layer())
+    assert "is a database" in project.refusal("tensors", "--save=log_files/debug.db")
+    assert tracer.open().check() == [] and run.tensors()
+
+
+def test_a_tilde_means_home_in_every_path(project, monkeypatch):
+    monkeypatch.setenv("HOME", str(project.folder / "home"))
+    with tracer.record(db="~/a.db") as run:
+        call_graph(layer())
+    run.report("~/a.txt")
+    project.tracer("tensors", "~/a.db", "--save=~/a.npz")
+    project.tracer("diff", "~/a.db", "~/a.db", "--output=~/a.html")
+    assert [each.name for each in project.folder.glob("[h~]*")] == ["home"]
+    assert {"a.db", "a.txt", "a.npz", "a.html"} <= {each.name for each in project.folder.glob("home/*")}

@@ -7,6 +7,7 @@ import pytest
 from harness import TRACER, paths, texts, wait_until
 
 import tracer
+from tracer.store.own_files import locked
 
 
 @pytest.mark.parametrize(
@@ -70,6 +71,18 @@ def test_a_live_run_can_be_read_and_a_killed_tracer_leaves_it_killed(project):
     wait_until(lambda: run.status != "running")
     assert (run.status, texts(run, "log")) == ("killed", ["early"])
     assert not os.path.exists("log_files/debug.db-spool")
+
+
+def test_a_signal_while_tracer_gets_ready_leaves_no_program_running(project):
+    project.write("program.py", "open('began', 'w')")
+    project.write("build_files/.tracer-files", "")
+    with locked(project.folder / "build_files"):  # The clean-up, the last step before the program, waits for this.
+        launcher = project.start(*TRACER, "run", "program.py", stdout=subprocess.PIPE)
+        wait_until(lambda: project.call(*TRACER, "show").returncode == 0)
+        launcher.terminate()
+        launcher.communicate(timeout=60)
+    wait_until(lambda: project.last().status != "running")
+    assert project.last().status == "killed" and not os.path.exists("began")
 
 
 def test_the_program_outlives_a_killed_tracer(project):

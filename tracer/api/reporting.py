@@ -8,19 +8,19 @@ from typing import Any
 
 import msgspec
 
-from tracer.errors import TracerError, unknown
+from tracer.errors import unknown
 from tracer.render.entries import Describer
 from tracer.render.lines import line_text
 from tracer.render.report_text import report_lines
 from tracer.render.view import View
 from tracer.settings import process
 from tracer.settings.schema import DECLARATIONS, Settings
-from tracer.store.own_files import OwnFiles, draft_in
+from tracer.store.output_files import output_file
+from tracer.store.own_files import OwnFiles
 from tracer.store.reader import RunReader
 from tracer.store.spool import Spool
 
 SUFFIXES = {"text": ".txt", "markdown": ".md", "html": ".html"}
-_STREAMS = ("/dev/stdout", "/dev/stderr")
 _CUTS = ("debug_log_prune_upto", "debug_log_truncate_children")
 _MOST_LINES = {"text": 1000, "markdown": 10, "html": 1000}  # Of IR and of routine logs, under one entry.
 
@@ -72,19 +72,8 @@ def format_of(path: Path | None) -> str:
 
 
 def save(lines: Iterable[str], path: Path) -> None:
-    """Write a file that was asked for. One of that name stays as it is until the new one is whole."""
-    try:
-        if str(path) in _STREAMS or (path.exists() and not path.is_file()):
-            return _write(lines, path, "a")  # The shell may have pointed a stream at the end of a file.
-        if path.is_file():
-            with path.open("rb") as existing:
-                if existing.read(15) == b"SQLite format 3":
-                    raise TracerError(f"{path} is a database. Name another file for the output.")
-        with draft_in(path.resolve().parent) as draft:
-            _write(lines, draft)
-            draft.replace(path.resolve())
-    except OSError as error:
-        raise TracerError(f"cannot write {path}: {error.strerror}. Name another file for the output.") from None
+    with output_file(path) as file:
+        file.writelines(f"{line}\n".encode() for line in lines)
 
 
 def write_report(reader: RunReader, settings: Settings, stem: Path, spool: Spool | None = None) -> Path | None:
@@ -95,7 +84,12 @@ def write_report(reader: RunReader, settings: Settings, stem: Path, spool: Spool
     if (suffix := SUFFIXES.get(settings.debug_backend)) is None:
         return None
     lines = report_text(reader, settings, settings.debug_backend, stem.parent)
-    return OwnFiles(stem.parent).write(stem.name + suffix, "report", spool, lambda draft: _write(lines, draft))
+
+    def fill(draft: Path) -> None:
+        with draft.open("w", encoding="utf-8") as file:
+            file.writelines(f"{line}\n" for line in lines)
+
+    return OwnFiles(stem.parent).write(stem.name + suffix, "report", spool, fill)
 
 
 def print_report(reader: RunReader, settings: Settings) -> None:
@@ -104,8 +98,3 @@ def print_report(reader: RunReader, settings: Settings) -> None:
     with contextlib.suppress(BrokenPipeError):
         for line in report_text(reader, settings, format, Path.cwd()):
             print(line)
-
-
-def _write(lines: Iterable[str], path: Path, mode: str = "w") -> None:
-    with path.open(mode, encoding="utf-8") as file:
-        file.writelines(f"{line}\n" for line in lines)

@@ -151,7 +151,7 @@ class Run:
         `format` is `text`, `markdown` or `html`; by default, what the path's suffix suggests, or text.
         With `everything`, nothing is folded, and no IR diff or routine log is cut short.
         """
-        reader, file = reader_of(self), None if path is None else Path(path)
+        reader, file = reader_of(self), None if path is None else Path(path).expanduser()
         chosen = reporting.shown_settings(reader, settings, uncut=everything)
         folder = file.parent if file else Path.cwd()
         lines = reporting.report_text(

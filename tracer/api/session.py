@@ -35,7 +35,7 @@ def record(label: str | None = None, *, db: str | os.PathLike[str] | None = None
 
     `settings` hold for this block only. The block gets the `Run`, which can be read during and after it.
     """
-    return _Recording(label, Path(db) if db else None, process.current().with_arguments(settings))
+    return _Recording(label, Path(db).expanduser() if db else None, process.current().with_arguments(settings))
 
 
 class _Recording:
@@ -103,6 +103,7 @@ class _Recording:
         run = OpenRun(self._configuration, self._database, self._label, launched=False)
         try:
             run.register(os.path.abspath(script) if os.path.isfile(script) else script, shlex.join(sys.argv))
+            run.spool.set_registered()
             run.add_installed_tvm()
         except BaseException:
             run.abandon()

@@ -1,5 +1,6 @@
 import zipfile
 from collections import Counter
+from pathlib import Path
 
 import click
 import numpy as np
@@ -9,6 +10,7 @@ from tracer.cli.options import json_option, run_argument, run_named, subcommand
 from tracer.cli.output import print_json_lines, print_lines, say
 from tracer.render.tensors import nonfinite_lines, tensor_lines
 from tracer.render.words import counted
+from tracer.store.output_files import output_file
 from tracer.store.tensors import Tensor
 
 _KEYS = "kernel call role buffer label dtype shape hash whole min max mean nan inf makes_nonfinite"
@@ -45,7 +47,7 @@ def command(which: str, nonfinite: bool, save: str | None, as_json: bool) -> Non
 def _save(tensors: list[Tensor], path: str) -> None:
     """One at a time, since together they may not fit in memory."""
     names: Counter[str] = Counter()
-    with zipfile.ZipFile(path, "w") as archive:
+    with output_file(Path(path)) as output, zipfile.ZipFile(output, "w") as archive:
         for tensor in tensors:
             if (values := tensor.values) is not None:
                 name = f"{tensor.call}.{tensor.kernel}.{tensor.buffer}".replace("/", "_")

@@ -41,40 +41,45 @@ def launch(
     """
     environment = os.environ | run.configuration.for_children() | run.environment()
     ends = run.capture.ends
-    # Python starts up while the database is made ready. At the gate, it has run none of the program yet.
-    with run.spool.gate(closed=True):
-        child = subprocess.Popen(
-            program.arguments,
-            stdout=ends.get(1),
-            stderr=ends.get(2),
-            env=environment,
-            close_fds=False,
-            start_new_session=supervise is not None,
-        )
-        try:
-            # sqlite-utils loads these for features that tracer does not use, at more cost than all the rest.
-            with _hidden("numpy", "pandas"):
-                run.register(program.name, program.command)
-            prepare()
-        except BaseException:
-            child.kill()
-            child.wait()
-            run.abandon()
-            raise
 
     def forward(number: int, _: object) -> None:
         # Ctrl-C reaches the whole process group. Sent twice, it would interrupt the program's own clean-up.
         if not run.capture.reached_the_group(number):
             child.send_signal(number)
 
-    with contextlib.nullcontext() if supervise else _handling(forward):
+    def end_if_supervised() -> None:
+        if supervise and child.poll() is None:
+            os.killpg(child.pid, signal.SIGKILL)
+
+    with contextlib.ExitStack() as in_charge:
+        # Python starts up while the database is made ready. At the gate, it has run none of the program yet.
+        with run.spool.gate(closed=True):
+            child = subprocess.Popen(
+                program.arguments,
+                stdout=ends.get(1),
+                stderr=ends.get(2),
+                env=environment,
+                close_fds=False,
+                start_new_session=supervise is not None,
+            )
+            try:
+                # sqlite-utils loads these for features that tracer does not use, at more cost than all the rest.
+                with _hidden("numpy", "pandas"):
+                    run.register(program.name, program.command)
+                prepare()
+                in_charge.callback(end_if_supervised)
+                in_charge.enter_context(contextlib.nullcontext() if supervise else _handling(forward))
+                # Last, so that no signal ends tracer and leaves the program to run on.
+                run.spool.set_registered()
+            except BaseException:
+                child.kill()
+                child.wait()
+                run.abandon()
+                raise
         ingester = Ingester(run.database, run.spool)
-        try:
-            run.add_installed_tvm()
-            supervise(child) if supervise else child.wait()
-        finally:
-            if supervise and child.poll() is None:
-                os.killpg(child.pid, signal.SIGKILL)
+        run.add_installed_tvm()
+        (supervise or subprocess.Popen.wait)(child)
+        end_if_supervised()
         ingester.stop()
     return child.wait()
 

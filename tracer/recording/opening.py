@@ -22,6 +22,7 @@ from tracer.settings.schema import Settings
 from tracer.store import catalog, writer
 from tracer.store.connection import Connection
 from tracer.store.fields import clean_text
+from tracer.store.output_files import is_database
 from tracer.store.spool import Manifest, Spool
 
 _BOOT_FOLDER = str(Path(__file__).parents[1] / "api" / "boot")
@@ -75,12 +76,11 @@ class OpenRun:
         self.capture.start_relay(self.spool, None if launched else str(self.database))
 
     def register(self, program: str, command: str) -> None:
-        """Enter the run in the database."""
+        """Enter the run in the database. A launched program begins only once the spool says so too."""
         texts = self._label, clean_text(program), clean_text(command), self._started
         self._header = writer.Header(self.key, *texts, self.configuration.table(), _facts(program))
         with contextlib.closing(Connection(self.database, create=True)) as connection:
             self.id = writer.begin_run(connection, self._header)
-        self.spool.set_registered()
         if self.settings.debug_backend == "flushing" and not self.is_temporary:
             self.report_file = flushing.begin(self.spool, self.report_stem(), f"run {self.id}  {command}")
 
@@ -145,13 +145,12 @@ def _check_logger_files(configuration: Configuration) -> None:
             path = logger.path(configuration.settings.log_dir)
             try:
                 path.parent.mkdir(parents=True, exist_ok=True)
-                with path.open("a+b") as file:
-                    is_database = path.is_file() and os.pread(file.fileno(), 15, 0) == b"SQLite format 3"
+                path.open("a+b").close()
             except (OSError, ValueError) as error:
                 raise write_error(
                     error, f"{configuration.source('loggers')}: cannot write the logger file: {error}."
                 ) from None
-            if is_database:
+            if is_database(path):
                 raise TracerError(f"{configuration.source('loggers')}: {path} is a database. Name another file.")
 
 
