@@ -1,5 +1,3 @@
-import importlib
-import keyword
 import re
 import shlex
 import sqlite3
@@ -7,18 +5,10 @@ import sqlite3
 import duckdb
 import pytest
 from harness import ROOT
+from manual import blocks, pages_with
 from programs import call_graph, layer
 
 import tracer
-
-
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
-
-
-def pages_with(language):
-    pages = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-    return [str(page.relative_to(ROOT)) for page in pages if f"```{language}\n" in page.read_text()]
 
 
 @pytest.mark.parametrize("page", ["python", "logging", "pipeline", "reports", "snapshots"])
@@ -43,13 +33,12 @@ def test_a_transcript_is_what_the_commands_print(project, page):
             assert re.match(pattern, done.stdout, re.DOTALL), done.stdout
 
 
-def test_every_command_and_flag_that_a_page_shows_exists():
-    for page in pages_with("sh"):
-        for name, rest in re.findall(r"\btracer (\w+)([^#|\n]*)", "".join(blocks(page, "sh"))):
-            command = importlib.import_module(f"tracer.cli.{name}{'_' * keyword.iskeyword(name)}").command
-            known = {flag for each in command.params for flag in each.opts}
-            known |= {f"--{setting}".replace("_", "-") for setting in tracer.config()}
-            assert set(re.findall(r" (--[\w-]+)", rest.partition(".py")[0].replace("_", "-"))) <= known, (page, rest)
+def test_the_pytest_example_runs(project):
+    script = str(ROOT / "examples/scale_columns.py")
+    start = f"import pytest, runpy\nrun_the_layer = lambda: runpy.run_path({script!r})\n"
+    project.write("test_page.py", start + blocks("docs/diff.md", "python")[0])
+    statuses = [project.python("-m", "pytest", *flags).returncode for flags in ([], ["--update-tracer-baselines"], [])]
+    assert statuses == [1, 0, 0]
 
 
 def test_every_link_leads_somewhere():
