@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from tracer.log.recorder import Span
+from tracer.log.spans import Span
 from tracer.pipeline import products
 from tracer.pipeline.backends import Backend, backend_for
 from tracer.pipeline.backends.targets import check_runs_here

@@ -20,7 +20,7 @@ import tvm_ffi
 import zstandard
 
 import tracer
-from tracer.log.recorder import Span
+from tracer.log.spans import Span
 from tracer.pipeline.backends import Backend
 from tracer.pipeline.options import shaping_a_build
 from tracer.pipeline.products import Product

@@ -7,8 +7,9 @@ import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
-from tracer.api.comparing import diff
+from tracer.api.comparing import Comparison, diff
 from tracer.api.database import Database
+from tracer.api.remarks import next_command
 from tracer.api.runs import Run, reader_of
 from tracer.compare.rules import SETTINGS_OF_DIFF
 from tracer.errors import TracerError
@@ -36,8 +37,7 @@ def differences(reader: RunReader, settings: Settings) -> Baseline:
     """The passes, calls and lines in which a run differs from its baseline."""
     run = Run(reader.path.absolute(), reader.info.id)
     try:
-        baseline = baseline_of(run, settings.prev_run_prefix or "")
-        result = diff(baseline, run, **{name: getattr(settings, name) for name in SETTINGS_OF_DIFF})
+        baseline, result = _against_baseline(run, settings)
     except TracerError as error:
         return Baseline("", trouble=str(error))
     return Baseline(f"run {_name(baseline, run)}", result.entries)
@@ -47,16 +47,19 @@ def verdict_lines(database: Path, run_id: int, configuration: Configuration) -> 
     """What a run with a `prev_run_prefix` ends with: the verdict, and the command that tells more."""
     run, settings = Run(database, run_id), configuration.settings
     try:
-        baseline = baseline_of(run, settings.prev_run_prefix or "")
-        result = diff(baseline, run, **{name: getattr(settings, name) for name in SETTINGS_OF_DIFF})
+        baseline, result = _against_baseline(run, settings)
     except Exception as error:  # Whatever went wrong, it must not become the program's fault.
         return [f"no verdict: {error}"]
     names = _name(baseline, run), str(run.id)
     verdict = one_line(result, names, settings.print_decimals_precision)
     if result.same or settings.log_file_stem == "-":
         return [verdict]
-    flag = [] if run.path == Configuration().database_path().absolute() else ["--db", path_text(run.path)]
-    return [verdict, f"next: {shlex.join(['tracer', 'diff', *names, *flag])}"]
+    return [verdict, next_command(run.path, "diff", *names)]
+
+
+def _against_baseline(run: Run, settings: Settings) -> tuple[Run, Comparison]:
+    baseline = baseline_of(run, settings.prev_run_prefix or "")
+    return baseline, diff(baseline, run, **{name: getattr(settings, name) for name in SETTINGS_OF_DIFF})
 
 
 def _name(baseline: Run, run: Run) -> str:

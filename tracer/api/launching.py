@@ -2,12 +2,11 @@
 
 import contextlib
 import os
-import shlex
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from tracer.api.housekeeping import Housekeeper
-from tracer.api.remarks import settings_line, warnings_for
+from tracer.api.remarks import next_command, settings_line, warnings_for
 from tracer.errors import TracerError
 from tracer.recording.endings import ending_of
 from tracer.recording.launcher import Child, Program, has_stragglers, launch
@@ -97,6 +96,4 @@ def _summary(run: OpenRun, verdict: list[str], *, is_brief: bool) -> Iterator[st
             yield from verdict
             return
         before = catalog.run_before(connection, info)
-        is_default = run.database == Configuration().database_path().absolute()
-        flag = "" if is_default else f" --db {shlex.quote(path_text(run.database))}"
-        yield f"next: tracer {'diff' if before and before.program == info.program else 'show'}{flag}"
+        yield next_command(run.database, "diff" if before and before.program == info.program else "show")

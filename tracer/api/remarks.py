@@ -1,7 +1,10 @@
-"""What a run says about its settings."""
+"""What a run says of itself, as it begins and ends."""
 
+import shlex
 from collections.abc import Iterator
+from pathlib import Path
 
+from tracer.render.words import path_text
 from tracer.settings.resolve import Configuration
 from tracer.settings.schema import DECLARATIONS
 from tracer.settings.values import shown
@@ -20,6 +23,11 @@ def warnings_for(configuration: Configuration) -> Iterator[str]:
 
 def unrecorded(error: Exception) -> str:
     return f"{error} The program runs unrecorded."
+
+
+def next_command(database: Path, *words: str) -> str:
+    flag = [] if database == Configuration().database_path().absolute() else ["--db", path_text(database)]
+    return f"next: {shlex.join(['tracer', *words, *flag])}"
 
 
 def settings_line(configuration: Configuration) -> str:

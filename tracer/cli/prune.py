@@ -36,7 +36,10 @@ def command(which: str | None, apply: bool, as_json: bool) -> None:
     else:
         run = run_named(which)
         lines = _pruning_lines(result := Database(run.path).prune_run(run.id, apply=apply))
-    print_json(msgspec.to_builtins(result)) if as_json else print_lines(lines)
+    if as_json:
+        print_json(msgspec.to_builtins(result))
+    else:
+        print_lines(lines)
 
 
 def _pruning_lines(result: Pruning) -> Iterator[Line]:

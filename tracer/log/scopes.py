@@ -9,7 +9,7 @@ from typing import Any, TypeVar, cast, overload
 
 from tracer.log import state
 from tracer.log.intercept import around, hide_own_frames
-from tracer.log.recorder import Span
+from tracer.log.spans import Span
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

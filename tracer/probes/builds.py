@@ -9,7 +9,8 @@ from typing import Any
 import tvm
 
 from tracer.log.intercept import intercept
-from tracer.log.recorder import Recorder, Span
+from tracer.log.recorder import Recorder
+from tracer.log.spans import Span
 from tracer.probes import kernels, labels, passes
 from tracer.probes.generated_code import attach_code, source_of
 from tracer.probes.tracing import passes as traced_passes
@@ -107,7 +108,7 @@ def compile_entry(recorder: Recorder, name: str, fields: dict[str, Any]) -> Iter
     if not nested:
         worker_of(recorder).forget_constants()
     try:
-        with recorder.begin("compile", name, fields, "compiling") as span:
+        with recorder.begin("compile", name, fields, "compiling") as span, passes.compiling():
             yield span
     finally:
         if not nested:

@@ -6,7 +6,8 @@ from typing import Any
 
 from tracer.log import state
 from tracer.log.intercept import hide_own_frames
-from tracer.log.recorder import Recorder, Span
+from tracer.log.recorder import Recorder
+from tracer.log.spans import Span
 from tracer.probes.call_entries import KernelCall, keep_values
 from tracer.probes.kernels import Build
 from tracer.probes.labels import Invocation

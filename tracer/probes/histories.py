@@ -7,7 +7,8 @@ from typing import Any
 
 import msgspec
 
-from tracer.log.recorder import Recorder, Span
+from tracer.log.recorder import Recorder
+from tracer.log.spans import Span
 from tracer.store import catalog, records, writer
 from tracer.store.connection import Connection
 from tracer.store.reader import RunReader

@@ -11,7 +11,8 @@ from typing import Any
 import tvm
 
 from tracer.log.intercept import hide_own_frames, intercept
-from tracer.log.recorder import Recorder, Span
+from tracer.log.recorder import Recorder
+from tracer.log.spans import Span
 from tracer.probes import labels
 from tracer.probes.printing import Snapshot
 from tracer.probes.tracing import passes as traced_passes
@@ -37,6 +38,7 @@ class _Thread(threading.local):
     def __init__(self) -> None:
         self.passes: list[_OpenPass] = []
         self.folding_into: _OpenPass | None = None
+        self.compiles = 0
 
 
 _thread = _Thread()
@@ -107,6 +109,16 @@ def inner_context(opt_level: int, disabled: list[str], defaults: dict[str, Any])
             _set_instruments(context, [])
 
 
+@contextlib.contextmanager
+def compiling() -> Iterator[None]:
+    """Within it the program has no turn between passes, so a constant is hashed only once."""
+    _thread.compiles += 1
+    try:
+        yield
+    finally:
+        _thread.compiles -= 1
+
+
 def inside_a_pass() -> bool:
     return bool(_thread.passes)
 
@@ -172,7 +184,7 @@ def _begin(recorder: Recorder, module: Any, name: str) -> None:
     span = recorder.begin("pass", name, {}, f"running the pass {name}")
     _thread.passes.append(_OpenPass(name, span))
     with recorder.guard:
-        if len(_thread.passes) == 1 and not (span.outer and span.outer.activity):
+        if len(_thread.passes) == 1 and not _thread.compiles:
             worker_of(recorder).forget_constants()  # The program has had its turn, and may have overwritten one.
         worker_of(recorder).attach_ir(span.id, "before", Snapshot.of(module))
         labels.before_pass(name, module)

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 import tvm
 
-from tracer.log.recorder import Recorder, Span
+from tracer.log.recorder import Recorder
+from tracer.log.spans import Span
 from tracer.probes.kernels import Kernel
 from tracer.probes.routines import copies
 from tracer.probes.routines.platforms import FLUSH_FUNCTION, CannotLog
@@ -81,7 +82,10 @@ class Replay:
         _current.replay = self
         try:
             with Muted():
-                self._run_on_host() if self._twin.device_words is None else self._run_on_device(self._twin.device_words)
+                if self._twin.device_words is None:
+                    self._run_on_host()
+                else:
+                    self._run_on_device(self._twin.device_words)
             self._complete = not self._tray.words[tray.STOP]
         except (RuntimeError, ValueError, TypeError) as error:  # Most likely, the real call fails the same way.
             self._refusal = " ".join(str(error).split())[:300]
