@@ -161,3 +161,9 @@ def test_the_fixture_compares_a_test_with_its_baseline(project):
     failure = pytest_run("2", "-x")
     assert ("1 failed" in failure, "+ loss value=2.0" in failure) == (True, True)
     assert [path.suffix for path in (project.folder / "baselines/test_model").iterdir()] == [".db", ".db"]
+
+
+def test_a_dash_for_the_output_is_standard_output(project):
+    project.run("print(1)")
+    assert project.tracer("diff", 1, 1, "-o", "-").stdout.startswith("run 1 is the same")
+    assert not (project.folder / "-").exists()

@@ -332,6 +332,14 @@ def test_back_resets_a_field_that_has_the_focus(record, visit):
         page.go_back()
         expect(page.get_by_label(label, exact=True)).to_have_value("")
     expect(page.locator(".report")).to_contain_text("+ epoch2")
+    page.get_by_label("atol", exact=True).evaluate("""field => {
+        const address = location.hash;
+        field.focus();
+        field.value = "3";
+        field.dispatchEvent(new Event("change", {bubbles: true}));
+        location.hash = address;  // Before the page has seen the edit.
+    }""")
+    expect(page.get_by_label("atol", exact=True)).to_have_value("")
 
 
 def test_the_wheel_scrolls_through_a_thousand_threads(record, visit):

@@ -10,7 +10,7 @@ import click
 from tracer.api.baselines import baseline_of
 from tracer.api.comparing import diff
 from tracer.api.reporting import format_of
-from tracer.api.runs import Run, reader_of, shown_with
+from tracer.api.runs import Run, naming_for, reader_of, shown_with
 from tracer.cli.options import Command, database_flags, json_option, run_name, run_named, subcommand
 from tracer.cli.output import page_lines, say, write_text
 from tracer.compare.rules import SETTINGS_OF_DIFF, Part
@@ -19,7 +19,6 @@ from tracer.render import diff_html
 from tracer.render.as_json import dumps
 from tracer.render.diff_report import report_lines
 from tracer.render.lines import line_text
-from tracer.render.store_text import Naming
 from tracer.render.verdict import report_of
 from tracer.settings import process
 
@@ -98,11 +97,8 @@ def command(
     result = diff(old, new, **focus)
     result.notes[:0] = [remark] if remark else []
     names = run_name(old), run_name(new)
-    shown = ("ll_ident_style", "output_prec_in_ll_files", "print_decimals_precision")
-    style, with_types, decimals = (shown_with(reader_of(new), name) for name in shown)
-    report = report_of(
-        result, names, database_flags(), _diff_flags(), Naming(style, with_types, decimals, {}), stat=stat
-    )
+    naming = naming_for(reader_of(new), labelled=False)
+    report = report_of(result, names, database_flags(), _diff_flags(), naming, stat=stat)
     lines = report_lines(report, max(shutil.get_terminal_size((160, 0)).columns, 80), side_by_side=layout == "sides")
     if as_json:
         write_text([dumps(result.as_dict(), indent=2)], output)

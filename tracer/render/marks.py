@@ -13,7 +13,7 @@ from tracer.store.records import TOP
 class Baseline(NamedTuple):
     """The run that another is set against, and the ids of the entries that differ from it.
 
-    If there was no comparing them, `trouble` says why.
+    `trouble` is shown if no entry is marked, and yet the runs are not known to be the same.
     """
 
     name: str

@@ -16,7 +16,8 @@ export function show(element, ...content) {
 
 /** Like `show`; but controls that are in use stay, unless their `state` has changed by other means, such as Back. */
 export function showControls(element, state, ...content) {
-  const isCurrent = element.isEdited || element.state === JSON.stringify(state);
+  const hasChanged = element.state !== JSON.stringify(state);
+  const isCurrent = Boolean(element.isEdited) === hasChanged; // Back may have undone an edit before it was ever shown.
   element.state = JSON.stringify(state);
   element.isEdited = false;
   element.onchange = ({ target }) => element.isEdited = target.matches("input");

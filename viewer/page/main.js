@@ -15,6 +15,7 @@ import { runTitle } from "./words.js";
 const VIEWS = ["runs", ...TABS];
 const main = document.querySelector("main");
 
+const modules = {};
 let listing, described, shown, lastRun;
 let turn = 0;
 let beat = 0;
@@ -54,7 +55,7 @@ function describe(name) {
 }
 
 async function load(view) {
-  return VIEWS.includes(view) ? (await import(`./views/${view}.js`))[view] : missing;
+  return VIEWS.includes(view) ? (await (modules[view] ??= import(`./views/${view}.js`)))[view] : missing;
 }
 
 function mount(name, run, make) {
