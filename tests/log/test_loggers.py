@@ -153,3 +153,9 @@ def test_handlers_of_many_kinds(project):
         ("renamed", {"timestamp": 7}),
     ]
     assert texts(run, "output") == ["a line of its own"]
+
+
+def test_a_method_that_is_kept_follows_each_runs_threshold(record):
+    info = tracer.get_logger("kept").info
+    limits = ["info", "warning", "info"]
+    assert [texts(record(info, "x", log_level_limit=limit), "log") for limit in limits] == [["x"], [], ["x"]]

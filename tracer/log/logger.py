@@ -28,8 +28,7 @@ def get_logger(name: str = "", /, **context: Any) -> FilteringBoundLogger:
     """
     name = clean_text(str(name))
     if name not in _classes:
-        _classes.setdefault(name, type("Logger", (_Logger,), {"_name": name}))
-        _set_methods(_classes[name])
+        _classes.setdefault(name, type("Logger", (_Logger,), {"_name": name}))._least = threshold(name)
     return cast(FilteringBoundLogger, _classes[name](None, (), context))
 
 
@@ -45,21 +44,19 @@ def level_named(number: int) -> str:
 
 
 class _Logger(structlog.BoundLoggerBase):
-    """Each name has a subclass, whose methods are swapped when a run opens or ends.
-
-    So a call that is filtered out tests nothing.
-    """
+    """Each name has a subclass, whose threshold is set when a run opens or ends. So a filtered call costs little."""
 
     _name: str
+    _least = _NEVER
 
     def is_enabled_for(self, level: int) -> bool:
-        return level >= threshold(self._name)
+        return level >= self._least
 
     def get_effective_level(self) -> int:
-        return threshold(self._name)
+        return self._least
 
     def log(self, level: int, event: Any, *args: Any, **fields: Any) -> None:
-        if (recorder := state.recorder) and SEVERITIES[level_named(level)] >= threshold(self._name):
+        if (recorder := state.recorder) and SEVERITIES[level_named(level)] >= self._least:
             event = {**self._context, **fields, "event": _formatted(event, args) if args else event}
             recorder.log(level_named(level), self._name, event, sys._getframe(1))
 
@@ -70,20 +67,17 @@ class _Logger(structlog.BoundLoggerBase):
 _classes: dict[str, type[_Logger]] = {}
 
 
-def _ignore(self: Any, /, event: Any = "", *args: Any, **fields: Any) -> None:
-    return None
-
-
-def _recording_method(method: str, name: str) -> Callable[..., None]:
+def _recording_method(method: str) -> Callable[..., None]:
     level = LEVEL_OF_METHOD[method]
+    severity = SEVERITIES[level]
     implied = {"exc_info": True} if method == "exception" else {}
 
     def record(self: _Logger, /, event: Any = "", *args: Any, **fields: Any) -> None:
-        if recorder := state.recorder:
+        if severity >= self._least and (recorder := state.recorder):
             if self._context or implied:
                 fields = {**implied, **self._context, **fields}
             fields["event"] = _formatted(event, args) if args else event
-            recorder.log(level, name, fields, sys._getframe(1))
+            recorder.log(level, self._name, fields, sys._getframe(1))
 
     return record
 
@@ -102,17 +96,12 @@ def _formatted(event: Any, args: tuple[Any, ...]) -> str:
         return f"{describe(event, str)} {describe(args)}"
 
 
-def _set_methods(logger: type[_Logger]) -> None:
-    least = threshold(logger._name)
-    for method, level in LEVEL_OF_METHOD.items():
-        setattr(logger, method, _recording_method(method, logger._name) if SEVERITIES[level] >= least else _ignore)
-
-
-def _set_all_methods() -> None:
+def _set_thresholds() -> None:
     for logger in list(_classes.values()):
-        _set_methods(logger)
+        logger._least = threshold(logger._name)
 
 
 for _method in LEVEL_OF_METHOD:
+    setattr(_Logger, _method, _recording_method(_method))
     setattr(_Logger, f"a{_method}", _awaitable(_method))
-state.on_activation(_set_all_methods)
+state.on_activation(_set_thresholds)
