@@ -40,7 +40,10 @@ def differences(reader: RunReader, settings: Settings) -> Baseline:
         baseline, result = _against_baseline(run, settings)
     except TracerError as error:
         return Baseline("", trouble=str(error))
-    return Baseline(f"run {_name(baseline, run)}", result.entries)
+    names = _name(baseline, run), str(run.id)
+    # With no entry to mark, the runs may still differ in code or outcome, or not have been compared in full.
+    unmarked = "" if result.same or result.entries else one_line(result, names, settings.print_decimals_precision)
+    return Baseline(f"run {names[0]}", result.entries, unmarked)
 
 
 def verdict_lines(database: Path, run_id: int, configuration: Configuration) -> list[str]:

@@ -54,7 +54,7 @@ def prune_run(run: Run, *, apply: bool = False, **settings: Any) -> Pruning:
     with contextlib.closing(Connection(run.path)) as connection:
         reader = RunReader(connection, info)
         view = view_of(reader, shown_settings(reader, settings))
-        trouble = view.baseline.trouble if view.baseline else ""
+        trouble = view.baseline.trouble if view.baseline and not view.baseline.name else ""
         # The baseline that it was recorded with may be gone for good, which must not bar pruning for ever.
         if trouble and "prev_run_prefix" in process.current().with_arguments(settings).sources:
             raise TracerError(f"cannot tell which differences to keep. {trouble}")
