@@ -142,3 +142,8 @@ def test_progress_shows_during_a_long_compile(project, flag):
     shown = on_a_terminal(project, "run", flag, "program.py")
     assert ("running the pass Slow\r\x1b[Kdone" in shown) == (flag == "--progress")
     assert texts(project.last(), "output") == ["done"]
+
+
+def test_a_last_line_without_its_newline_is_marked(project):
+    run = project.run("print('one'); print('two', end='')")
+    assert [(each.text, each.fields.get("unended")) for each in run.entries()] == [("one", None), ("two", True)]

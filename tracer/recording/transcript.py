@@ -34,7 +34,8 @@ class Scribe:
         if (dropped := self._bytes - _MOST_BYTES) > 0:
             self._recorder.note(f"{dropped:,} bytes of output past the first 256 MiB were not recorded", gap="logs")
 
-    def line(self, where: Frame, content: bytes) -> None:
+    def line(self, where: Frame, content: bytes, *, unended: bool = False) -> None:
+        """It is `unended` if no newline followed it."""
         self._bytes += len(content) + 1
         if self._bytes > _MOST_BYTES:
             return
@@ -49,7 +50,8 @@ class Scribe:
                 if recorder.settings.keeps("tvm", entry.level):
                     recorder.emit(entry, {"event": match[4], "source": f"{match[1]}:{match[2]}"})
             else:
-                recorder.emit(entry, {"event": text, "stream": _STREAMS.get(where.descriptor, "either")})
+                fields = {"event": text, "stream": _STREAMS.get(where.descriptor, "either")}
+                recorder.emit(entry, fields | {"unended": True} if unended else fields)
 
 
 class Transcript:
@@ -90,7 +92,7 @@ class Transcript:
 
     def _finish(self, writer: tuple[int, int]) -> None:
         if writer in self._unfinished:
-            self._write(*self._unfinished.pop(writer))
+            self._scribe.line(*self._unfinished.pop(writer), unended=True)
 
     def _write(self, where: Frame, line: bytes) -> None:
         for start in range(0, len(line) or 1, _LONGEST_LINE):
