@@ -1,6 +1,7 @@
 import contextlib
 import dataclasses
 import math
+import sqlite3
 import subprocess
 
 import numpy as np
@@ -293,3 +294,14 @@ def test_the_stream_of_native_output_counts_where_it_is_known(project):
         project.run(f"import os; os.write({descriptor}, b'done\\n')", stderr=errors)
     assert project.json("diff", 1, 2, status=1)["differing"] == {"lines removed": 1, "lines added": 1}
     assert "without its stream" in project.json("diff", 1, 3)["notes"][0]
+
+
+def test_a_missing_line_break_counts_if_both_releases_record_it(project):
+    project.run("print('done')")
+    project.run("print('done', end='')")
+    assert project.json("diff", status=1)["log"] == {"a": "[stdout] done", "b": "[stdout, no line break] done"}
+    with contextlib.closing(sqlite3.connect("log_files/debug.db")) as connection, connection:
+        connection.execute("UPDATE runs SET facts = json_set(facts, '$.tracer', '0.1.0') WHERE id = 1")
+    found = project.json("diff", 1, 2)
+    assert (found["same"], [each["name"] for each in found["versions"]]) == (True, ["tracer"])
+    assert "missing line breaks are not compared" in found["notes"][0]

@@ -19,6 +19,7 @@ from tracer.store.reader import RunReader
 # Where the lines without a scope hang. Native output is dated only roughly, so it has roots of its own.
 TOP, NATIVE_LOGS, NATIVE_OUTPUT, NATIVE_ERRORS = ROOTS = range(-1, -5, -1)
 HOLDS_A_TENSOR = '{"$tensor":'
+UNENDED = '"unended":true'
 _DETACHED = -5
 _FIRST_SLOT = -2 * _DETACHED
 # All of a traceback up to the end of its last frame. The message that follows may have many lines.
@@ -32,17 +33,22 @@ class Keys(NamedTuple):
     deep: Array
 
 
-class LogTree:
-    def __init__(self, run: RunReader, outline: Outline, kept: Array, detached: list[int], *, by_stream: bool) -> None:
-        """`kept` marks the lines to compare. Those `detached` are left out of their scope's children.
+class Known(NamedTuple):
+    """What the records of both runs tell of their output."""
 
-        `by_stream` says that both runs know which stream their native output took.
-        """
+    native_streams: bool
+    line_breaks: bool
+
+
+class LogTree:
+    def __init__(self, run: RunReader, outline: Outline, kept: Array, detached: list[int], known: Known) -> None:
+        """`kept` marks the lines to compare. Those `detached` are left out of their scope's children."""
         self.run, self.outline, self.kept = run, outline, kept
-        self._detached, self._by_stream = detached, by_stream
+        self._detached, self._known = detached, known
         self._has_fields = self.by_form(_has_fields)
-        self._on_stderr, self._is_unended = map(self._output_with, ('"stream":"stderr"', '"unended":true'))
-        if not by_stream:
+        self._on_stderr, self._is_unended = map(self._output_with, ('"stream":"stderr"', UNENDED))
+        self._is_unended &= known.line_breaks
+        if not known.native_streams:
             self._on_stderr &= self.by_form(lambda form: form.thread)
         self.is_scope = self.by_form(lambda form: form.kind == "scope") & kept
         self.scope_of = self._nearest_scopes()
@@ -63,7 +69,7 @@ class LogTree:
     def without(self, lines: list[int]) -> "LogTree":
         kept = self.kept.copy()
         kept[lines] = False
-        return LogTree(self.run, self.outline, kept, self._detached, by_stream=self._by_stream)
+        return LogTree(self.run, self.outline, kept, self._detached, self._known)
 
     def keys_with(self, lines: Array, contents: Array) -> Keys:
         """The keys, had these lines the hashes `contents` for their text and fields."""

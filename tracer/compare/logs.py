@@ -8,7 +8,7 @@ import numpy as np
 
 from tracer.compare.excuses import Excuses
 from tracer.compare.log_alignment import Edit, TreeAligner
-from tracer.compare.log_tree import HOLDS_A_TENSOR, ROOTS, TOP, LogTree, by_form
+from tracer.compare.log_tree import HOLDS_A_TENSOR, ROOTS, TOP, UNENDED, Known, LogTree, by_form
 from tracer.compare.pair import Pair
 from tracer.compare.results import LineChange, LogDifference, ValueDifference
 from tracer.store.arrays import Array
@@ -17,6 +17,7 @@ from tracer.store.outline import Form, Outline
 from tracer.store.reader import RunReader
 
 _KINDS = ("scope", "log", "output", "error")
+_WITHOUT_LINE_BREAKS = "0.1.0"  # This release did not record that a line lacked its break.
 
 Trees = tuple[LogTree, LogTree]
 
@@ -57,12 +58,22 @@ def _trees(pair: Pair) -> tuple[Trees, list[tuple[int, int]]]:
             np.searchsorted(each.ids, list(ids)).tolist()
             for each, ids in zip(outlines, (forced, forced.values()), strict=True)
         ]
-        # Which stream native output took is known only where the two lead to different places.
-        by_stream = not any(map(_has_mixed_streams, outlines))
-        if not by_stream and pair.focus.covers("logs"):
-            pair.note("native output is compared without its stream, since standard output and error were one channel")
-        a, b = pool.map(lambda *parts: LogTree(*parts, by_stream=by_stream), pair.runs, outlines, kept, tied)
+        known = _known(pair, outlines)
+        a, b = pool.map(lambda *parts: LogTree(*parts, known), pair.runs, outlines, kept, tied)
     return (a, b), list(zip(*tied, strict=True))
+
+
+def _known(pair: Pair, outlines: list[Outline]) -> Known:
+    known = Known(
+        native_streams=not any(map(_has_mixed_streams, outlines)),
+        line_breaks=all(run.info.facts.get("tracer") != _WITHOUT_LINE_BREAKS for run in pair.runs),
+    )
+    if pair.focus.covers("logs"):
+        if not known.native_streams:
+            pair.note("native output is compared without its stream, since standard output and error were one channel")
+        if not known.line_breaks and any(len(each.fields.containing(UNENDED)) for each in outlines):
+            pair.note(f"missing line breaks are not compared, since tracer {_WITHOUT_LINE_BREAKS} did not record them")
+    return known
 
 
 def _has_mixed_streams(outline: Outline) -> bool:
