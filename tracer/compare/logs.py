@@ -59,7 +59,7 @@ def _trees(pair: Pair) -> tuple[Trees, list[tuple[int, int]]]:
             for each, ids in zip(outlines, (forced, forced.values()), strict=True)
         ]
         known = _known(pair, outlines)
-        a, b = pool.map(lambda *parts: LogTree(*parts, known), pair.runs, outlines, kept, tied)
+        a, b = pool.map(LogTree, pair.runs, outlines, kept, tied, [known, known])
     return (a, b), list(zip(*tied, strict=True))
 
 
