@@ -200,3 +200,10 @@ def test_the_demo_names_the_pass_the_function_and_the_element(project):
     text = project.tracer("diff", status=1).stdout
     assert text.startswith("run 2 differs from run 1\n")
     assert "R.matmul" in project.tracer(*text.splitlines()[-1].split()[2:]).stdout
+
+
+def test_a_reader_leaves_no_file_beside_the_database(project):
+    project.run("print('a')")
+    for command in ("show", "diff 1 1", "report", "search a"):
+        project.tracer(*command.split())
+        assert [each.name for each in project.folder.glob("log_files/*")] == ["debug.db"]
