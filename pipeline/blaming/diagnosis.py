@@ -1,36 +1,30 @@
 """From how a run of the program ended to the part of it that has to be examined."""
 
+import math
 import signal
 import time
-
-import numpy as np
+from collections.abc import Iterator
 
 from tracer.errors import TracerError
 from tracer.pipeline.blaming import failures
-from tracer.pipeline.blaming.evidence import Call, Evidence, Step
+from tracer.pipeline.blaming.evidence import Call, Evidence, Failure, Step
+from tracer.pipeline.blaming.expectation import Expectation, expectation
 from tracer.pipeline.blaming.inquiry import Attempt, Finding, Inquiry
-from tracer.pipeline.blaming.judging.judge import flattened
+from tracer.pipeline.blaming.modules import may_never_end
 from tracer.pipeline.blaming.results import Search
 from tracer.pipeline.blaming.trials import signal_name
 from tracer.pipeline.blaming.verdict import Verdict
 from tracer.pipeline.blaming.witness.keeping import Orders
 from tracer.recording.endings import FAULT_SIGNALS
 from tracer.render.words import counted
-from tracer.store.arrays import Array
 
 
 def diagnose(inquiry: Inquiry, run: Attempt) -> Finding:
     evidence, status = run
     if status is None or status < 0:
-        finding = _after_a_death(inquiry, evidence, status)
-    elif status and (failure := evidence.failure):
-        verdict = Verdict("unknown", "", "exception", error=failure.error, ended_in=_place(inquiry, failure.step))
-        is_call = failure.step.kind == "call"
-        finding = (
-            _in_a_call(inquiry, evidence, failure.step, verdict)
-            if is_call
-            else failures.explain(inquiry, evidence, failure, verdict)
-        )
+        finding = _unless_misled(inquiry, evidence, _after_a_death(inquiry, evidence, status))
+    elif status and evidence.failure:
+        finding = _unless_misled(inquiry, evidence, _after_an_exception(inquiry, evidence, evidence.failure))
     else:
         finding = judge_calls(inquiry, evidence)
         if status and finding.verdict.outcome != "culprit":
@@ -40,59 +34,77 @@ def diagnose(inquiry: Inquiry, run: Attempt) -> Finding:
 
 
 def judge_calls(inquiry: Inquiry, evidence: Evidence) -> Finding:
-    """The first finding of a culprit; else the first call that could not be judged; else that nothing is wrong."""
+    """The first finding of a fault; else the first call that could not be judged; else that nothing is wrong."""
     calls = [call for call in evidence.calls if call.has_returned]
     if not calls:
         return Finding(Verdict("unknown", "", not_evaluated=["the program called no function that it had compiled"]))
-    expected = _expected(inquiry, calls)
-    deadline = time.monotonic() + inquiry.timeout
-    findings: list[Finding] = []
-    for call in sorted(calls, key=lambda call: call.step.number not in expected):
-        if findings and time.monotonic() > deadline:
-            break
-        findings.append(Search(inquiry, inquiry.stages(evidence, call.build), call).run(expected.get(call.step.number)))
-        if findings[-1].verdict.failure:
-            if call.step.use > 1:
-                findings[-1].verdict.details.append(f"in call {call.step.use} of {call.step.name}")
-            return findings[-1]
-        findings[-1] = Finding(findings[-1].verdict)  # Without its modules.
-    finding = next((each for each in findings if each.verdict.outcome == "unknown"), findings[0])
-    verdict, made = finding.verdict, evidence.farewell.calls if evidence.farewell else len(calls)
-    verdict.not_evaluated = list(dict.fromkeys(note for each in findings for note in each.verdict.not_evaluated))
-    if made > len(findings):
-        verdict.not_evaluated.append(f"{made - len(findings):,} of the program's {counted(made, 'call')}")
+    path, dropped = inquiry.brief.expect, evidence.farewell.dropped
+    expected = expectation(path, evidence) if path and not dropped else None
+    first = expected and expected.call
+    verdicts = []
+    for finding in _judged(inquiry, evidence, sorted(calls, key=lambda call: call is not first), expected):
+        if finding.verdict.failure:
+            return _unless_misled(inquiry, evidence, finding) if first and finding.call is first else finding
+        verdicts.append(finding.verdict)
+    verdict = next((each for each in verdicts if each.outcome == "unknown"), verdicts[0])
+    verdict.not_evaluated = list(dict.fromkeys(note for each in verdicts for note in each.not_evaluated))
+    if left := len(evidence.calls) + dropped - len(verdicts):
+        verdict.not_evaluated.append(f"{left:,} of the program's {counted(len(evidence.made) + dropped, 'call')}")
+    if path and dropped:
+        verdict.outcome = "unknown"
+        verdict.not_evaluated.append("--expect, since the last calls are past the limit of what is kept")
     if verdict.outcome == "nothing_wrong":
-        verdict.summary = f"nothing is wrong in {counted(len(findings), 'call')}"
-    return finding
+        verdict.summary = f"nothing is wrong in {counted(len(evidence.made) + dropped - left, 'call')}"
+    return Finding(verdict)
 
 
-def _expected(inquiry: Inquiry, calls: list[Call]) -> dict[int, tuple[int, Array]]:
-    """The call, and the output of it, to which `--expect` refers: the last that has its shape."""
-    if (path := inquiry.brief.expect) is None:
-        return {}
-    wanted = np.load(path)
-    for call in reversed(calls):
-        outputs = flattened(call.result)
-        if fitting := [at for at, each in enumerate(outputs) if each.shape == wanted.shape]:
-            inputs = flattened(call.arguments)
-            changed = [
-                at for at in fitting if not any(np.array_equal(outputs[at], each, equal_nan=True) for each in inputs)
-            ]
-            return {call.step.number: ((changed or fitting[::-1])[0], wanted)}
-    shapes = ", ".join(str(list(each.shape)) for each in flattened(calls[-1].result))
-    raise TracerError(f"--expect: {path} has the shape {list(wanted.shape)}, but the last call gave {shapes}.")
+def _judged(
+    inquiry: Inquiry, evidence: Evidence, calls: list[Call], expected: Expectation | None = None
+) -> Iterator[Finding]:
+    """One after the other, until the timeout has passed."""
+    deadline = time.monotonic() + inquiry.timeout
+    for call in calls:
+        search = Search(inquiry, inquiry.stages(evidence, call.build), call)
+        finding = search.run(expected if expected and expected.call is call else None)
+        if finding.verdict.failure and call.step.use > 1:
+            finding.verdict.details.append(f"in call {call.step.use} of {call.step.name}")
+        yield finding
+        if time.monotonic() > deadline:
+            return
+
+
+def _unless_misled(inquiry: Inquiry, evidence: Evidence, finding: Finding) -> Finding:
+    """What seems to be the program's own fault, or nobody's, may come from the wrong result of an earlier call."""
+    symptom, last = finding.verdict, finding.call.step.number if finding.call else math.inf
+    if not symptom.failure or symptom.stage not in (None, "runtime"):
+        return finding
+    earlier = [call for call in evidence.calls if call.has_returned and call.step.number < last]
+    cause = next((each for each in _judged(inquiry, evidence, earlier) if each.verdict.outcome == "culprit"), None)
+    if cause and symptom.error:
+        cause.verdict.details.append(f"later came {symptom.error}, in {symptom.ended_in}")
+    return cause or finding
 
 
 def _admit_the_failure(verdict: Verdict, evidence: Evidence, status: int) -> None:
-    uncaught, place, _ = evidence.farewell or ("", "", 0)
+    uncaught, place, _ = evidence.farewell
     if verdict.outcome == "nothing_wrong":
-        verdict.details[:0] = [
-            "every call that was judged computes what its module says",
-            "if the program expects another result, give that with --expect",
-        ]
+        verdict.details.insert(0, "every call that was judged computes what its module says")
+        if not uncaught or uncaught.startswith("AssertionError"):
+            verdict.details.insert(1, "if the program expects another result, give that with --expect")
     verdict.outcome, verdict.error = "unknown", uncaught or f"exit status {status}"
     verdict.ended_in, verdict.place = "the program's own code", place or None
     verdict.failure = verdict.failure or ("exception" if uncaught else None)
+
+
+def _after_an_exception(inquiry: Inquiry, evidence: Evidence, failure: Failure) -> Finding:
+    verdict = Verdict("unknown", "", "exception", error=failure.error, ended_in=_place(inquiry, failure.step))
+    if failure.step.kind == "call":
+        finding = _in_a_call(inquiry, evidence, failure.step, verdict)
+    else:
+        finding = failures.explain(inquiry, evidence, failure, verdict)
+    if (uncaught := evidence.farewell.uncaught) not in ("", failure.error):
+        verdict.details.append(f"the program caught that, and ended with {uncaught}")
+    return finding
 
 
 def _after_a_death(inquiry: Inquiry, evidence: Evidence, status: int | None) -> Finding:
@@ -130,8 +142,6 @@ def _has_stalled(inquiry: Inquiry, evidence: Evidence, step: Step) -> bool:
 
 def _earlier_damage(inquiry: Inquiry, evidence: Evidence, symptom: Verdict) -> Finding | None:
     """A kernel that writes out of bounds may return, and the process dies later."""
-    if not any(call.has_returned for call in evidence.calls):
-        return None
     for call in [call for call in evidence.calls if call.has_returned][-3:]:
         verdict = Verdict("unknown", "", symptom.failure, error=symptom.error, ended_in=symptom.ended_in)
         finding = Search(inquiry, stages := inquiry.stages(evidence, call.build), call, verdict).run()
@@ -142,13 +152,17 @@ def _earlier_damage(inquiry: Inquiry, evidence: Evidence, symptom: Verdict) -> F
 
 
 def _in_a_call(inquiry: Inquiry, evidence: Evidence, step: Step, verdict: Verdict) -> Finding:
-    if not any(call.step.key == step.key for call in evidence.calls):
+    if step.key not in evidence.made:
         evidence = _up_to(inquiry, step)
-    if (call := next((each for each in evidence.calls if each.step.key == step.key), None)) is None:
+    if (call := evidence.made.get(step.key)) is None:
         verdict.not_evaluated.append(f"{step}, since a second run of the program did not come to it")
         return Finding(verdict)
     verdict.function = inquiry.brief.kernel or step.name
-    return Search(inquiry, inquiry.stages(evidence, call.build), call, verdict).run()
+    finding = Search(inquiry, stages := inquiry.stages(evidence, call.build), call, verdict).run()
+    if verdict.failure == "hang" and verdict.outcome == "unknown" and not may_never_end(stages[-1].whole):
+        verdict.range, verdict.not_evaluated = [], []
+        verdict.details.append("it has no while loop, so it may only be slow; raise --timeout")
+    return finding
 
 
 def _up_to(inquiry: Inquiry, step: Step) -> Evidence:

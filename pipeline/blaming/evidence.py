@@ -4,10 +4,12 @@ import contextlib
 import dataclasses
 import os
 import pickle
+import threading
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 Kind = Literal["source", "edit", "import", "schedule", "pass", "codegen", "call", "saving"]
+Key = tuple[str, str, int]
 
 
 class Recipe(NamedTuple):
@@ -35,7 +37,7 @@ class Step:
     node: str = ""  # The name and the operator of the ONNX node that an import is at.
 
     @property
-    def key(self) -> tuple[str, str, int]:
+    def key(self) -> Key:
         """The same in another run of the program."""
         return self.kind, self.name, self.use
 
@@ -79,6 +81,13 @@ class Returned(NamedTuple):
     result: Any
 
 
+class Repeated(NamedTuple):
+    """A call with the very arguments and results of the earlier one that has this `number`."""
+
+    step: Step
+    number: int
+
+
 class Failure(NamedTuple):
     """A step that raised, or that was about to run when the witness stopped the program. `build` leads up to it."""
 
@@ -97,9 +106,11 @@ class Growth(NamedTuple):
 
 
 class Farewell(NamedTuple):
-    uncaught: str
-    place: str
-    calls: int
+    """The exception that ended the program and its place, and how many calls were not kept."""
+
+    uncaught: str = ""
+    place: str = ""
+    dropped: int = 0
 
 
 class Brief(NamedTuple):
@@ -120,10 +131,12 @@ class Journal:
         self.folder = folder
         self._records = os.open(folder / "journal", os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
         self._now = os.open(folder / "now", os.O_WRONLY | os.O_CREAT, 0o600)
+        self._lock = threading.Lock()  # A large record takes several writes.
 
-    def write(self, record: object) -> None:
-        with open(self._records, "wb", closefd=False) as file:
-            pickle.dump(record, file)
+    def write(self, record: object) -> int:
+        """Returns its size."""
+        with self._lock, open(self._records, "wb", closefd=False) as file:
+            return file.write(pickle.dumps(record))
 
     def mark(self, step: Step | None) -> None:
         """Leave word of the step that is running, in case the process dies in it."""
@@ -131,20 +144,25 @@ class Journal:
 
 
 class Evidence:
+    """`calls` are those that differ from each other. `made` has the repeats too, in order and by `Step.key`."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         records = _read(folder / "journal")
         self.calls: list[Call] = [each for each in records if isinstance(each, Call)]
         by_number = {call.step.number: call for call in self.calls}
+        self.made: dict[Key, Call] = {}
         for each in records:
-            if isinstance(each, Returned):
+            if isinstance(each, Call | Repeated):
+                self.made[each.step.key] = each if isinstance(each, Call) else by_number[each.number]
+            elif isinstance(each, Returned):
                 by_number[each.number].result, by_number[each.number].has_returned = each.result, True
         self.notes: list[str] = list(dict.fromkeys(each for each in records if isinstance(each, str)))
         self.failure: Failure | None = next((each for each in records if isinstance(each, Failure)), None)
         growths = [each for each in records if isinstance(each, Growth)]
         self.growth = growths[-1] if growths and growths[-1].function else None
         self.began: float = next((each for each in records if isinstance(each, float)), 0.0)
-        self.farewell: Farewell | None = next((each for each in records if isinstance(each, Farewell)), None)
+        self.farewell: Farewell = next((each for each in records if isinstance(each, Farewell)), Farewell())
         self.unfinished: Step | None = next(iter(_read(folder / "now", most=1)), None)
 
 

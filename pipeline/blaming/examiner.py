@@ -43,7 +43,7 @@ def main() -> None:
 
 def examine(inquiry: Inquiry, run: Attempt, deliver: Callable[[Verdict], None]) -> None:
     finding = diagnose(inquiry, run)
-    verdict, remedies = finding.verdict, Remedies(inquiry, finding)
+    verdict, remedies = finding.verdict, Remedies(inquiry, finding, run.status)
     remedies.rule_out_a_race()
     reproducer = reproducers.Reproducer(inquiry, finding)
 

@@ -1,15 +1,15 @@
 """What all the parts of an examination share."""
 
 import dataclasses
-import os
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tracer.api.programs import is_model
 from tracer.errors import TracerError
 from tracer.pipeline import model_program
+from tracer.pipeline.blaming.cases import Case
 from tracer.pipeline.blaming.evidence import Brief, Build, Call, Evidence, Step
 from tracer.pipeline.blaming.judging.judge import Difference, Judge
 from tracer.pipeline.blaming.stages import Stages
@@ -40,7 +40,8 @@ class Finding:
     call: Call | None = None
     judge: Judge | None = None
     reference: Reference | None = None
-    cases: list[Any] = dataclasses.field(default_factory=list)  # Candidates for the reproducer, the smallest first.
+    is_race: bool = False
+    cases: list[Case] = dataclasses.field(default_factory=list)  # Candidates for the reproducer, the smallest first.
 
     def report(self, reference: Reference, output: str, actual: list[Array]) -> None:
         """Put the first wrong element in the verdict."""
@@ -90,7 +91,6 @@ class Inquiry:
 
         def run() -> int:
             witness = install(folder, orders)
-            os.environ.update(orders.environment)
             status, uncaught = self._run_program()
             witness.finish(uncaught)
             return status

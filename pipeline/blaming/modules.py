@@ -110,6 +110,10 @@ def has_threads(function: Any) -> bool:
     )
 
 
+def may_never_end(module: Any) -> bool:
+    return any(find_all(each, tirx.While) for each in module.functions.values())
+
+
 def bindings_of(function: Any) -> list[Any]:
     return [binding for block in function.body.blocks for binding in block.bindings]
 

@@ -34,6 +34,7 @@ from tracer.pipeline.interpreter.memory import Tensor
 from tracer.probes.tracing.checks import ill_formed
 
 SECONDS_FOR_CUTTING, _LEAST_SECONDS_FOR_CUTTING = 30, 5
+_CALLS_FOR_A_RACE = 200
 _POISON = 77  # For outputs, so that an element that is not written shows.
 _ALLOCATING = "relax.builtin.alloc_tensor", "relax.memory.alloc_tensor", "relax.vm.alloc_tensor"
 
@@ -52,7 +53,7 @@ class _Narrowing:
 
     def run(self) -> None:
         self._inquiry.progress("finding the function")
-        if self._verdict.stage == "runtime" or self._verdict.workaround:  # A race shows at no stage.
+        if self._verdict.stage == "runtime" or self._finding.is_race:  # A race shows at no stage.
             self._as_written()
         elif self._verdict.stage == "codegen":
             self._in_generated_code()
@@ -75,6 +76,8 @@ class _Narrowing:
             )
         else:
             case.goal = "call"
+        if self._finding.is_race:
+            case.calls = _CALLS_FOR_A_RACE
         checked = Case(source, [], "call", case.entry, case.arguments)
         checked.context = 'tvm.transform.PassContext(config={"tirx.instrument_bound_checkers": True})'
         self._finding.cases = [case, checked]
@@ -108,7 +111,7 @@ class _Narrowing:
 
     def _in_a_kernel(self, before: Any, after: Any, changed: list[str]) -> None:
         def is_broken(judge: Judge) -> bool:
-            return judge.outcome(before).values is not None and self._parts(judge, before, after)
+            return judge.outcome(before).values is not None and self._disagree(judge, before, after)
 
         judge = self._first_kernel_call(before, changed, is_broken)
         if judge:
@@ -169,7 +172,7 @@ class _Narrowing:
             suspects = [
                 name
                 for name in suspects
-                if self._parts(self._judge, before, with_functions(before, {name: after[name]}))
+                if self._disagree(self._judge, before, with_functions(before, {name: after[name]}))
             ]
         name = self._verdict.function = entry if entry in suspects or not suspects else suspects[0]
         if name in old:
@@ -208,7 +211,7 @@ class _Narrowing:
             piece, judge = small(kept)
             before = stages.replay(lead, piece.module)
             after = stages.replay(own, before)
-            if judge.outcome(before).values is None or not self._parts(judge, before, after):
+            if judge.outcome(before).values is None or not self._disagree(judge, before, after):
                 return None
             new = [each for other, each in functions_of(after).items() if other not in functions_of(before)]
             return changed_lines(before[guilty], after[guilty], new)
@@ -246,7 +249,7 @@ class _Narrowing:
             )
         self._finding.cases += cases
 
-    def _parts(self, judge: Judge, before: Any, after: Any) -> bool:
+    def _disagree(self, judge: Judge, before: Any, after: Any) -> bool:
         right, found = judge.outcome(before), judge.outcome(after)
         if right.values is None or found.values is None:
             return bool(found.fault or found.is_endless)

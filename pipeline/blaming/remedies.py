@@ -4,7 +4,8 @@ from typing import Any
 
 from tracer.api.programs import is_model
 from tracer.pipeline.blaming.diagnosis import judge_calls
-from tracer.pipeline.blaming.evidence import Step
+from tracer.pipeline.blaming.evidence import Call, Evidence, Step
+from tracer.pipeline.blaming.excerpts import changed_lines
 from tracer.pipeline.blaming.inquiry import Finding, Inquiry
 from tracer.pipeline.blaming.judging.judge import QUICK_SECONDS, distance, flattened
 from tracer.pipeline.blaming.modules import changed_functions, entry_of, functions_of, has_threads
@@ -18,12 +19,16 @@ _ROUTINE = frozenset(
     "RemovePurityChecking CallTIRRewrite StaticPlanBlockMemory LowerAllocTensor KillAfterLastUse LowerRuntimeBuiltin "
     "ComputePrimValue VMShapeLower AttachGlobalSymbol DecomposeOps BindParams".split()
 )
+_STILL_FAILS = "with the workaround the result is right, but the program still fails as it did"
 _MOST_REPEATS = 3
 _ROOM = 2  # Without a pass, the rounding is not what the tolerances were measured on.
 
 
 class Remedies:
-    def __init__(self, inquiry: Inquiry, finding: Finding) -> None:
+    """`status` is how the program ended when it first ran."""
+
+    def __init__(self, inquiry: Inquiry, finding: Finding, status: int | None) -> None:
+        self._status = status
         self._inquiry, self._finding, self._verdict = inquiry, finding, finding.verdict
         self._next_culprit: Step | None = None
 
@@ -47,10 +52,15 @@ class Remedies:
         if stages is None or verdict.stage != "codegen" or self._finding.call is None:
             return
         threaded = [name for name, each in functions_of(stages[-1].module).items() if has_threads(each)]
-        if not threaded or not self._cures(Orders(environment=(("TVM_NUM_THREADS", "1"),))):
+        if not threaded or (is_cured := self._cures(Orders(environment=(("TVM_NUM_THREADS", "1"),)))) is False:
             return
+        if is_cured is None:
+            verdict.not_evaluated.append("whether it is a race, since a second run of the program went another way")
+            self._suspect(threaded, "code generation")
+            return
+        self._finding.is_race = True
         verdict.workaround = "set TVM_NUM_THREADS=1"
-        verdict.details = ["the result is right on one thread, so the iterations of a parallel loop race"]
+        verdict.details.insert(0, "the result is right on one thread, so the iterations of a parallel loop race")
         verdict.function = threaded[0] if len(threaded) == 1 else None
 
         def is_threaded(at: int) -> bool:
@@ -58,10 +68,16 @@ class Remedies:
             return name is not None and has_threads(stages[at].module[name])
 
         if (at := next(filter(is_threaded, range(len(stages))), None)) is None:
-            verdict.outcome, verdict.stage, verdict.culprit = "unknown", None, None
-            verdict.range = [f"the parallel loops of {name}" for name in threaded]
+            self._suspect(threaded)
         else:
             self._finding.blame(stages[at].step).at = at
+            if at and (name := entry_of(stages[at - 1].module, verdict.function or "")):
+                verdict.change = changed_lines(stages[at - 1].module[name], stages[at].module[name])
+
+    def _suspect(self, threaded: list[str], *more: str) -> None:
+        verdict = self._verdict
+        verdict.outcome, verdict.stage, verdict.culprit = "unknown", None, None
+        verdict.range = [*(f"the parallel loops of {name}" for name in threaded), *more]
 
     def _leave_out(self, culprit: Step) -> None:
         steps = [culprit]
@@ -91,11 +107,7 @@ class Remedies:
         """The latest optional steps before the culprit. Fewer if trying one is slow."""
         stages, judge = self._finding.stages, self._finding.judge
         assert stages is not None
-        last = (
-            min(stages.start_of(self._finding.at), len(stages) - 1)
-            if self._finding.at < len(stages)
-            else len(stages) - 1
-        )
+        last = stages.start_of(self._finding.at) if self._finding.at < len(stages) else len(stages) - 1
         steps = [
             step
             for at in range(last, 0, -1)
@@ -108,7 +120,8 @@ class Remedies:
         is_slow = self._verdict.failure == "hang" or bool(judge and judge.typical_seconds > QUICK_SECONDS)
         return list({step.name: step for step in steps}.values())[: 1 if is_slow else 4]
 
-    def _cures(self, orders: Orders, *, asks_why: bool = False) -> bool:
+    def _cures(self, orders: Orders, *, asks_why: bool = False) -> bool | None:
+        """None if the run shows neither: it did not come to the call, or has failed in another way."""
         changes = [
             *(f"without {name}" for name in sorted(orders.skip)),
             *(f"with {a}={b}" for a, b in [*orders.target, *orders.environment]),
@@ -117,30 +130,35 @@ class Remedies:
         self._next_culprit = None
         evidence, status = self._inquiry.run_again(orders)
         call = self._finding.call
-        again = next((each for each in evidence.calls if call and each.step.key == call.step.key), None)
-        if status is None or status < 0 or (status and not asks_why) or (call and not (again and again.has_returned)):
+        again = call and evidence.made.get(call.step.key)
+        if call and not (again and again.has_returned):
+            return False if again else None
+        # A program may fail for reasons of its own, whatever its calls return.
+        ends_as_before = status == self._status and self._verdict.failure == "wrong_result" and not evidence.failure
+        ends_well = status == 0 or ends_as_before
+        if not (ends_well or (asks_why and (status or 0) > 0)):
+            return None
+        if not (self._is_right(evidence, again, asks_why) and ends_well):
             return False
+        if status != 0 and _STILL_FAILS not in self._verdict.details:
+            self._verdict.details.append(_STILL_FAILS)
+        return True
+
+    def _is_right(self, evidence: Evidence, again: Call | None, asks_why: bool) -> bool:
+        """With `asks_why`, it also finds the pass that is the culprit now."""
+        call, reference = self._finding.call, self._finding.reference
         if not evidence.calls:
-            return not status
-        if (
-            call
-            and again
-            and self._finding.reference
-            and _within(flattened(call.arguments), flattened(again.arguments))
-        ):
-            right, difference = self._finding.reference
-            if _within(right, flattened(again.result), [_ROOM * each for each in difference.tolerances]):
-                return not status and not _within(flattened(call.result), flattened(again.result))
+            return True
+        if call and again and reference and _within(flattened(call.arguments), flattened(again.arguments)):
+            tolerances = [_ROOM * each for each in reference.difference.tolerances]
+            if _within(reference.values, flattened(again.result), tolerances):
+                return not _within(flattened(call.result), flattened(again.result))
             if not asks_why:
                 return False
         found = judge_calls(self._inquiry, evidence)
         if found.verdict.stage == "pass" and found.stages:
             self._next_culprit = found.stages[found.at].step
-        return (
-            not status
-            and not found.verdict.failure
-            and (found.verdict.outcome == "nothing_wrong" or not self._finding.reference)
-        )
+        return not found.verdict.failure and (found.verdict.outcome == "nothing_wrong" or not reference)
 
     def _advice(self, steps: list[Step]) -> str:
         called = [f"leave out {step.name} at {path_text(step.place)}" for step in steps if step.place]

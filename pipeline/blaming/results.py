@@ -7,6 +7,7 @@ from tvm import relax
 
 from tracer.pipeline.blaming import importers
 from tracer.pipeline.blaming.evidence import Call, Step
+from tracer.pipeline.blaming.expectation import Expectation
 from tracer.pipeline.blaming.inquiry import Finding, Inquiry, Reference
 from tracer.pipeline.blaming.judging.judge import QUICK_SECONDS, Judge, Outcome, flattened
 from tracer.pipeline.blaming.modules import entry_of
@@ -34,15 +35,16 @@ class Search:
         self._line = Timeline(stages, call, judge, inquiry.progress)
         self._actual = flattened(call.result)
 
-    def run(self, expected: tuple[int, Array] | None = None) -> Finding:
-        """`expected` is the user's reference for one output."""
+    def run(self, expected: Expectation | None = None) -> Finding:
         line, start, first = self._line, self._line.start, self._line.first
         if start > 1 or (start and self._stages[0].step.kind == "import"):
             step, name = self._stages[start].step, self._call.step.name
             self._verdict.not_evaluated.append(f"the steps before {step}, which changed what {name} is")
-        wanted = expected and [expected[1] if at == expected[0] else each for at, each in enumerate(self._actual)]
-        if wanted and not line.differs(wanted, self._actual, first, line.last):
-            return self._finding
+        wanted = expected.values if expected else None
+        if expected and not line.differs(expected.values, self._actual, first, line.last):
+            if expected.is_whole:
+                return self._finding
+            wanted = None
         if self._stages[0].step.kind == "import" and self._call.has_returned:
             check = importers.Check(self._inquiry, self._finding, self._actual)
             if check.finds_a_fault():
@@ -123,6 +125,8 @@ class Search:
         verdict.failure = verdict.failure or "wrong_result"
         verdict.function = outcome.fault.function if outcome.fault else self._call.step.name
         verdict.details.append(f"before any pass, {_event(outcome)}")
+        if outcome.is_endless:
+            verdict.details.append("if it is only slow, raise --timeout")
         return self._blame(start, _THE_PROGRAM)
 
     def _find(self, first: int) -> Finding:

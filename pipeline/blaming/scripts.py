@@ -82,7 +82,9 @@ def write_files(folder: Path, case: Case, stages: Stages | None, seconds: float 
         contexts = ", ".join(filter(None, [case.context or (stages.context if stages else ""), "TARGET"]))
         parts.append(f"with {contexts}:\n" + textwrap.indent("\n".join(steps), "    ") + "\n")
     if case.goal in ("call", "compare"):
-        parts.append(_calling(folder, case))
+        calling = _calling(folder, case)
+        repeated = f"for _ in range({case.calls}):  # A race may not show at once.\n{textwrap.indent(calling, '    ')}"
+        parts.append(repeated if case.calls > 1 else calling)
     text = "\n".join([*parts, 'print("the fault is gone")\n'])
     if stages:
         for name in set(re.findall(r'load\("(value-\w+\.\w+)"\)', text)):

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from tracer.pipeline.interpreter import batches
-from tracer.pipeline.interpreter.faults import Fault, Kind, Unsupported, element
+from tracer.pipeline.interpreter.faults import Fault, Kind, Unsupported
 from tracer.pipeline.interpreter.frames import Frame
 from tracer.pipeline.interpreter.memory import Buffer
+from tracer.render.words import element
 from tracer.store.arrays import Array
 
 _ALL_WRITTEN = -1  # An element's flags, read as one signed integer.

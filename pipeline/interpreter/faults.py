@@ -37,7 +37,3 @@ class Unsupported(TracerError):
     def __str__(self) -> str:
         place = f" in {self.function}" if self.function else ""
         return f"the interpreter cannot evaluate {self.construct}{place}; use a compiled back end for this program."
-
-
-def element(buffer: str, index: tuple[int, ...]) -> str:
-    return f"{buffer}[{', '.join(map(str, index)) or '()'}]"

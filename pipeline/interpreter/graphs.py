@@ -16,6 +16,7 @@ from tracer.pipeline.interpreter.frames import Code, Frame, nothing
 from tracer.pipeline.interpreter.kernels import is_scalar_for
 from tracer.pipeline.interpreter.memory import Tensor
 from tracer.pipeline.interpreter.statements import CallFunction
+from tracer.store.arrays import Array
 
 _KILLS = ("relax.memory.kill_tensor", "relax.memory.kill_storage", "relax.vm.kill_object")
 _INDIRECT = ("relax.call_pure_packed", "relax.call_inplace_packed", "relax.call_builtin_with_ctx")
@@ -127,10 +128,7 @@ class Graph(Expressions):
 
         def check(value: Any) -> Sequence[int]:
             match kind, value:
-                case "TensorType", Tensor(array) if (dtype is None or array.dtype == dtype) and rank in (
-                    -1,
-                    array.ndim,
-                ):
+                case "TensorType", Tensor(array) if _fits(array, dtype, rank):
                     return array.shape if sizes else ()
                 case "ShapeType", tuple() if rank in (-1, len(value)):
                     return value if sizes else ()
@@ -181,6 +179,10 @@ class Graph(Expressions):
         shape, dtype = self.expression(declared.shape), declared.dtype
         place = operators.Place(self.function, self._binding)
         return lambda frame: operators.allocate(place, shape(frame), dtype)
+
+
+def _fits(array: Array, dtype: np.dtype[Any] | None, rank: int) -> bool:
+    return (dtype is None or array.dtype == dtype) and rank in (-1, array.ndim)
 
 
 def _constant(value: Any) -> Any:

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from tracer.pipeline.interpreter.faults import Fault, Unsupported, element
+from tracer.pipeline.interpreter.faults import Fault, Unsupported
+from tracer.render.words import element
 from tracer.store.arrays import Array
 
 WRITTEN = 0xFF

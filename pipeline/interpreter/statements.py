@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from tvm import tirx
 
-from tracer.pipeline.interpreter import buffers, externals, packed
+from tracer.pipeline.interpreter import buffers, externals, packed, reductions
 from tracer.pipeline.interpreter.accesses import Access
 from tracer.pipeline.interpreter.arithmetic import Rounding, library_function
 from tracer.pipeline.interpreter.expressions import Expressions, callee_name, kind_of, type_of
@@ -50,8 +50,7 @@ class Statements(Expressions):
             case "BufferStore":
                 return self._store(node)
             case "For":
-                thread = node.thread_binding.thread_tag if node.thread_binding is not None else ""
-                return self._loop(node.loop_var, node.min, node.extent, node.step, node.body, thread)
+                return self._for(node)
             case "AttrStmt" if node.attr_key in ("thread_extent", "virtual_thread"):
                 thread = node.node
                 if self.slot_of(thread.var) is not None:
@@ -137,6 +136,14 @@ class Statements(Expressions):
             raise Fault("assertion", frame.function, f"fails the assertion {message!r}")
 
         return self.choice(self.expression(node.condition), nothing, fail)
+
+    def _for(self, node: Any) -> Code:
+        thread = node.thread_binding.thread_tag if node.thread_binding is not None else ""
+        loop = self._loop(node.loop_var, node.min, node.extent, node.step, node.body, thread)
+        if not (instead := [self._statement(each) for each in reductions.initialisations(node)]):
+            return loop
+        is_empty = self.apply(operator.le, self.expression(node.extent), self.constant(np.int64(0)))
+        return self.choice(is_empty, _sequence(instead), loop)
 
     def _loop(self, variable: Any, start: Any, extent: Any, step: Any, body: Any, thread: str) -> Code:
         if len(self._loops) == _DEEPEST_NEST:

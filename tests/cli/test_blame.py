@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import subprocess
 import sys
 import time
@@ -8,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import onnx.parser
 import pytest
-from harness import TRACER, wait_until
+from harness import ROOT, TRACER, wait_until
 
 import tracer
 from tracer.pipeline.blaming.verdict import Verdict
@@ -27,6 +28,7 @@ module = tidy(tvm.IRModule({"main": te.create_prim_func([a, te.compute((4,), lam
 tvm.compile(module, "llvm")["main"](tvm.runtime.tensor(np.float32([1, 3, 5, 7])), tvm.runtime.empty((4,), "float32"))
 print("done with", sys.argv[1:])
 """
+SOFTMAX = '<ir_version: 9, opset_import: ["": 18]> g (float[n, 16] x) => (float[n, 16] y) { y = Softmax(x) }'
 
 
 def test_the_verdict_the_record_and_the_reproducer(project):
@@ -52,14 +54,17 @@ def test_the_verdict_the_record_and_the_reproducer(project):
     assert project.python(script).returncode == 0
 
 
-def test_a_model_through_the_python_twin(project):
-    text = '<ir_version: 9, opset_import: ["": 18]> g (float[n, 3] x) => (float[n, 3] y) { y = Softmax(x) }'
-    onnx.save(onnx.parser.parse_model(text), "model.onnx")
-    np.save("right.npy", np.full((2, 3), 1 / 3))
-    np.save("x.npy", np.ones((2, 3), "float32"))
-    verdict = tracer.blame("model.onnx", inputs={"x": "x.npy"}, expect="right.npy", label="checked")
-    assert (verdict.status, verdict.failure, verdict.reproducer) == (0, None, None)
-    assert tracer.open().run("checked").id == verdict.run
+def test_the_python_in_the_docs(project):
+    project.write("train.py", PROGRAM)
+    onnx.save(onnx.parser.parse_model(SOFTMAX), "model.onnx")
+    np.save("y.npy", np.full((1, 16), 1 / 16))
+    np.save("x.npy", np.ones((1, 16), "float32"))
+    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/blame.md").read_text(), re.DOTALL)
+    project.write("page.py", code)
+    done = project.python("page.py")
+    assert (done.returncode, done.stdout) == (0, "1 Tidy main\nnothing_wrong\n"), done.stderr
+    assert "done with ['--epochs', '1']" in done.stderr
+    assert tracer.open().run("half").id == 2
 
 
 def test_a_model_that_is_refused_leaves_no_run(project):

@@ -16,7 +16,7 @@ from tracer.pipeline.interpreter import Fault, Interpreter, Unsupported, operato
 from tracer.pipeline.interpreter.expressions import is_number, kind_of
 from tracer.pipeline.interpreter.frames import Code
 from tracer.pipeline.interpreter.graphs import Graph
-from tracer.pipeline.interpreter.memory import Tensor
+from tracer.pipeline.interpreter.memory import WRITTEN, Tensor
 from tracer.pipeline.interpreter.modules import Function
 from tracer.pipeline.passes.nodes import find_all
 from tracer.store.arrays import is_float, raw_bytes
@@ -55,7 +55,7 @@ class Evaluator(Interpreter):
             for at, values, flags in _remembered[key]:
                 arguments[at].array[...] = values
                 if arguments[at].written is not None:
-                    arguments[at].written[...] = 0xFF if flags is None else flags
+                    arguments[at].written[...] = WRITTEN if flags is None else flags
             return None
         writable = [
             (at, each) for at, each in enumerate(arguments) if isinstance(each, Tensor) and each.array.flags.writeable
@@ -179,7 +179,8 @@ def _as_tvm_lowers_it(node: Any, values: Sequence[Any], noise: Noise | None) -> 
             if kind_of(original) == "GenericConst" and value.size <= _SMALL_CONSTANT:
                 return original
             given.append(value)
-            parameters.append(relax.Var(f"input_{len(given)}", relax.TensorType(value.shape, value.dtype.name)))
+            name = str(getattr(original, "name", f"input_{len(given)}"))  # A fault names it.
+            parameters.append(relax.Var(name, relax.TensorType(value.shape, value.dtype.name)))
             return parameters[-1]
         if kind_of(declared) == "TupleType":
             originals = getattr(original, "fields", [None] * len(value))
@@ -190,7 +191,8 @@ def _as_tvm_lowers_it(node: Any, values: Sequence[Any], noise: Noise | None) -> 
 
     arguments = [stand_in(each.ty, value, each) for each, value in zip(node.args, values, strict=True)]
     call = tvm.ir.Call(node.op, arguments, node.attrs, node.ty_args)
-    key = (tvm_ffi.structural_hash(call, map_free_vars=True), *((each.shape, each.dtype) for each in given))
+    inputs = [(str(each.name), value.shape, value.dtype) for each, value in zip(parameters, given, strict=True)]
+    key = (tvm_ffi.structural_hash(call, map_free_vars=True), *inputs)
     if key not in _legalised:
         try:
             builder = relax.BlockBuilder()

@@ -15,7 +15,7 @@ import tvm
 from tracer.pipeline.blaming.judging.evaluator import Evaluator
 from tracer.pipeline.blaming.judging.jumps import has_jumps
 from tracer.pipeline.blaming.judging.noise import Noise, limits
-from tracer.pipeline.blaming.modules import entry_of, functions_of
+from tracer.pipeline.blaming.modules import entry_of, functions_of, may_never_end
 from tracer.pipeline.interpreter import Fault, Unsupported
 from tracer.store.arrays import Array, is_float
 
@@ -116,7 +116,7 @@ class Judge:
         except Unsupported as error:
             return Outcome(obstacle=f"{error.construct.removesuffix(',')} in {error.function}")
         except _TooSlow:
-            if self.expects_a_hang:
+            if self.expects_a_hang and may_never_end(module):
                 return Outcome(is_endless=True)
             self._too_slow = Outcome(obstacle=f"{name} within the timeout of {self.seconds:g} s")
             return self._too_slow

@@ -16,7 +16,7 @@ import tvm_ffi
 from tracer.log import state
 from tracer.log.intercept import intercept
 from tracer.pipeline.backends.base import runtime_modules
-from tracer.pipeline.blaming.evidence import Call, Returned, Shape
+from tracer.pipeline.blaming.evidence import Call, Repeated, Returned, Shape, Step
 from tracer.pipeline.blaming.witness.keeping import History, Witness
 from tracer.probes.calls import _WatchedFunction
 from tracer.probes.tensors import argument_array
@@ -32,8 +32,8 @@ class Calls:
         self._histories: collections.OrderedDict[int, tuple[Any, History]] = collections.OrderedDict()
         self._exported: dict[str, History | None] = {}
         self._inputs: dict[tuple[int, str], tuple[Any, ...]] = {}
-        self._seen: set[bytes] = set()
-        self._bytes = self._looks = 0
+        self._seen: dict[bytes, dict[bytes, int]] = {}
+        self._kept = self._bytes = self._looks = 0
 
     def install(self) -> None:
         machine = tvm.runtime.vm.VirtualMachine
@@ -125,35 +125,47 @@ class Calls:
         witness = self._witness
         if not witness.is_watching or witness.thread.open:
             return call(*args)
+        os.environ.update(witness.orders.environment)  # Only now, since the program may set the same variables.
         with witness.catching():
             step = witness.begin("call", name, None).step
             is_last = step.key == witness.orders.stop_at
-            arguments = self._worth_keeping(history, name, args, is_last)
-            if build := arguments is not None and witness.try_to_save(history):
-                witness.journal.write(Call(step, build, arguments or ()))
+            kept, earlier = self._keep(step, history, args, is_last)
+            if kept and not earlier:  # Before it runs, since it may crash.
+                self._write(kept)
             if is_last:
                 witness.stop()
             result = call(*args)
-        if build:
-            witness.journal.write(Returned(step.number, _copied(result if is_graph else _tensors(args), {})))
+        if kept:
+            results = _copied(result if is_graph else _tensors(args), {})
+            if (digest := _digest(results)) in earlier:
+                witness.journal.write(Repeated(step, earlier[digest]))
+            else:
+                if earlier:  # The same arguments have given another result, as in a race.
+                    self._write(kept)
+                witness.journal.write(Returned(step.number, results))
+                earlier[digest] = step.number
         witness.end()
         return result
 
-    def _worth_keeping(self, history: History, name: str, args: tuple[Any, ...], is_needed: bool) -> Any:
-        """Copies of the arguments, unless a call with the same ones was kept or the limits are reached."""
+    def _keep(
+        self, step: Step, history: History, args: tuple[Any, ...], is_needed: bool
+    ) -> tuple[Call | None, dict[bytes, int]]:
+        """A copy of the call, within the limits; and the numbers of those with the same arguments, by their results."""
         self._looks += 1
-        is_full = len(self._seen) >= _MOST_CALLS or self._bytes > _MOST_BYTES or self._looks > _MOST_LOOKS
-        if is_full and not is_needed:
-            self._witness.calls += 1
-            return None
-        arguments = _copied(args, {})
-        data = pickle.dumps((id(history), name, arguments))
-        if (digest := hashlib.sha1(data).digest()) in self._seen and not is_needed:
-            return None
-        self._seen.add(digest)
-        self._bytes += len(data)
-        self._witness.calls += 1
-        return arguments
+        is_full = self._kept >= _MOST_CALLS or self._bytes > _MOST_BYTES or self._looks > _MOST_LOOKS
+        if (is_full and not is_needed) or (build := self._witness.try_to_save(history)) is None:
+            self._witness.dropped += 1
+            return None, {}
+        call = Call(step, build, _copied(args, {}))
+        return call, {} if is_needed else self._seen.setdefault(_digest((build.file, step.name, call.arguments)), {})
+
+    def _write(self, call: Call) -> None:
+        self._kept += 1
+        self._bytes += self._witness.journal.write(call)
+
+
+def _digest(value: Any) -> bytes:
+    return hashlib.sha1(pickle.dumps(value)).digest()
 
 
 def _tensors(arguments: tuple[Any, ...]) -> list[Any]:

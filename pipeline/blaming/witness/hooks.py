@@ -15,6 +15,7 @@ import tvm
 import tracer
 from tracer.log import state
 from tracer.log.intercept import intercept, when_imported
+from tracer.pipeline.backends.c import CBackend
 from tracer.pipeline.blaming.witness.calls import Calls
 from tracer.pipeline.blaming.witness.keeping import Orders, Witness
 from tracer.pipeline.blaming.witness.lineage import Version
@@ -74,6 +75,7 @@ class _Hooks:
         intercept(tvm.transform.Pass, "__call__", self._call_pass)
         tvm.register_global_func("tirx.build", self._build_for_a_pass, override=True)
         intercept(importlib.import_module("tvm.tirx.build"), "codegen_build", self._generate_code)
+        intercept(CBackend, "generate", self._generate_c)
         graphs = importlib.import_module("tvm.relax.vm_build")
         intercept(graphs, "_vmcodegen", self._generate_bytecode)
         intercept(graphs, "_vmlink", self._link)
@@ -111,6 +113,9 @@ class _Hooks:
         assert event.before is not None
         self._calls.remember(library, witness.history_of(event.before))
         return library
+
+    def _generate_c(self, generate: Callable[..., Any], backend: CBackend, module: Any) -> Any:
+        return self._generate_code(lambda module, _: generate(backend, module), module, backend.target)
 
     def _generate_bytecode(self, generate: Callable[..., Any], builder: Any, module: Any, *args: Any) -> Any:
         if not self._is_outermost:

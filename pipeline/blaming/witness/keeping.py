@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import tvm
 import tvm_ffi
 
-from tracer.pipeline.blaming.evidence import Build, Failure, Farewell, Growth, Journal, Kind, Step
+from tracer.pipeline.blaming.evidence import Build, Failure, Farewell, Growth, Journal, Key, Kind, Step
 from tracer.pipeline.blaming.witness.lineage import Event, Link, Version, lineage
 from tracer.pipeline.blaming.witness.recipes import context_text
 
@@ -31,7 +31,7 @@ class Orders(NamedTuple):
     """For a trial: the steps to leave out, by name; the step before which to stop; changes to the target."""
 
     skip: frozenset[str] = frozenset()
-    stop_at: tuple[str, str, int] | None = None
+    stop_at: Key | None = None
     target: tuple[tuple[str, Any], ...] = ()
     environment: tuple[tuple[str, str], ...] = ()
 
@@ -55,12 +55,12 @@ class Witness:
     def __init__(self, folder: Path, orders: Orders) -> None:
         self.journal, self.orders = Journal(folder), orders
         self.thread = _Thread()
-        self.calls = 0
+        self.dropped = 0
         self.target = ""
         self._pid = os.getpid()
         self._events: collections.deque[Event] = collections.deque(maxlen=_MOST_EVENTS)
-        self._uses: collections.Counter[tuple[str, str]] = collections.Counter()
-        self._count = 0
+        self._uses: dict[tuple[str, str], Iterator[int]] = collections.defaultdict(lambda: itertools.count(1))
+        self._numbers, self._count = itertools.count(1), 0
         self._files = itertools.count()
         self._failed: tuple[Failure, History | None, int] | None = None
         self._has_seen_growth = False
@@ -79,9 +79,9 @@ class Witness:
             self.thread.is_away = before
 
     def begin(self, kind: Kind, name: str, module: Any, place: str = "", make_recipe: Any = None) -> Event:
-        self._count += 1
-        self._uses[kind, name] += 1
-        step = Step(kind, name, self._count, self._uses[kind, name], time.monotonic(), place, owner=self._count)
+        number, use = next(self._numbers), next(self._uses[kind, name])  # Unlike `+=`, this is safe in threads.
+        self._count = number
+        step = Step(kind, name, number, use, time.monotonic(), place, owner=number)
         if make_recipe is None and kind == "pass" and self.thread.open:
             step.owner, make_recipe = self.thread.open[-1].step.owner, self.thread.open[-1].make_recipe
         event = Event(step, None if module is None else Version(module), make_recipe=make_recipe)
@@ -149,7 +149,7 @@ class Witness:
             # Otherwise the program caught it, and went on.
             if count == self._count or failure.error in map(error_text, _causes(uncaught)):
                 self.journal.write(failure._replace(build=self.try_to_save(history) if history else None))
-        self.journal.write(Farewell(error_text(uncaught), _place_of(uncaught), self.calls))
+        self.journal.write(Farewell(error_text(uncaught), _place_of(uncaught), self.dropped))
 
     def try_to_save(self, history: History) -> Build | None:
         try:

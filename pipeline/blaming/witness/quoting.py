@@ -9,9 +9,11 @@ import json
 import linecache
 import math
 import pickle
+import re
+import symtable
 import sys
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +23,7 @@ import tvm_ffi
 
 _LIBRARIES = frozenset(["tvm", "tvm_ffi", "numpy", "ml_dtypes", *sys.stdlib_module_names])
 _MOST_LISTED = 64
+_SHARED = re.compile(r"^( +)(?:global|nonlocal) (?=[\w, ]+$)", re.MULTILINE)
 
 
 def is_library(value: Any) -> bool:
@@ -56,14 +59,14 @@ class Quoter:
             items = ", ".join(map(self.value, value))
             return f"[{items}]" if type(value) is list else f"{type(value).__name__}([{items}])"
         if isinstance(value, tvm.target.Target):
-            return f"tvm.target.Target({_target(value)})"
+            return f"tvm.target.Target({json.loads(str(value))})"
         if isinstance(value, np.ndarray):
             if 0 < value.size <= _MOST_LISTED:
                 return f"np.array({self.value(value.tolist())}, {value.dtype.name!r})"
             return self._saved(".npy", lambda path: np.save(path, value, allow_pickle=False))
         if isinstance(value, functools.partial):
             return self.call("__import__('functools').partial", (value.func, *value.args), value.keywords)
-        if inspect.isroutine(value) or inspect.isclass(value) or callable(value):
+        if callable(value) and not isinstance(value, tvm.ir.Expr):
             return self.definition(value)
         if isinstance(value, tvm_ffi.Object):
             return self._saved(".json", lambda path: path.write_text(tvm.ir.save_json(value)))
@@ -84,16 +87,13 @@ class Quoter:
         node, scope = _source_of(inspect.unwrap(value))
         if is_bare and not isinstance(node, ast.Lambda):
             node.decorator_list = []
-        used = [each.id for each in ast.walk(node) if isinstance(each, ast.Name) and each.id != name]
-        parts = _code_of(inspect.unwrap(value))
-        own = {each for part in parts for each in (*part.__code__.co_varnames, *part.__code__.co_cellvars)}
-        free = {each for part in parts for each in part.__code__.co_freevars}
-        for each in dict.fromkeys(used):
-            if each in scope and (each not in own or each in free):
+        text = ast.unparse(node)
+        for each in dict.fromkeys(_outer_names(symtable.symtable(_SHARED.sub(r"\1global ", text), name, "exec"))):
+            if each in scope and each != name:
                 self._bind(each, scope[each])
         if isinstance(node, ast.Lambda):
-            return f"({ast.unparse(node)})"
-        self._add(f"\n{ast.unparse(node)}\n")
+            return f"({text})"
+        self._add("\n" + _SHARED.sub(r"\1nonlocal ", text) + "\n")  # The definitions end up inside a function.
         return str(name)
 
     def _bind(self, name: str, value: Any) -> None:
@@ -125,8 +125,11 @@ class Quoter:
         return f'load("{name}")'
 
 
-def _target(target: Any) -> Any:
-    return json.loads(str(target))
+def _outer_names(table: symtable.SymbolTable) -> Iterator[str]:
+    """Those that the code in this scope, or in one inside it, does not bind itself."""
+    yield from (each.get_name() for each in table.get_symbols() if each.is_global())
+    for inner in table.get_children():
+        yield from _outer_names(inner)
 
 
 def _code_of(value: Any) -> list[Any]:

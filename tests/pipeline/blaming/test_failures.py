@@ -1,5 +1,7 @@
 from pathlib import Path
 
+import pytest
+
 COPY = """
 @T.prim_func(s_tir=True)
 def main(A: T.Buffer((8,), "int32"), B: T.Buffer((8,), "int32")):
@@ -105,6 +107,46 @@ def test_a_loop_that_a_pass_has_made_endless(blame):
     call_kernel(flip(tvm.IRModule({"main": main})), np.float32([3]), target={"kind": "llvm", "opt-level": 0})
     """, timeout=5)  # fmt: skip
     assert named(verdict) == ("hang", "pass", "Flip", "main")
+
+
+def test_a_kernel_that_is_only_slow_is_nobodys_fault(blame):
+    verdict = blame("""
+    a = te.placeholder((1,), "float32", "A")
+    i, j = te.reduce_axis((0, 10**6)), te.reduce_axis((0, 10**6))
+    call_kernel(te.create_prim_func([a, te.compute((1,), lambda _: te.sum(a[0], [i, j]))]), normal(1), normal(1))
+    """, timeout=4)  # fmt: skip
+    assert named(verdict, "outcome", "failure", "stage") == ("unknown", "hang", None)
+    assert "may only be slow" in verdict["details"][-1]
+
+
+@pytest.mark.parametrize(
+    ("sequel", "symptom"),
+    [
+        ("call_kernel(module, result.numpy(), ones)", "SIGFPE"),
+        ("result.numpy().all() or __import__('os').abort()", "SIGABRT"),
+    ],
+)
+def test_a_crash_that_comes_from_the_wrong_result_of_an_earlier_call(blame, sequel, symptom):
+    verdict = blame(COPY, """
+    @tirx.transform.prim_func_pass(opt_level=0, name="Flip")
+    def flip(function, *_):
+        return rewritten(function, tirx.FloorDiv, lambda node: node.b // node.a)
+    tvm.compile(flip(module))["main"](tvm.runtime.tensor(ones), result := tvm.runtime.tensor(ones))
+    """, sequel)  # fmt: skip
+    assert named(verdict) == ("wrong_result", "pass", "Flip", "main")
+    assert verdict["details"][-1].startswith(f"later came {symptom}")
+    assert verdict["workaround"]
+
+
+def test_an_exception_that_the_program_caught_is_told_from_the_one_that_ended_it(blame):
+    verdict = blame(COPY, """
+    try:
+        call_kernel(module, ones[:4], ones)
+    except Exception:
+        pass
+    undefined
+    """)  # fmt: skip
+    assert verdict["details"][-1].startswith("the program caught that, and ended with NameError")
 
 
 def test_the_pass_that_blew_the_ir_up(blame):

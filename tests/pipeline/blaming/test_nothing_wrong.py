@@ -70,6 +70,19 @@ def test_nobody_is_blamed(blame, name):
     assert (verdict["outcome"], verdict["failure"], verdict["stage"]) == ("nothing_wrong", None, None), verdict
 
 
+def test_calls_from_several_threads_and_repeats_are_all_counted(blame):
+    verdict = blame("""
+    from concurrent.futures import ThreadPoolExecutor
+    inputs = [normal(50000) for _ in range(8)]
+    built = tvm.compile(graph(lambda emit, x: -x, inputs[0]), "llvm")
+    def serve(x):
+        return relax.VirtualMachine(built, tvm.cpu())["main"](tvm.runtime.tensor(x))
+    list(ThreadPoolExecutor(4).map(serve, inputs))
+    list(map(serve, inputs))
+    """)
+    assert (verdict["summary"], verdict["not_evaluated"]) == ("nothing is wrong in 16 calls", [])
+
+
 def test_an_intended_change_of_precision_is_drift(blame):
     verdict = blame("""
     x, w = normal(4, 64), normal(64, 4)

@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 
 import numpy as np
@@ -161,7 +162,7 @@ def test_an_index_out_of_bounds_is_the_programs_own_fault(blame):
     """)
     assert named(verdict) == ("wrong_result", "runtime", None, "main")
     assert "picked" in verdict["details"][0]
-    assert "[5]" in verdict["details"][0]
+    assert "x0[5]" in verdict["details"][0]
 
 
 def test_a_fault_that_only_a_later_call_shows_through_a_reloaded_library(blame):
@@ -211,29 +212,83 @@ def test_a_fault_among_stages_that_cannot_be_evaluated_gets_a_range(blame):
     assert "getpid" in verdict["not_evaluated"][0]
 
 
-def test_a_race_is_not_the_code_generators_fault(blame):
-    """A real race may not show. So this code generator runs a parallel loop backwards, unless there is one thread."""
-    verdict = blame("""
-    import os
-    @T.prim_func(s_tir=True)
-    def main(A: T.Buffer((5,), "int32")):
-        for i in range(4):
-            A[i + 1] = A[i] + 1
-    @tirx.transform.prim_func_pass(opt_level=0, name="Spread")
-    def spread(function, *_):
-        threaded = lambda loop: tirx.For(loop.loop_var, loop.min, loop.extent, tirx.ForKind.PARALLEL, loop.body)
-        return rewritten(function, tirx.For, threaded)
+RACE = """
+import os
+os.environ["TVM_NUM_THREADS"] = "2"
 
-    def backwards(loop):
-        at = tirx.Var("at", loop.loop_var.ty)
-        flip = lambda each: 3 - at if each.same_as(loop.loop_var) else each
-        body = tvm_ffi.structural_map(loop.body, [(tvm.ir.Var, flip)], order="post")
-        return tirx.For(at, loop.min, loop.extent, tirx.ForKind.SERIAL, body)
-    generate = tvm.get_global_func("target.build.llvm")
-    def racing(module, target):
-        functions = {name: rewritten(each, tirx.For, backwards) for name, each in module.functions.items()}
-        return generate(module if os.environ.get("TVM_NUM_THREADS") == "1" else tvm.IRModule(functions), target)
-    tvm.register_global_func("target.build.llvm", racing, override=True)
-    call_kernel(spread(tvm.IRModule({"main": main})), np.zeros(5, "int32"))
-    """)
+@T.prim_func(s_tir=True)
+def main(A: T.Buffer((3, 200000), "int32")):
+    for i in range(2):
+        for j in range(200000):
+            A[i + 1, j] = A[i, 199999 - j] + 1
+
+@tirx.transform.prim_func_pass(opt_level=0, name="Spread")
+def spread(function, *_):
+    threaded = lambda loop: tirx.For(loop.loop_var, loop.min, loop.extent, tirx.ForKind.PARALLEL, loop.body)
+    return rewritten(function, tirx.For, lambda loop: threaded(loop) if loop.extent.value == 2 else loop)
+
+kernel = tvm.compile(spread(tvm.IRModule({"main": main})), "llvm")["main"]
+for _ in range(500):  # The second thread starts with what the first writes last, so one call nearly always does.
+    kernel(rows := tvm.runtime.tensor(np.zeros((3, 200000), "int32")))
+    if rows.numpy()[2, 0] != 2:
+        break
+"""
+with_two_cores = pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="threads race only on several cores")
+
+
+@with_two_cores
+def test_a_race_is_not_the_code_generators_fault(blame):
+    verdict = blame(RACE)
     assert named(verdict, "stage", "pass", "workaround") == ("pass", "Spread", "set TVM_NUM_THREADS=1")
+    assert named(verdict, "index", "expected", "actual") == ([2, 0], 2, 1)
+    assert verdict["change"] == [
+        "- for i, j in T.grid(2, 200000):",
+        "+ for i in T.parallel(2):",
+        "+ for j in range(200000):",
+    ]
+
+
+@with_two_cores
+def test_a_race_that_cannot_be_ruled_out(blame):
+    verdict = blame('open("ran", "x")', RACE)
+    assert named(verdict, "outcome", "range") == ("unknown", ["the parallel loops of main", "code generation"])
+
+
+def test_a_sum_over_nothing_that_is_never_initialised(blame):
+    verdict = blame("""
+    a = te.placeholder((2, te.var("n")), "float32", "A")
+    k = te.reduce_axis((0, a.shape[1]))
+    total = te.create_prim_func([a, te.compute((2,), lambda i: te.sum(a[i, k], k), "B")])
+    call_kernel(total, normal(2, 0), np.ones(2, "float32"))
+    """)
+    assert named(verdict, "pass", "expected", "actual") == ("s_tir.LowerInitBlock", 0.0, 1.0)
+
+
+def test_a_workaround_for_a_program_that_fails_anyway(blame):
+    verdict = blame(MODEL, SWAP_IN_GRAPH, "call(Tidy(True)(model), x, y); exit(4)")
+    assert verdict["workaround"].startswith("leave out Tidy")
+    assert "the program still fails" in verdict["details"][-1]
+
+
+def test_the_reproducer_takes_only_the_variables_that_a_pass_uses(blame):
+    verdict = blame(SCALE, """
+    import onnx as node
+    FACTOR, seen = T.float32(2), 0
+    @tirx.transform.prim_func_pass(opt_level=0)
+    def double(function, *_):
+        global seen
+        seen += 1
+        return rewritten(function, tirx.Sub, lambda node: node * FACTOR)
+    call_kernel(double(tvm.IRModule({"main": main})), normal(8), normal(8))
+    """)  # fmt: skip
+    assert "onnx" not in Path(verdict["reproducer"]).read_text()
+
+
+def test_a_pass_in_the_pipeline_with_a_c_compiler(blame):
+    verdict = blame(SCALE, SWAP_IN_KERNELS, """
+    from tracer import pipeline
+    stages = pipeline.stages(backend="sync_cc")
+    stages["fusion"].append(tidy)
+    pipeline.compile(main, stages=stages, backend="sync_cc")(np.ones(8, "float32"))
+    """)  # fmt: skip
+    assert named(verdict, "pass", "expected", "actual") == ("Tidy", -2.0, 2.0)
