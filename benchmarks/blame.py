@@ -21,6 +21,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
+from blame_subject import FAULTS
 from huggingface_hub import hf_hub_download
 from measure import environment, medians, print_table, run
 
@@ -32,7 +33,7 @@ from tracer.pipeline.blaming.witness.keeping import Orders
 
 SUBJECT = Path(__file__).parent / "blame_subject.py"
 BLAME = [sys.executable, "-m", "tracer", "blame", "--timeout", "600"]
-FAULTS = ["constant", "operands", "bound", "store", "storage"]
+_HANDED_OVER = "reproducer", "workaround"
 
 
 def blame(arguments: list[object], folder: Path, as_command: bool) -> dict:
@@ -70,9 +71,9 @@ def is_the_same(clean: np.ndarray, faulty: np.ndarray) -> bool:
     return np.allclose(faulty, clean, rtol=0, atol=1e-4 * np.abs(clean).max(), equal_nan=True)
 
 
-def try_fault(seed: int, model: list[str], folder: Path, as_command: bool) -> tuple[str, dict]:
+def try_fault(seed: int, kind: str, model: list[str], folder: Path, as_command: bool) -> tuple[str, dict]:
     """How the verdict compares with the truth, which the program itself writes down."""
-    arguments = [seed, "--fault", FAULTS[seed % len(FAULTS)], *model]
+    arguments = [seed, "--fault", kind, *model]
     clean, faulty = folder / "clean.json", folder / "faulty.json"
     verdict = blame([*arguments, "--save", faulty], folder, as_command)
     truth = (
@@ -90,22 +91,23 @@ def try_fault(seed: int, model: list[str], folder: Path, as_command: bool) -> tu
 
 
 def faults(options: argparse.Namespace) -> None:
-    rows = []
+    rows, seeds, kinds = [], itertools.count(options.seed), itertools.cycle(FAULTS)
     for name, model, count in [
         ("random models", [], options.faults),
         ("MiniLM", ["--minilm", options.minilm], options.in_minilm),
     ]:
-        tally: collections.Counter[str] = collections.Counter()
-        for seed in itertools.count(options.seed):
-            if (changed := tally["exact"] + tally["missed"] + tally["wrong"]) >= count:
-                break
-            with tempfile.TemporaryDirectory() as folder:
-                result, verdict = try_fault(seed, model, Path(folder), options.as_command)
-            tally.update([result, *(key for key in ("reproducer", "workaround") if result == "exact" and verdict[key])])
-            fault = f"{FAULTS[seed % len(FAULTS)]} in {verdict['truth']['function']} after {verdict['truth']['after']}"
-            print(f"{seed}: {result}: {fault}: {verdict['summary']}", file=sys.stderr)
-        counts = (tally[key] for key in ("exact", "missed", "wrong", "reproducer", "workaround", "harmless"))
-        rows.append([name, str(changed), *map(str, counts)])
+        tallies: dict[str, collections.Counter[str]] = collections.defaultdict(collections.Counter)
+        for kind in itertools.islice(kinds, count):
+            result, tally = "harmless", tallies[name if model else f"{name}: {kind}"]
+            while result == "harmless":  # So that each kind counts equally.
+                with tempfile.TemporaryDirectory() as folder:
+                    result, verdict = try_fault(seed := next(seeds), kind, model, Path(folder), options.as_command)
+                tally.update([result, *(key for key in _HANDED_OVER if result == "exact" and verdict[key])])
+                fault = f"{kind} in {verdict['truth']['function']} after {verdict['truth']['after']}"
+                print(f"{seed}: {result}: {fault}: {verdict['summary']}", file=sys.stderr)
+        for title, tally in tallies.items():
+            named = [tally[key] for key in ("exact", "missed", "wrong")]
+            rows.append([title, *map(str, [sum(named), *named, *(tally[key] for key in (*_HANDED_OVER, "harmless"))])])
     header = "faults that change the output", "pass and function named", "missed", "named wrongly"
     print_table(["", *header, "with a reproducer", "with a workaround", "other seeds"], rows)
 

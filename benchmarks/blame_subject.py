@@ -4,6 +4,8 @@ With --fault, one more pass runs at a random place in them, and makes one wrong 
 """
 
 import argparse
+import collections
+import itertools
 import json
 import random
 from pathlib import Path
@@ -128,7 +130,6 @@ def changes_in_a_kernel(fault, function):
 
 def changes_in_a_graph(fault, function):
     calls = [each.value for block in function.body.blocks for each in block.bindings]
-    storages = []
     for call in (each for each in calls if isinstance(each, tvm.ir.Call)):
         name, arguments = getattr(call.op, "name", ""), list(call.args)
         if fault == "operands" and name in ("relax.subtract", "relax.divide"):
@@ -137,12 +138,25 @@ def changes_in_a_graph(fault, function):
             for each in [field for argument in arguments for field in getattr(argument, "fields", [argument])]:
                 if isinstance(each, tvm.ir.GenericConst) and is_float(each) and hasattr(each.value, "numpy"):
                     yield each, relax.const(np.asarray(each.value.numpy() * 1.25).astype(str(each.value.dtype)))
-        elif fault == "storage" and name == "relax.memory.alloc_tensor":
-            # The tensor that was placed last is most likely still in use.
-            size = np.prod([int(each) for each in call.ty.shape])
-            if storages and storages[-1][1] >= size and not storages[-1][0].same_as(arguments[0]):
-                yield call, tvm.ir.Call(call.op, [storages[-1][0], *arguments[1:]], ret_ty=call.ty)
-            storages.append((arguments[0], size))
+    if fault == "storage":
+        yield from shared_storage([each for block in function.body.blocks for each in block.bindings])
+
+
+def shared_storage(bindings):
+    """A tensor is put on the storage of an earlier one, which is read again after the later has been written."""
+    uses = collections.defaultdict(list)
+    for at, binding in enumerate(bindings):
+        if isinstance(binding.value, tvm.ir.Var):  # Another name for a tensor.
+            uses[binding.var] = uses[binding.value]
+        for argument in getattr(binding.value, "args", ()):
+            uses[argument].append(at)
+    is_placed = lambda value: getattr(getattr(value, "op", None), "name", "") == "relax.memory.alloc_tensor"  # noqa: E731
+    size = lambda tensor: np.prod([int(each) for each in tensor.var.ty.shape])  # noqa: E731
+    tensors = [each for each in bindings if is_placed(each.value) and uses[each.var]]
+    for earlier, later in itertools.combinations(tensors, 2):
+        if size(earlier) >= size(later) and uses[earlier.var][0] < uses[later.var][0] < uses[earlier.var][-1]:
+            call = later.value
+            yield call, tvm.ir.Call(call.op, [earlier.value.args[0], *list(call.args)[1:]], ret_ty=call.ty)
 
 
 def planted(fault, seed, report):

@@ -24,11 +24,9 @@ def diagnose(inquiry: Inquiry, run: Attempt) -> Finding:
     if status is None or status < 0:
         finding = _unless_misled(inquiry, evidence, _after_a_death(inquiry, evidence, status))
     elif status and evidence.failure:
-        finding = _unless_misled(inquiry, evidence, _after_an_exception(inquiry, evidence, evidence.failure))
+        finding = _after_an_exception(inquiry, evidence, evidence.failure, status)
     else:
-        finding = judge_calls(inquiry, evidence)
-        if status and finding.verdict.outcome != "culprit":
-            _admit_the_failure(finding.verdict, evidence, status)
+        finding = _after_an_exit(inquiry, evidence, status)
     finding.verdict.not_evaluated += evidence.notes
     return finding
 
@@ -37,7 +35,8 @@ def judge_calls(inquiry: Inquiry, evidence: Evidence) -> Finding:
     """The first finding of a fault; else the first call that could not be judged; else that nothing is wrong."""
     calls = [call for call in evidence.calls if call.has_returned]
     if not calls:
-        return Finding(Verdict("unknown", "", not_evaluated=["the program called no function that it had compiled"]))
+        reasons = [] if evidence.farewell.dropped else ["the program called no function that it had compiled"]
+        return Finding(Verdict("unknown", "", not_evaluated=reasons))
     path, dropped = inquiry.brief.expect, evidence.farewell.dropped
     expected = expectation(path, evidence) if path and not dropped else None
     first = expected and expected.call
@@ -52,7 +51,7 @@ def judge_calls(inquiry: Inquiry, evidence: Evidence) -> Finding:
         verdict.not_evaluated.append(f"{left:,} of the program's {counted(len(evidence.made) + dropped, 'call')}")
     if path and dropped:
         verdict.outcome = "unknown"
-        verdict.not_evaluated.append("--expect, since the last calls are past the limit of what is kept")
+        verdict.not_evaluated.append("--expect, since not all calls were kept")
     if verdict.outcome == "nothing_wrong":
         verdict.summary = f"nothing is wrong in {counted(len(evidence.made) + dropped - left, 'call')}"
     return Finding(verdict)
@@ -85,8 +84,11 @@ def _unless_misled(inquiry: Inquiry, evidence: Evidence, finding: Finding) -> Fi
     return cause or finding
 
 
-def _admit_the_failure(verdict: Verdict, evidence: Evidence, status: int) -> None:
-    uncaught, place, _ = evidence.farewell
+def _after_an_exit(inquiry: Inquiry, evidence: Evidence, status: int) -> Finding:
+    finding = judge_calls(inquiry, evidence)
+    verdict, (uncaught, place, _) = finding.verdict, evidence.farewell
+    if not status or verdict.outcome == "culprit":
+        return finding
     if verdict.outcome == "nothing_wrong":
         verdict.details.insert(0, "every call that was judged computes what its module says")
         if not uncaught or uncaught.startswith("AssertionError"):
@@ -94,17 +96,22 @@ def _admit_the_failure(verdict: Verdict, evidence: Evidence, status: int) -> Non
     verdict.outcome, verdict.error = "unknown", uncaught or f"exit status {status}"
     verdict.ended_in, verdict.place = "the program's own code", place or None
     verdict.failure = verdict.failure or ("exception" if uncaught else None)
+    return finding
 
 
-def _after_an_exception(inquiry: Inquiry, evidence: Evidence, failure: Failure) -> Finding:
+def _after_an_exception(inquiry: Inquiry, evidence: Evidence, failure: Failure, status: int) -> Finding:
     verdict = Verdict("unknown", "", "exception", error=failure.error, ended_in=_place(inquiry, failure.step))
     if failure.step.kind == "call":
         finding = _in_a_call(inquiry, evidence, failure.step, verdict)
     else:
         finding = failures.explain(inquiry, evidence, failure, verdict)
-    if (uncaught := evidence.farewell.uncaught) not in ("", failure.error):
-        verdict.details.append(f"the program caught that, and ended with {uncaught}")
-    return finding
+    if failure.was_caught and verdict.stage == "runtime":  # It may be a test of a call that ought to be refused.
+        finding = _after_an_exit(inquiry, evidence, status)
+        finding.verdict.details.append(f"the program caught an exception from {failure.step}: {failure.error}")
+        return finding
+    if failure.was_caught and evidence.farewell.uncaught:
+        verdict.details.append(f"the program caught that, and ended with {evidence.farewell.uncaught}")
+    return _unless_misled(inquiry, evidence, finding)
 
 
 def _after_a_death(inquiry: Inquiry, evidence: Evidence, status: int | None) -> Finding:

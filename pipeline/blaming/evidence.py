@@ -94,6 +94,7 @@ class Failure(NamedTuple):
     step: Step
     build: Build | None
     error: str = ""
+    was_caught: bool = False
 
 
 class Growth(NamedTuple):

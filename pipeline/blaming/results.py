@@ -9,6 +9,7 @@ from tracer.pipeline.blaming import importers
 from tracer.pipeline.blaming.evidence import Call, Step
 from tracer.pipeline.blaming.expectation import Expectation
 from tracer.pipeline.blaming.inquiry import Finding, Inquiry, Reference
+from tracer.pipeline.blaming.judging.aliasing import broken_promise
 from tracer.pipeline.blaming.judging.judge import QUICK_SECONDS, Judge, Outcome, flattened
 from tracer.pipeline.blaming.modules import entry_of
 from tracer.pipeline.blaming.stages import Stages, start_of_last_run
@@ -73,6 +74,10 @@ class Search:
         is_large = reference.seconds > QUICK_SECONDS / 2
         is_right = is_large and not line.differs(reference.values, self._actual, first)
         if not is_right and self._is_wrong(reference.values):
+            if promise := broken_promise(self._judge, line.modules[first]):
+                self._verdict.function = self._call.step.name
+                self._verdict.details.append(promise)
+                return self._blame(first, _THE_PROGRAM)
             return self._find(first)
         if wanted:
             self._is_wrong(wanted)

@@ -4,6 +4,7 @@ import collections
 import contextlib
 import functools
 import hashlib
+import itertools
 import os
 import pickle
 from collections.abc import Callable, Iterator
@@ -129,7 +130,7 @@ class Calls:
         with witness.catching():
             step = witness.begin("call", name, None).step
             is_last = step.key == witness.orders.stop_at
-            kept, earlier = self._keep(step, history, args, is_last)
+            kept, earlier = self._keep(step, history, args, is_graph, is_last)
             if kept and not earlier:  # Before it runs, since it may crash.
                 self._write(kept)
             if is_last:
@@ -148,7 +149,7 @@ class Calls:
         return result
 
     def _keep(
-        self, step: Step, history: History, args: tuple[Any, ...], is_needed: bool
+        self, step: Step, history: History, args: tuple[Any, ...], is_graph: bool, is_needed: bool
     ) -> tuple[Call | None, dict[bytes, int]]:
         """A copy of the call, within the limits; and the numbers of those with the same arguments, by their results."""
         self._looks += 1
@@ -156,7 +157,12 @@ class Calls:
         if (is_full and not is_needed) or (build := self._witness.try_to_save(history)) is None:
             self._witness.dropped += 1
             return None, {}
-        call = Call(step, build, _copied(args, {}))
+        copies: dict[Any, Any] = {}
+        call = Call(step, build, _copied(args, copies))
+        if not is_graph and any(np.may_share_memory(a[1], b[1]) for a, b in itertools.combinations(copies.values(), 2)):
+            self._witness.journal.write(f"the calls of {step.name} whose arguments overlap in part")
+            self._witness.dropped += 1
+            return None, {}
         return call, {} if is_needed else self._seen.setdefault(_digest((build.file, step.name, call.arguments)), {})
 
     def _write(self, call: Call) -> None:

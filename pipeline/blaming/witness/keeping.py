@@ -146,9 +146,10 @@ class Witness:
             return
         if self._failed:
             failure, history, count = self._failed
-            # Otherwise the program caught it, and went on.
-            if count == self._count or failure.error in map(error_text, _causes(uncaught)):
-                self.journal.write(failure._replace(build=self.try_to_save(history) if history else None))
+            was_caught = failure.error not in map(error_text, _causes(uncaught))
+            if count == self._count or not was_caught:  # Otherwise the program went on, to other steps.
+                build = self.try_to_save(history) if history else None
+                self.journal.write(failure._replace(build=build, was_caught=was_caught))
         self.journal.write(Farewell(error_text(uncaught), _place_of(uncaught), self.dropped))
 
     def try_to_save(self, history: History) -> Build | None:

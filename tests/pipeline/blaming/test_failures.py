@@ -141,12 +141,23 @@ def test_a_crash_that_comes_from_the_wrong_result_of_an_earlier_call(blame, sequ
 def test_an_exception_that_the_program_caught_is_told_from_the_one_that_ended_it(blame):
     verdict = blame(COPY, """
     try:
-        call_kernel(module, ones[:4], ones)
+        s_tir.Schedule(module).compute_inline("root")
     except Exception:
         pass
     undefined
     """)  # fmt: skip
     assert verdict["details"][-1].startswith("the program caught that, and ended with NameError")
+
+
+def test_a_call_that_is_meant_to_be_refused(blame):
+    verdict = blame(COPY, """
+    import unittest
+    call_kernel(module, ones, ones)
+    unittest.TestCase().assertRaises(Exception, call_kernel, module, ones[:4], ones)
+    exit(1)
+    """)  # fmt: skip
+    assert named(verdict, "outcome", "error") == ("unknown", "exit status 1")
+    assert verdict["details"][-1].startswith("the program caught an exception from the call of main")
 
 
 def test_the_pass_that_blew_the_ir_up(blame):

@@ -264,6 +264,33 @@ def test_a_sum_over_nothing_that_is_never_initialised(blame):
     assert named(verdict, "pass", "expected", "actual") == ("s_tir.LowerInitBlock", 0.0, 1.0)
 
 
+IN_PLACE = """
+a, values = te.placeholder((64,), "float32", "A"), tvm.runtime.tensor(np.arange(64, dtype="float32"))
+def kernel(element):
+    return tvm.IRModule({"main": te.create_prim_func([a, te.compute((64,), element, "B")])})
+"""
+
+
+def test_one_tensor_for_two_parameters_that_must_not_share_memory(blame):
+    verdict = blame(IN_PLACE, 'tvm.compile(kernel(lambda i: a[63 - i] + a[0]))["main"](values, values)')
+    assert named(verdict) == ("wrong_result", "runtime", None, "main")
+    assert "both A and B" in verdict["details"][0]
+    verdict = blame(
+        IN_PLACE, SWAP_IN_KERNELS, 'tvm.compile(tidy(kernel(lambda i: a[i] - 1.0)))["main"](values, values)'
+    )
+    assert verdict["pass"] == "Tidy"
+
+
+def test_arguments_that_overlap_in_part_are_not_judged(blame):
+    verdict = blame(IN_PLACE, """
+    room = normal(96)
+    both = room[-room.ctypes.data % 64 // 4 :][:80]
+    tvm.compile(kernel(lambda i: a[i] + 1.0))["main"](tvm_ffi.from_dlpack(both[:64]), tvm_ffi.from_dlpack(both[16:]))
+    """)  # fmt: skip
+    assert named(verdict, "outcome", "failure") == ("unknown", None)
+    assert verdict["not_evaluated"] == ["the calls of main whose arguments overlap in part"]
+
+
 def test_a_workaround_for_a_program_that_fails_anyway(blame):
     verdict = blame(MODEL, SWAP_IN_GRAPH, "call(Tidy(True)(model), x, y); exit(4)")
     assert verdict["workaround"].startswith("leave out Tidy")
