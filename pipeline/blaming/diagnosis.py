@@ -80,7 +80,7 @@ def _unless_misled(inquiry: Inquiry, evidence: Evidence, finding: Finding) -> Fi
     earlier = [call for call in evidence.calls if call.has_returned and call.step.number < last]
     cause = next((each for each in _judged(inquiry, evidence, earlier) if each.verdict.outcome == "culprit"), None)
     if cause and symptom.error:
-        cause.verdict.details.append(f"later came {symptom.error}, in {symptom.ended_in}")
+        cause.verdict.details.append(f"later in the run: {symptom.error}, in {symptom.ended_in}")
     return cause or finding
 
 

@@ -134,7 +134,7 @@ def test_a_crash_that_comes_from_the_wrong_result_of_an_earlier_call(blame, sequ
     tvm.compile(flip(module))["main"](tvm.runtime.tensor(ones), result := tvm.runtime.tensor(ones))
     """, sequel)  # fmt: skip
     assert named(verdict) == ("wrong_result", "pass", "Flip", "main")
-    assert verdict["details"][-1].startswith(f"later came {symptom}")
+    assert verdict["details"][-1].startswith(f"later in the run: {symptom}")
     assert verdict["workaround"]
 
 
