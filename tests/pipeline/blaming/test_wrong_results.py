@@ -1,4 +1,3 @@
-import os
 from pathlib import Path
 
 import numpy as np
@@ -216,11 +215,17 @@ RACE = """
 import os
 os.environ["TVM_NUM_THREADS"] = "2"
 
+def slowly(value):  # So that a row outlasts a time slice, and the threads overlap even on one core.
+    value = value.astype("float64")
+    for _ in range(4):
+        value = T.exp(T.log(value))
+    return (value + 0.5).astype("int32")
+
 @T.prim_func(s_tir=True)
 def main(A: T.Buffer((3, 200000), "int32")):
     for i in range(2):
         for j in range(200000):
-            A[i + 1, j] = A[i, 199999 - j] + 1
+            A[i + 1, j] = slowly(A[i, 199999 - j] + 1)
 
 @tirx.transform.prim_func_pass(opt_level=0, name="Spread")
 def spread(function, *_):
@@ -228,15 +233,13 @@ def spread(function, *_):
     return rewritten(function, tirx.For, lambda loop: threaded(loop) if loop.extent.value == 2 else loop)
 
 kernel = tvm.compile(spread(tvm.IRModule({"main": main})), "llvm")["main"]
-for _ in range(500):  # The second thread starts with what the first writes last, so one call nearly always does.
+for _ in range(20):  # The second thread starts with what the first writes last.
     kernel(rows := tvm.runtime.tensor(np.zeros((3, 200000), "int32")))
     if rows.numpy()[2, 0] != 2:
         break
 """
-with_two_cores = pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="threads race only on several cores")
 
 
-@with_two_cores
 def test_a_race_is_not_the_code_generators_fault(blame):
     verdict = blame(RACE)
     assert named(verdict, "stage", "pass", "workaround") == ("pass", "Spread", "set TVM_NUM_THREADS=1")
@@ -248,7 +251,6 @@ def test_a_race_is_not_the_code_generators_fault(blame):
     ]
 
 
-@with_two_cores
 def test_a_race_that_cannot_be_ruled_out(blame):
     verdict = blame('open("ran", "x")', RACE)
     assert named(verdict, "outcome", "range") == ("unknown", ["the parallel loops of main", "code generation"])
