@@ -25,4 +25,4 @@ class Case:
     is_lowered: bool = False
     import_options: str | None = None
     context: str | None = None
-    calls: int = 1
+    is_race: bool = False

@@ -34,7 +34,6 @@ from tracer.pipeline.interpreter.memory import Tensor
 from tracer.probes.tracing.checks import ill_formed
 
 SECONDS_FOR_CUTTING, _LEAST_SECONDS_FOR_CUTTING = 30, 5
-_CALLS_FOR_A_RACE = 200
 _POISON = 77  # For outputs, so that an element that is not written shows.
 _ALLOCATING = "relax.builtin.alloc_tensor", "relax.memory.alloc_tensor", "relax.vm.alloc_tensor"
 
@@ -76,8 +75,7 @@ class _Narrowing:
             )
         else:
             case.goal = "call"
-        if self._finding.is_race:
-            case.calls = _CALLS_FOR_A_RACE
+        case.is_race = self._finding.is_race
         checked = Case(source, [], "call", case.entry, case.arguments)
         checked.context = 'tvm.transform.PassContext(config={"tirx.instrument_bound_checkers": True})'
         self._finding.cases = [case, checked]

@@ -21,7 +21,7 @@ _SECONDS_FOR_PARSING = 20
 
 _HEAD = '''"""Exits with a status other than 0 while the fault exists. README.md describes it."""
 
-{timer}from pathlib import Path
+{standard}from pathlib import Path
 
 import numpy as np
 import tvm{imports}
@@ -38,6 +38,9 @@ def load(name):
 '''
 _VERIFY = """tvm.relax.analysis.well_formed(module, check_ty=False)
 tvm.s_tir.analysis.verify_well_formed(module)"""
+_RACING = """os.environ.setdefault("TVM_NUM_THREADS", str(max(2, os.cpu_count())))
+for _ in range(200):  # A race may not show at once.
+"""
 _COMPARE = """
 def arrays_in(value):
     if isinstance(value, tvm.runtime.Tensor):
@@ -67,7 +70,8 @@ def write_files(folder: Path, case: Case, stages: Stages | None, seconds: float 
     """With `seconds`, the script gives up after so long."""
     target = {name: value for name, value in (stages.target if stages else {"kind": "llvm"}).items() if value != ""}
     imports = "\nimport onnx\nfrom tvm.relax.frontend.onnx import from_onnx" * (case.import_options is not None)
-    parts = [_HEAD.format(timer="import faulthandler\n" * bool(seconds), imports=imports, target=target)]
+    standard = "import faulthandler\n" * bool(seconds) + "import os\n" * case.is_race
+    parts = [_HEAD.format(standard=standard, imports=imports, target=target)]
     steps = []
     for number, (expression, definitions) in enumerate(case.recipes):
         if definitions:
@@ -83,8 +87,7 @@ def write_files(folder: Path, case: Case, stages: Stages | None, seconds: float 
         parts.append(f"with {contexts}:\n" + textwrap.indent("\n".join(steps), "    ") + "\n")
     if case.goal in ("call", "compare"):
         calling = _calling(folder, case)
-        repeated = f"for _ in range({case.calls}):  # A race may not show at once.\n{textwrap.indent(calling, '    ')}"
-        parts.append(repeated if case.calls > 1 else calling)
+        parts.append(_RACING + textwrap.indent(calling, "    ") if case.is_race else calling)
     text = "\n".join([*parts, 'print("the fault is gone")\n'])
     if stages:
         for name in set(re.findall(r'load\("(value-\w+\.\w+)"\)', text)):

@@ -244,6 +244,7 @@ def test_a_race_is_not_the_code_generators_fault(blame):
     verdict = blame(RACE)
     assert named(verdict, "stage", "pass", "workaround") == ("pass", "Spread", "set TVM_NUM_THREADS=1")
     assert named(verdict, "index", "expected", "actual") == ([2, 0], 2, 1)
+    assert verdict["reproducer"]
     assert verdict["change"] == [
         "- for i, j in T.grid(2, 200000):",
         "+ for i in T.parallel(2):",
