@@ -7,6 +7,8 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import tvm
+
 from tracer.log.recorder import Span
 from tracer.pipeline import products
 from tracer.pipeline.backends import Backend, backend_for
@@ -45,7 +47,7 @@ def compile(source: Any, *, shapes: Shapes | None = None, stages: Stages | None 
     with tempfile.TemporaryDirectory(prefix="tracer-") as scratch:
         with job.entry("pipeline.compile") as entry:
             hit = cache and cache.load(entry, Path(scratch))
-            product = hit or job.build(Path(scratch), as_library=bool(cache or job.settings.remote))
+            product = hit or job.build(Path(scratch), for_cache=cache is not None)
         if cache and not hit:
             cache.store(product, entry)
         runner = runner_for(product, job.source.signature, job.backend, site)
@@ -92,10 +94,11 @@ class _Job:
     def traced(self) -> TracedBuild:
         return TracedBuild(self.settings, self.source.name, self.backend.target, has_stages=True)
 
-    def build(self, scratch: Path, *, as_library: bool) -> products.Product:
+    def build(self, scratch: Path, *, for_cache: bool) -> products.Product:
         settings, backend = self.settings, self.backend
         with self.traced() as traced:
-            self.lowering.run(self.source.module(), traced)
+            # A server is sent the library alone.
+            self.lowering.run(self.source.module(), traced, weights_apart=for_cache and not settings.remote)
             product = products.generate(self.lowering, backend, self.source.signature.is_graph)
             if not backend.generates_code:
                 return product
@@ -105,7 +108,7 @@ class _Job:
                     folder.write(name, text)
             debug = settings.output_debug_files_in_build_directory and settings.log_level >= 2
             is_kept = debug or settings.output_dlls_in_build_directory
-            if is_kept or as_library or backend.needs_library:
+            if is_kept or for_cache or settings.remote or backend.needs_library:
                 product.library = folder.place("library.so") if folder and is_kept else scratch / "library.so"
                 products.export(product.module, backend, product.library, debug=debug)
             if debug or backend.needs_library:  # gdb finds symbols in a library, and not in the JIT's memory.
@@ -117,11 +120,11 @@ class _LoweredAgain(Mapping[str, Any]):
     """The stages of a build that came from the cache, made when they are first asked for."""
 
     def __init__(self, job: _Job) -> None:
-        self._job = job
+        self._job, self._context = job, tvm.transform.PassContext.current()
 
     @functools.cached_property
     def _modules(self) -> dict[str, Any]:
-        with Muted():
+        with Muted(), self._context:
             self._job.lowering.run(self._job.source.module(), TracedBuild(DEFAULTS, "", None, has_stages=True))
         return self._job.lowering.modules
 

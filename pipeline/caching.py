@@ -17,6 +17,7 @@ from pathlib import Path
 import msgspec
 import tvm
 import tvm_ffi
+import xxhash
 import zstandard
 
 import tracer
@@ -25,14 +26,16 @@ from tracer.pipeline.backends import Backend
 from tracer.pipeline.options import shaping_a_build
 from tracer.pipeline.products import Product
 from tracer.pipeline.sources import Source
+from tracer.pipeline.weights import WeightsFile
 from tracer.probes.exports import SavedBuild
 from tracer.probes.histories import History
 from tracer.probes.tracing.messages import say, warn
 from tracer.probes.watching import active_recorder
 from tracer.render.debug_files import file_name
 from tracer.settings.schema import Settings
+from tracer.store.own_files import locked
 
-_LIBRARY, _CONTENTS = "library.so", "contents.zst"
+_LIBRARY, _WEIGHTS, _CONTENTS = "library.so", "weights.bin", "contents.zst"
 _ENTRY = re.compile(r"[0-9a-f]{32}")
 _PARTIAL = ".partial-"
 _THIS_PROCESS = uuid.uuid4().hex[:12]
@@ -40,6 +43,7 @@ _THIS_PROCESS = uuid.uuid4().hex[:12]
 
 class _Contents(msgspec.Struct):
     library_hash: bytes
+    weights: WeightsFile
     code: str
     build: SavedBuild
     history: History | None
@@ -79,29 +83,32 @@ class Cache:
                 return None
             # A copy, since another process may replace the entry, and a damaged library would crash its loader.
             shutil.copyfile(self._entry / _LIBRARY, library)
+            weights = contents.weights.read(self._entry / _WEIGHTS)
         except (OSError, zstandard.ZstdError, msgspec.DecodeError):
             return None
-        if _digest(library) != contents.library_hash:
+        if weights is None or _digest(library) != contents.library_hash:
             return None
         if recorder and history and entry:
             history.replay(recorder, entry.id)
-        return Product(contents.build.restored(), None, library, contents.code)
+        return Product(contents.build.restored(), None, library, contents.code, weights)
 
     def store(self, product: Product, entry: Span | None) -> None:
         assert product.library is not None
         history = History.of(entry) if entry else None
-        contents = _Contents(_digest(product.library), product.code, SavedBuild.of(product.build), history)
         try:
             with self._partial_folder() as partial:
-                (partial / "new").mkdir()
-                shutil.copyfile(product.library, partial / "new" / _LIBRARY)
+                (new := partial / "new").mkdir()
+                shutil.copyfile(product.library, new / _LIBRARY)
+                weights = WeightsFile.write(new / _WEIGHTS, product.weights)
+                build = SavedBuild.of(product.build)
+                contents = _Contents(_digest(product.library), weights, product.code, build, history)
                 packed = zstandard.ZstdCompressor(write_checksum=True).compress(msgspec.msgpack.encode(contents))
-                (partial / "new" / _CONTENTS).write_bytes(packed)
-                with _locked(self._root):
+                (new / _CONTENTS).write_bytes(packed)
+                with locked(self._root):
                     self._entry.parent.mkdir(exist_ok=True)
                     for older in filter(_is_entry, list(self._entry.parent.iterdir())):
                         older.rename(partial / older.name)
-                    (partial / "new").rename(self._entry)
+                    new.rename(self._entry)
         except OSError as error:
             warn(f"the build could not be put into the cache {self._root}: {error.strerror}.")
 
@@ -110,34 +117,24 @@ class Cache:
         """Its writer holds a lock on it, so one without a lock was left by a process that was killed."""
         self._root.mkdir(parents=True, exist_ok=True)
         with contextlib.ExitStack() as held:
-            with _locked(self._root):
+            with locked(self._root):
                 for other in self._root.glob(f"{_PARTIAL}*.tracer"):
-                    with contextlib.suppress(OSError), _locked(other, fcntl.LOCK_NB):
+                    with contextlib.suppress(OSError), locked(other, fcntl.LOCK_EX | fcntl.LOCK_NB):
                         shutil.rmtree(other)
                 folder = Path(tempfile.mkdtemp(".tracer", _PARTIAL, self._root))
-                held.enter_context(_locked(folder))
+                held.enter_context(locked(folder))
             held.callback(shutil.rmtree, folder, ignore_errors=True)
             yield folder
 
 
-@contextlib.contextmanager
-def _locked(folder: Path, flags: int = 0) -> Iterator[None]:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | flags)
-        yield
-    finally:
-        os.close(descriptor)
-
-
 def _is_entry(path: Path) -> bool:
     is_named_so = _ENTRY.fullmatch(path.name) and path.is_dir() and not path.is_symlink()
-    return bool(is_named_so) and set(os.listdir(path)) <= {_LIBRARY, _CONTENTS}
+    return bool(is_named_so) and set(os.listdir(path)) <= {_LIBRARY, _WEIGHTS, _CONTENTS}
 
 
 def _digest(path: Path) -> bytes:
     with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").digest()
+        return hashlib.file_digest(file, xxhash.xxh3_128).digest()
 
 
 def _key(settings: Settings, backend: Backend, source: Source) -> str:
@@ -146,9 +143,10 @@ def _key(settings: Settings, backend: Backend, source: Source) -> str:
     facts = [
         source.fingerprint(),
         shaping_a_build(settings),
+        bool(settings.remote),
         [str(backend.target), str(backend.host), str(backend.logged_as)],
         [tracer.__version__, tvm.__version__, tvm_ffi.__version__],
         [(str(tool), tool.stat().st_mtime_ns) for tool in tools],
         [sorted(map(str, dict(context.config).items())), list(context.disabled_pass), list(context.required_pass)],
     ]
-    return hashlib.sha256(repr(facts).encode()).hexdigest()[:32]
+    return xxhash.xxh3_128_hexdigest(repr(facts).encode())

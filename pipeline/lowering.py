@@ -9,6 +9,7 @@ from tvm import relax, tirx
 from tracer.errors import TracerError, suggestion, unknown
 from tracer.pipeline.backends import Backend
 from tracer.pipeline.stage_lists import OPTIONAL, STAGES, Stages, default_stages, is_for_graphs
+from tracer.pipeline.weights import without_weights
 from tracer.probes.passes import inner_context
 from tracer.probes.tracing.builds import TracedBuild
 from tracer.probes.tracing.explaining import is_named
@@ -20,18 +21,24 @@ _PASS_OPTIONS = {"s_tir.LoopPartition": {"no_unroll_loop_with_extent_one": True}
 
 
 class Lowering:
-    """`modules` has the module after each stage that has run. `program` takes a graph's bytecode."""
+    """`modules` has the module after each stage that has run.
+
+    `program` takes a graph's bytecode and constants; but `weights` takes the large ones, if they are kept apart.
+    """
 
     def __init__(self, settings: Settings, backend: Backend, stages: Stages | None) -> None:
         self.modules: dict[str, Any] = {}
         self.program = relax.ExecBuilder()
+        self.weights: list[Any] = []
         self._settings, self._backend = settings, backend
         defaults = default_stages(settings, backend)
         self.stages = defaults if stages is None else _checked(stages)
         self._required = set(_names(defaults)) - OPTIONAL
         self._optional_so_far = 0
 
-    def run(self, module: Any, traced: TracedBuild, stop_after: str = STAGES[-1]) -> Any:
+    def run(
+        self, module: Any, traced: TracedBuild, stop_after: str = STAGES[-1], *, weights_apart: bool = False
+    ) -> Any:
         if stop_after not in STAGES:
             raise unknown("stage", stop_after, STAGES)
         has_graph = any(isinstance(each, relax.Function) for each in module.functions.values())
@@ -39,6 +46,8 @@ class Lowering:
         with inner_context(self._settings.opt_level, self._disabled(), _PASS_OPTIONS), self._backend.target:
             for stage in STAGES[: STAGES.index(stop_after) + 1]:
                 if stage == "lowered" and has_graph and self._backend.generates_code:
+                    if weights_apart:
+                        module, self.weights = without_weights(module)
                     module = _kernels_of(tvm.get_global_func("relax.VMCodeGen")(self.program, module))
                 for each in self.stages[stage]:
                     if (has_graph or not is_for_graphs(each)) and self._is_enabled(each):

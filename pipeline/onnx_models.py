@@ -1,7 +1,6 @@
 """ONNX models: reading one, checking shapes against it, and importing it into Relax."""
 
 import contextlib
-import hashlib
 import io
 import numbers
 import os
@@ -11,6 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import xxhash
 from tvm import tirx
 
 from tracer.errors import TracerError, unknown
@@ -19,6 +19,7 @@ from tracer.pipeline.signatures import Parameter, Signature
 try:
     import onnx
     from google.protobuf.message import DecodeError
+    from onnx import external_data_helper
 except ImportError:
     raise TracerError("ONNX models need the onnx package. Install it with `pip install onnx`.") from None
 
@@ -37,7 +38,7 @@ class Model:
     def __init__(self, source: Any) -> None:
         self.is_file = isinstance(source, str | os.PathLike)
         self.name = os.fspath(source) if self.is_file else "the model"
-        self._proto = _load(self.name) if self.is_file else source
+        self._proto, self._file_hash = _load(self.name) if self.is_file else (source, None)
         graph = self._proto.graph
         weights = {weight.name for weight in graph.initializer}
         given = [each for each in graph.input if each.name not in weights]
@@ -52,7 +53,9 @@ class Model:
 
     def digest(self) -> str:
         """Of the graph and its weights, external ones included."""
-        digest = hashlib.sha256()
+        if self._file_hash:
+            return self._file_hash
+        digest = xxhash.xxh3_128()
         for field, value in self._proto.graph.ListFields():
             for part in value if field.is_repeated else []:  # A whole model may be too large to serialise.
                 digest.update(part.SerializeToString())
@@ -154,17 +157,26 @@ class Model:
         )
 
 
-def _load(path: str) -> Any:
+def _load(path: str) -> tuple[Any, str]:
+    """The model, and a hash of the very bytes that it was read from."""
     not_onnx = TracerError(f"{path} is not an ONNX model, or is cut short. Name a file that an ONNX exporter wrote.")
+    model = onnx.ModelProto()
     try:
-        model = onnx.load(path, format="protobuf")
+        content = np.fromfile(
+            path, np.uint8
+        ).data  # Faster than read(), since NumPy asks for huge pages.
+        model.ParseFromString(content)
+        digest = xxhash.xxh3_128(content)
+        for tensor in filter(external_data_helper.uses_external_data, external_data_helper._get_all_tensors(model)):
+            external_data_helper.load_external_data_for_tensor(tensor, os.path.dirname(os.path.abspath(path)))
+            digest.update(tensor.raw_data)
     except DecodeError:
         raise not_onnx from None
     except (OSError, ValueError, onnx.checker.ValidationError) as error:
         raise TracerError(f"cannot read the model {path} and its weights: {error}") from None
     if not model.graph.output:
         raise not_onnx
-    return model
+    return model, digest.hexdigest()
 
 
 class ModelSource:

@@ -18,16 +18,20 @@ from tracer.probes.watching import Muted
 
 @dataclasses.dataclass
 class Product:
-    """`module` is TVM's runtime module, or the interpreter's IR. It is None if there is only the `library`."""
+    """`module` is TVM's runtime module, or the interpreter's IR. It is None if there is only the `library`.
+
+    `weights` are those that it asks for, and does not hold itself.
+    """
 
     build: kernels.Build
     module: Any = None
     library: Path | None = None
     code: str = ""
+    weights: list[Any] = dataclasses.field(default_factory=list)
 
 
 def generate(lowering: Lowering, backend: Backend, is_graph: bool) -> Product:
-    product = Product(_kernels(lowering, backend))
+    product = Product(_kernels(lowering, backend), weights=lowering.weights)
     lowered = lowering.modules["codegen"]
     if not backend.generates_code:
         product.module, product.code = lowered, str(lowered.script())
@@ -45,7 +49,7 @@ def generate(lowering: Lowering, backend: Backend, is_graph: bool) -> Product:
 
 
 def export(module: Any, backend: Backend, library: Path, *, debug: bool) -> None:
-    """Write one shared library, with the weights and the bytecode in it."""
+    """Write one shared library, with the bytecode and its constants in it."""
 
     def link(_: str, files: list[str], **__: Any) -> None:
         backend.link(files, library, debug=debug)

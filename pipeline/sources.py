@@ -1,6 +1,5 @@
 """Everything that can be compiled, as a module with one entry function."""
 
-import hashlib
 import os
 import re
 import runpy
@@ -12,6 +11,7 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 import tvm
 import tvm_ffi
+import xxhash
 from tvm import relax, te, tirx
 
 from tracer.errors import TracerError
@@ -71,7 +71,7 @@ class _ModuleSource:
         return self._module.clone()
 
     def fingerprint(self) -> str:
-        digest = hashlib.sha256(self._module.script().encode())
+        digest = xxhash.xxh3_128(self._module.script().encode())
         for tensor in _tensors_in(self._module):  # The text leaves out their values.
             digest.update(f"{tensor.dtype}{tensor.shape}".encode())
             digest.update(arrays.raw_bytes(np.asarray(as_array(tensor))))

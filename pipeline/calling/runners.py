@@ -18,6 +18,7 @@ from tracer.pipeline.calling.threads import use_threads
 from tracer.pipeline.interpreter import Interpreter
 from tracer.pipeline.products import Product
 from tracer.pipeline.signatures import Signature
+from tracer.pipeline.weights import supplied
 from tracer.probes import kernels, virtual_machines
 from tracer.probes.calls import call_kernel
 from tracer.probes.graph_calls import GraphCalls
@@ -74,7 +75,7 @@ class _Local(Runner):
         with self.backend.compiling():
             module = self.site.load(product.library) if product.module is None and product.library else product.module
         kernels.remember(module, self._build)
-        with Muted():
+        with Muted(), supplied(product.weights, self.site.device):
             self._module = relax.VirtualMachine(module, self.site.device).module if self._signature.is_graph else module
         self._function = self._module.get_function(self._signature.name)
         if not self._signature.is_graph:  # Only a virtual machine has a stack to protect.

@@ -15,7 +15,7 @@ from tracer.probes.watching import Muted
 from tracer.settings.schema import Settings
 from tracer.store.arrays import Array
 
-_ALIGNMENT = 64  # Generated code assumes it, and faults without it.
+ALIGNMENT = 64  # Generated code assumes it, and faults without it.
 _memcmp = ctypes.CDLL(None).memcmp
 _memcmp.argtypes = [ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t]
 
@@ -45,10 +45,10 @@ class Transfers:
         if not isinstance(value, np.ndarray | tvm_ffi.Tensor):
             return value
         if isinstance(value, tvm_ffi.Tensor) and value.device == self._site.device:
-            if self._site.address or not value.data_ptr() % _ALIGNMENT:
+            if self._site.address or not value.data_ptr() % ALIGNMENT:
                 copies.skipped(name, value, self._site.name, "it is there already, and its memory is shared")
                 return value
-            return self.to_device(name, value, f"its memory is not aligned to {_ALIGNMENT} bytes")
+            return self.to_device(name, value, f"its memory is not aligned to {ALIGNMENT} bytes")
         if not settings.automatic_host_transfers:
             raise TracerError(
                 f"{name} is not on {self._site.name}, and automatic_host_transfers is false. "
