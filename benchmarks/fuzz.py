@@ -22,8 +22,8 @@ with atheris.instrument_imports(include=["tracer"]):
     from tracer.log.keeper import Keeper
     from tracer.recording.closing import close_run
     from tracer.settings import process
+    from tracer.settings.declarations import DECLARATIONS
     from tracer.settings.resolve import Configuration, resolve
-    from tracer.settings.schema import DECLARATIONS
     from tracer.store import writer
     from tracer.store.connection import Connection
     from tracer.store.spool import Manifest, Spool, SpoolWriter

@@ -7,8 +7,9 @@ from tracer.errors import TracerError
 from tracer.log import state
 from tracer.probes.install import install
 from tracer.settings import process
+from tracer.settings.declarations import DECLARATIONS
 from tracer.settings.resolve import Configuration
-from tracer.settings.schema import DECLARATIONS, Settings
+from tracer.settings.schema import Settings
 from tracer.settings.values import declaration_of
 
 _NAMES = list(DECLARATIONS)

@@ -6,8 +6,9 @@ from harness import ROOT
 
 import tracer
 from tracer.settings import reference
+from tracer.settings.declarations import DECLARATIONS
 from tracer.settings.resolve import resolve
-from tracer.settings.schema import DECLARATIONS, DEFAULTS
+from tracer.settings.schema import DEFAULTS
 
 FILES = {
     "tracer_config": "# é\nLog-Level = 2\n\ntracer_routine_kernels=a|b#c=\\d\"'\n",

@@ -104,6 +104,38 @@ def test_the_settings_file_is_read_again(project, program, watch):
     assert watcher.next()["diff"]["runs"] == {"a": 2, "b": 3}
 
 
+def test_a_settings_file_that_appears_takes_over(project, watch, monkeypatch):
+    def change():
+        rerun = watcher.next()
+        return rerun["saved"], [each["b"] for each in rerun["diff"]["settings"]]
+
+    above = project.write("pyproject.toml", "[project]")
+    project.write("work/program.py", "")
+    monkeypatch.setattr(project, "folder", project.folder / "work")
+    watcher = watch("program.py")
+    watcher.next()
+    above.write_text("[project]\nname = 'other'")
+    assert watcher.is_quiet()
+    above.write_text("[tool.tracer]\nlog_level = 2")
+    assert change()[1] == [2]
+    project.write("pyproject.toml", "[tool.tracer]\nlog_level = 3")
+    assert change() == (["pyproject.toml"], [3])
+    project.write("tracer_config", "log_level=2")
+    assert change() == (["tracer_config"], [2])
+    project.write("tracer.json", "{}")
+    assert watcher.is_quiet()
+
+
+def test_a_named_settings_file_stays_the_one(project, program, watch):
+    project.write("tracer.toml", "log_level = 2")
+    watcher = watch("--config=tracer.toml", "program.py")
+    watcher.next()
+    project.write("tracer_config", "log_level=3")
+    assert watcher.is_quiet()
+    project.write("parts/helper.py", "VALUE = 2")
+    assert watcher.next()["diff"]["settings"] == []
+
+
 def test_no_output_in_a_watched_folder_starts_a_run(project, watch):
     project.write("data/input.txt", "1")
     project.write("program.py", "print(open('data/input.txt').read(), file=open('data/output.py', 'w'))\nprint('ran')")

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
+from tracer.settings.declarations import DECLARATIONS
 from tracer.settings.resolve import Configuration
-from tracer.settings.schema import DECLARATIONS
 from tracer.settings.values import shown
 
 

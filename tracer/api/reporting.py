@@ -14,7 +14,8 @@ from tracer.render.lines import line_text
 from tracer.render.report_text import report_lines
 from tracer.render.view import View
 from tracer.settings import process
-from tracer.settings.schema import DECLARATIONS, Settings
+from tracer.settings.declarations import DECLARATIONS
+from tracer.settings.schema import Settings
 from tracer.store.own_files import OwnFiles, draft_in
 from tracer.store.reader import RunReader
 from tracer.store.spool import Spool

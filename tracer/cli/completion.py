@@ -9,7 +9,7 @@ from click.shell_completion import CompletionItem
 
 from tracer.errors import TracerError
 from tracer.render.words import printable
-from tracer.settings.schema import DECLARATIONS
+from tracer.settings.declarations import DECLARATIONS
 
 if TYPE_CHECKING:
     from tracer.api.database import Database

@@ -12,10 +12,10 @@ import click
 from tracer.errors import TracerError, suggestion
 from tracer.render.words import path_text
 from tracer.settings import process
+from tracer.settings.declarations import DECLARATIONS
 from tracer.settings.environment import requested_help
 from tracer.settings.flags import read_flag
 from tracer.settings.resolve import resolve
-from tracer.settings.schema import DECLARATIONS
 from tracer.settings.values import Given, plain_name
 
 if TYPE_CHECKING:

@@ -14,7 +14,8 @@ from tracer.compare.pair import Pair, is_cut_short
 from tracer.compare.results import Change, Comparison
 from tracer.compare.rules import Focus, Part
 from tracer.compare.values import compare_values
-from tracer.settings.schema import DECLARATIONS, Settings
+from tracer.settings.declarations import DECLARATIONS
+from tracer.settings.schema import Settings
 from tracer.store.gaps import gaps_in
 from tracer.store.reader import RunReader
 

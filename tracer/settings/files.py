@@ -20,13 +20,12 @@ _JSON_TOKEN = re.compile(r'"(?:[^"\\]|\\.)*+"(\s*:)?|[{}\[\]\n]')
 _Pair = tuple[str, Any, int]  # name, value, line
 
 
-def find_file(start: Path) -> Path | None:
-    """The first settings file from `start` upward."""
+def files_above(start: Path) -> Iterator[Path]:
+    """The settings files from `start` upward. Only the first counts."""
     for folder in [start, *start.parents]:
         for path in (folder / name for name in _NAMES):
             if path.is_file() and (path.name != "pyproject.toml" or _has_tracer_table(path)):
-                return path
-    return None
+                yield path
 
 
 def read_file(path: Path) -> list[Given]:

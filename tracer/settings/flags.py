@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from tracer.errors import TracerError
-from tracer.settings.schema import DECLARATIONS
+from tracer.settings.declarations import DECLARATIONS
 from tracer.settings.values import Given, declaration_of, plain_name
 
 

@@ -5,8 +5,9 @@ from typing import Any
 
 import msgspec
 
+from tracer.settings.declarations import DECLARATIONS
 from tracer.settings.environment import SHORT_FLAGS
-from tracer.settings.schema import DECLARATIONS, Settings
+from tracer.settings.schema import Settings
 from tracer.settings.values import allowed, shown
 
 

@@ -9,8 +9,9 @@ from typing import Any
 import msgspec
 
 from tracer.settings import environment
-from tracer.settings.files import find_file, read_file
-from tracer.settings.schema import DECLARATIONS, DEFAULTS, Settings
+from tracer.settings.declarations import DECLARATIONS
+from tracer.settings.files import files_above, read_file
+from tracer.settings.schema import DEFAULTS, Settings
 from tracer.settings.values import Given, checked, declaration_of
 
 # Carries to child processes what they cannot find out for themselves.
@@ -19,12 +20,16 @@ _EXPLICIT = ("argument", "command line")
 
 
 class Configuration(msgspec.Struct, frozen=True):
-    """Settings, with the source of each that was given, and the file that was read."""
+    """Settings, with the source of each that was given, and the file that was read.
+
+    `file_is_named` is false where the file comes from a search, which may find another next time.
+    """
 
     settings: Settings = DEFAULTS
     sources: dict[str, str] = {}
     file: str | None = None
     exedir: str = ""
+    file_is_named: bool = False
 
     def source(self, name: str) -> str:
         return self.sources.get(name, "default")
@@ -60,25 +65,34 @@ class Configuration(msgspec.Struct, frozen=True):
 def resolve(flags: Sequence[Given] = (), file: str | None = None, program: str | None = None) -> Configuration:
     """Read every source. `file` replaces the search for one; `program` is what `{exedir}` refers to."""
     parent = _inherited()
-    named = file or environment.config_file(os.environ) or parent.file
-    path = Path(os.path.abspath(os.path.expanduser(named))) if named else find_file(Path.cwd())
+    named = file or environment.config_file(os.environ)
+    path = os.path.abspath(os.path.expanduser(named)) if named else parent.file or _found_file()
+    exedir = (not program and parent.exedir) or _folder_of(program)
+    empty = Configuration(file=path, exedir=exedir, file_is_named=bool(named) or parent.file_is_named)
+    return _filled(empty, parent).overridden(flags)
+
+
+def resolve_again(earlier: Configuration) -> Configuration:
+    """The settings file as it is now, under what the command line or the caller gave."""
+    path = earlier.file if earlier.file_is_named else _found_file()
+    return _filled(msgspec.structs.replace(earlier, settings=DEFAULTS, sources={}, file=path), earlier)
+
+
+def _filled(empty: Configuration, earlier: Configuration) -> Configuration:
+    """From its file, from the environment, and with what was given explicitly for an earlier one."""
     explicit = [
-        Given(name, getattr(parent.settings, name), source)
-        for name, source in parent.sources.items()
+        Given(name, getattr(earlier.settings, name), source)
+        for name, source in earlier.sources.items()
         if name in DECLARATIONS and source.startswith(_EXPLICIT)
     ]
-    base = Configuration(
-        file=str(path) if path else None, exedir=(not program and parent.exedir) or _folder_of(program)
+    from_file = read_file(Path(empty.file)) if empty.file else []
+    return empty.overridden(
+        [*from_file, *environment.short_flags(os.environ), *environment.variables(os.environ), *explicit]
     )
-    return base.overridden(
-        [
-            *(read_file(path) if path else []),
-            *environment.short_flags(os.environ),
-            *environment.variables(os.environ),
-            *explicit,
-            *flags,
-        ]
-    )
+
+
+def _found_file() -> str | None:
+    return next(map(str, files_above(Path.cwd())), None)
 
 
 def _inherited() -> Configuration:

@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import Annotated, Any, Literal, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, Literal, get_args
 
 import msgspec
 from msgspec import Meta
@@ -317,7 +317,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         | None
     ) = None
     use_vectorized_exec: Annotated[bool, _about("Fuse operators, then vectorise and parallelise their loops.")] = True
-    matmul_tile: Annotated[bool, _about("Tile matrix multiplications and convolutions, on a CPU.")] = True
+    matmul_tile: Annotated[bool, _about("Tile matrix multiplications and convolutions.")] = True
     matmul_fixed_tile_sizes: Annotated[
         tuple[Annotated[int, Meta(ge=1, le=4096)], ...],
         _about(
@@ -517,29 +517,4 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         return SEVERITIES.get(level, SEVERITIES["critical"]) >= self.least_severity(logger)  # A damaged one is kept.
 
 
-class Declaration(msgspec.Struct, frozen=True):
-    """What the schema says about one setting. `annotation` leaves out the None that stands for "not set"."""
-
-    name: str
-    annotation: Any
-    default: Any
-
-    @property
-    def type(self) -> Any:
-        return get_args(self.annotation)[0]
-
-    @property
-    def meta(self) -> Meta:
-        meta: Meta = get_args(self.annotation)[1]
-        return meta
-
-    @property
-    def unit(self) -> str:
-        return str((self.meta.extra or {})["unit"])
-
-
 DEFAULTS = Settings()
-DECLARATIONS = {
-    name: Declaration(name, hint if get_origin(hint) is Annotated else get_args(hint)[0], getattr(DEFAULTS, name))
-    for name, hint in get_type_hints(Settings, include_extras=True).items()
-}

@@ -10,8 +10,9 @@ from typing import Any, Literal, get_args, get_origin
 import msgspec
 
 from tracer.errors import TracerError, suggestion
+from tracer.settings.declarations import DECLARATIONS, Declaration
 from tracer.settings.patterns import compile_pattern
-from tracer.settings.schema import DECLARATIONS, Declaration, GiB, KiB, LoggerSettings, MiB
+from tracer.settings.schema import GiB, KiB, LoggerSettings, MiB
 
 _TRUTH = dict.fromkeys(["true", "yes", "on", "1"], True) | dict.fromkeys(["false", "no", "off", "0"], False)
 _BYTE_UNITS = {"": 1, "b": 1} | {

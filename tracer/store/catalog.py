@@ -6,7 +6,8 @@ from typing import Any
 
 import msgspec
 
-from tracer.settings.schema import DECLARATIONS, Settings
+from tracer.settings.declarations import DECLARATIONS
+from tracer.settings.schema import Settings
 from tracer.store.connection import Connection, damaged
 from tracer.store.records import TEMPORARY_NAMES
 from tracer.store.spool import Ending, Spool

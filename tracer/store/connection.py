@@ -95,8 +95,11 @@ class Connection:
         """Replace `path` with a compact copy, in one step. The copy can be read without files appearing beside it."""
         draft = path.with_name(f"{path.name}.{os.getpid()}.new")
         with self._translated():
-            self._sqlite.execute("VACUUM INTO ?", [str(draft)])
-            draft.replace(path)
+            try:
+                self._sqlite.execute("VACUUM INTO ?", [str(draft)])
+                draft.replace(path)
+            finally:
+                draft.unlink(missing_ok=True)
 
     def close(self) -> None:
         self._sqlite.close()

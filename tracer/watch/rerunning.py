@@ -19,8 +19,7 @@ from tracer.recording.opening import OpenRun
 from tracer.recording.source_files import keep_source, sources_read
 from tracer.render.words import counted, listed, path_text
 from tracer.settings import process
-from tracer.settings.resolve import Configuration, resolve
-from tracer.settings.values import Given
+from tracer.settings.resolve import Configuration, resolve_again
 from tracer.store import catalog
 from tracer.store.connection import Connection
 from tracer.store.reader import RunReader
@@ -28,7 +27,6 @@ from tracer.store.spool import SpoolWriter
 from tracer.watch.hints import Hints
 from tracer.watch.saves import Saves
 
-_SETTINGS_FILES = ("tracer_config", "tracer.toml", "tracer.json")
 _SYNTAX_ERRORS = ("SyntaxError", "IndentationError", "TabError")
 _CHECK_EVERY_SECONDS = 0.03
 
@@ -75,7 +73,7 @@ class _Watcher:
     ) -> None:
         self._target, self._shapes, self._inputs, self._label = target, shapes, inputs, label
         self._database = Path(db).absolute() if db else None
-        self._configuration, self._hints, self._saves = configuration, hints, Saves(hints)
+        self._configuration, self._hints, self._saves = configuration, hints, Saves(hints, configuration)
         self._folder = Path.cwd()
         self._baseline: str | None = None  # The key of the run to compare with.
         self._was_cut = self._was_interrupted = False
@@ -95,7 +93,7 @@ class _Watcher:
             try:
                 os.chdir(self._folder)  # It may have been deleted and made anew.
                 say(f"saved {listed(list(map(path_text, saved)))}")
-                self._configuration = _read_again(self._configuration, self._target[0])
+                self._configuration = resolve_again(self._configuration)
                 rerun = self._run(saved)
             except (TracerError, OSError) as error:
                 say(str(error))
@@ -107,8 +105,8 @@ class _Watcher:
         if self._database is None and configuration.settings.log_file_stem == "-":
             raise TracerError("log_file_stem is -, so there would be no run to compare with. Set another, or use --db.")
         files, got_through = self._own_files(), False
-        self._saves.use(configuration.settings)
-        self._saves.begin_run([*files, *(self._folder / name for name in _SETTINGS_FILES if not configuration.file)])
+        self._saves.use(configuration)
+        self._saves.begin_run(files)
         try:
             run = OpenRun(configuration, self._database, self._label, launched=True, keeps_sources=True)
             with contextlib.suppress(OSError), contextlib.closing(SpoolWriter(run.spool)) as writer:
@@ -157,13 +155,3 @@ class _Watcher:
                 return rerun
             settings = self._configuration.settings
             return rerun._replace(comparison=compare_runs(RunReader(connection, earlier), new, settings, Focus()))
-
-
-def _read_again(configuration: Configuration, program: str) -> Configuration:
-    """The settings file as it is now, under what the command line or the caller gave."""
-    given = [
-        Given(name, getattr(configuration.settings, name), source)
-        for name, source in configuration.sources.items()
-        if source.startswith(("argument", "command line"))
-    ]
-    return resolve(given, configuration.file if os.path.exists(configuration.file or "") else None, program)
