@@ -9,7 +9,7 @@ from typing import Any
 
 import tvm
 
-from tracer.log.recorder import Span
+from tracer.log.spans import Span
 from tracer.pipeline import products
 from tracer.pipeline.backends import Backend, backend_for
 from tracer.pipeline.backends.targets import check_runs_here

@@ -21,7 +21,7 @@ import xxhash
 import zstandard
 
 import tracer
-from tracer.log.recorder import Span
+from tracer.log.spans import Span
 from tracer.pipeline.backends import Backend
 from tracer.pipeline.options import shaping_a_build
 from tracer.pipeline.products import Product
