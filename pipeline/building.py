@@ -20,6 +20,7 @@ from tracer.pipeline.lowering import Lowering
 from tracer.pipeline.options import Options
 from tracer.pipeline.passes.intermediates import Intermediates
 from tracer.pipeline.passes.precision import DTYPES
+from tracer.pipeline.refusals import explained
 from tracer.pipeline.routines import Routine
 from tracer.pipeline.sources import Shapes, Source, read_source
 from tracer.pipeline.stage_lists import STAGES, Stages, default_stages
@@ -91,8 +92,14 @@ class _Job:
         ):
             yield span
 
-    def traced(self) -> TracedBuild:
-        return TracedBuild(self.settings, self.source.name, self.backend.target, has_stages=True)
+    @contextlib.contextmanager
+    def traced(self) -> Iterator[TracedBuild]:
+        # In this order, the build's files stay and show how far it got.
+        with (
+            explained(self.settings.backend, self.lowering.left_out),
+            TracedBuild(self.settings, self.source.name, self.backend.target, has_stages=True) as traced,
+        ):
+            yield traced
 
     def build(self, scratch: Path, *, for_cache: bool) -> products.Product:
         settings, backend = self.settings, self.backend

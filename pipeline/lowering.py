@@ -4,10 +4,12 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import tvm
-from tvm import relax, tirx
+from tvm import relax, s_tir, tirx
 
 from tracer.errors import TracerError, suggestion, unknown
 from tracer.pipeline.backends import Backend
+from tracer.pipeline.passes.nodes import find_all
+from tracer.pipeline.refusals import without
 from tracer.pipeline.stage_lists import OPTIONAL, STAGES, Stages, default_stages, is_for_graphs
 from tracer.pipeline.weights import without_weights
 from tracer.probes.passes import inner_context
@@ -24,6 +26,7 @@ class Lowering:
     """`modules` has the module after each stage that has run.
 
     `program` takes a graph's bytecode and constants; but `weights` takes the large ones, if they are kept apart.
+    `left_out` names the passes that are not optional, and that the user has removed or, so far, disabled.
     """
 
     def __init__(self, settings: Settings, backend: Backend, stages: Stages | None) -> None:
@@ -34,6 +37,7 @@ class Lowering:
         defaults = default_stages(settings, backend)
         self.stages = defaults if stages is None else _checked(stages)
         self._required = set(_names(defaults)) - OPTIONAL
+        self.left_out = sorted(self._required - set(_names(self.stages)))
         self._optional_so_far = 0
 
     def run(
@@ -50,7 +54,7 @@ class Lowering:
                         module, self.weights = without_weights(module)
                     module = _kernels_of(tvm.get_global_func("relax.VMCodeGen")(self.program, module))
                 for each in self.stages[stage]:
-                    if (has_graph or not is_for_graphs(each)) and self._is_enabled(each):
+                    if (has_graph or not is_for_graphs(each)) and self._is_enabled(each, module):
                         module = each(module.clone())  # Some passes change the module that they are given.
                     if traced.failures:
                         raise TracerError(traced.failures[0])
@@ -59,12 +63,13 @@ class Lowering:
                     traced.reached(stage, module)
         return module
 
-    def _is_enabled(self, each: Any) -> bool:
+    def _is_enabled(self, each: Any, module: Any) -> bool:
         """As a Sequential decides it, and then within `pass_limit`."""
         context, name = tvm.transform.PassContext.current(), str(each.info.name)
-        if name in context.disabled_pass or (
-            each.info.opt_level > context.opt_level and name not in context.required_pass
-        ):
+        if name in context.disabled_pass:
+            self._leave_out(name, module)
+            return False
+        if each.info.opt_level > context.opt_level and name not in context.required_pass:
             return False
         limit = self._settings.pass_limit
         if limit is None or name in self._required:
@@ -73,6 +78,12 @@ class Lowering:
         if self._optional_so_far == limit + 1:
             say(f"pass_limit is {limit}, so {name} and the optional passes after it are skipped")
         return self._optional_so_far <= limit
+
+    def _leave_out(self, name: str, module: Any) -> None:
+        if name == "s_tir.LowerOpaqueBlock" and find_all(list(module.functions.values()), s_tir.SBlock):
+            raise without([name], "TVM's later passes crash on the blocks that it removes")
+        if name in self._required and name not in self.left_out:
+            self.left_out.append(name)
 
     def _disabled(self) -> list[str]:
         names = list(_names(self.stages))

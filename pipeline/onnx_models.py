@@ -14,6 +14,7 @@ import xxhash
 from tvm import tirx
 
 from tracer.errors import TracerError, unknown
+from tracer.pipeline.refusals import reason_of
 from tracer.pipeline.signatures import Parameter, Signature
 
 try:
@@ -124,14 +125,8 @@ class Model:
             except Exception as error:
                 operator = re.search(r"Error converting operator (\w+)", printed.getvalue())
                 where = f" at an operator {operator[1]}" if operator else ""
-                reason = (
-                    re.sub(r'ir\.Op\(.*?name="([^"]+)".*?\)(?=[\s:])', r"\1", str(error).strip().partition("\n")[0])[
-                        :400
-                    ]
-                    or type(error).__name__
-                )
                 raise TracerError(
-                    f"TVM cannot import {self.name}{where}: {reason}. "
+                    f"TVM cannot import {self.name}{where}: {reason_of(error)}. "
                     "Check the inputs' shapes, or export the model again."
                 ) from error
 
@@ -162,9 +157,7 @@ def _load(path: str) -> tuple[Any, str]:
     not_onnx = TracerError(f"{path} is not an ONNX model, or is cut short. Name a file that an ONNX exporter wrote.")
     model = onnx.ModelProto()
     try:
-        content = np.fromfile(
-            path, np.uint8
-        ).data  # Faster than read(), since NumPy asks for huge pages.
+        content = np.fromfile(path, np.uint8).data  # Faster than read(), since NumPy asks for huge pages.
         model.ParseFromString(content)
         digest = xxhash.xxh3_128(content)
         for tensor in filter(external_data_helper.uses_external_data, external_data_helper._get_all_tensors(model)):

@@ -40,7 +40,7 @@ def generate(lowering: Lowering, backend: Backend, is_graph: bool) -> Product:
         product.module = backend.generate(lowered)
         # Now, since the first call hands an LLVM module to the JIT, which changes it.
         innermost = runtime_modules(product.module)[-1]
-        product.code = source_of(innermost, str(backend.target.kind.name))
+        product.code = source_of(innermost, str(innermost.kind))
     if is_graph:
         attributes = dict(lowered.attrs or {})
         outside = list(attributes.get("external_mods", [])), dict(attributes.get("const_name_to_constant", {}))

@@ -9,6 +9,7 @@ from tracer.pipeline.backends import Backend
 from tracer.pipeline.passes.index_width import limit_tensor_sizes, widen_indices
 from tracer.pipeline.passes.inlining import inline_buffers
 from tracer.pipeline.passes.intermediates import keep_intermediates
+from tracer.pipeline.passes.maths import legalize_maths
 from tracer.pipeline.passes.precision import DTYPES, check_half_constants, set_default_precision
 from tracer.pipeline.passes.stack import place_buffers
 from tracer.pipeline.passes.tf32 import round_to_tf32
@@ -43,7 +44,7 @@ def default_stages(settings: Settings, backend: Backend) -> Stages:
             relax.backend.DispatchSortScan(),
             graph.LegalizeOps(),
             *_when(not settings.big_models, limit_tensor_sizes()),
-            graph.FoldConstant(),
+            *_when(backend.generates_code, legalize_maths(), graph.FoldConstant()),
         ],
         "fusion": [
             *_when(fuses, graph.AnnotateTIROpPattern(), graph.FuseOps(), graph.FuseTIR()),
@@ -62,7 +63,6 @@ def default_stages(settings: Settings, backend: Backend) -> Stages:
     }
     if not backend.generates_code:
         # The interpreter is a judge of the passes below, so it runs what no TIR pass has touched.
-        stages["legalize"] = [each for each in stages["legalize"] if each.info.name != "FoldConstant"]
         return stages | {"schedule": [], "lowered": [], "codegen": []}
     stages["kernels"] += [
         graph.LowerRuntimeBuiltin(),

@@ -11,13 +11,13 @@ from typing import Any
 
 import tvm
 from tvm import tirx
-from tvm.s_tir import dlight
 from tvm.support import nvcc
 
 from tracer.errors import TracerError
 from tracer.pipeline.backends.base import Backend
 from tracer.pipeline.backends.targets import as_target, cpu_target, given_target
 from tracer.pipeline.backends.toolchain import run_compiler
+from tracer.pipeline.passes.for_gpus import check_threads_bound, schedule_for_gpu
 from tracer.probes.generated_code import source_of
 from tracer.settings.schema import Settings
 
@@ -44,13 +44,7 @@ class CudaBackend(Backend):
         self.host = self.target.host or cpu_target(settings, None)
 
     def schedule_passes(self) -> list[Any]:
-        rules = dlight.gpu
-        tiled = [rules.Matmul()] if self.settings.matmul_tile else []
-        return [
-            dlight.ApplyDefaultSchedule(
-                *tiled, rules.GEMV(), rules.Reduction(), rules.GeneralReduction(), rules.Fallback()
-            )
-        ]
+        return [schedule_for_gpu(tiles=self.settings.matmul_tile), check_threads_bound()]
 
     def codegen_passes(self) -> list[Any]:
         return [tirx.transform.LowerWarpMemory(), tirx.transform.StmtSimplify(), *super().codegen_passes()]

@@ -13,13 +13,14 @@ import tvm
 import tvm_ffi
 from tvm import tirx
 
-from tracer.pipeline.passes.nodes import kernel_pass
+from tracer.pipeline.passes.maths import bits_of, libm_call, unsigned
+from tracer.pipeline.passes.nodes import kernel_pass, operator_name, rewritten
 
 _LITERAL = "tracer_literal_"  # Followed by the text, in hexadecimal.
 _PARALLEL, _VECTOR = "tracer_parallel_", "tracer_vector_"
 _LIBM = frozenset(
-    "acos acosh asin asinh atan atan2 atanh ceil copysign cos cosh erf exp exp2 fabs floor fma fmod hypot log log10 "
-    "log1p log2 nearbyint nextafter pow sin sinh sqrt tan tanh trunc".split()
+    "acos acosh asin asinh atan atan2 atanh ceil copysign cos cosh erf exp exp2 fabs floor fma fmod hypot ldexp log "
+    "log10 log1p log2 nearbyint nextafter pow sin sinh sqrt tan tanh trunc".split()
 )
 # TVM would spell these out only later, with functions that it cannot call in every type.
 _SPELLED_OUT: dict[str, Callable[[Any], Any]] = {
@@ -44,18 +45,14 @@ _PRELUDE = "#include <stdint.h>\n#include <stdlib.h>\n"
 def vectorize_for_c() -> Any:
     """In place of VectorizeLoop, since the generator has no vector types."""
     rules = [(tirx.For, functools.partial(_marked, tirx.ForKind.VECTORIZED, _VECTOR))]
-    return kernel_pass("VectorizeForC", lambda function: _rewritten(function, rules))
+    return kernel_pass("VectorizeForC", lambda function: rewritten(function, rules))
 
 
 def lower_for_c(*, threads: bool) -> Any:
     parallel = [(tirx.For, functools.partial(_marked, tirx.ForKind.PARALLEL, f"{_PARALLEL}task_"))] if threads else []
     narrowing = [(kind, _narrowed) for kind in _GROWING]
     rules = [(tirx.FloatImm, _exact), (tvm.ir.Call, _call_for_c), *narrowing, *parallel]
-    return kernel_pass("LowerForC", lambda function: _rewritten(_with_c_names(function), rules))
-
-
-def _rewritten(function: Any, rules: list[Any]) -> Any:
-    return function.with_body(tvm_ffi.structural_map(function.body, rules))
+    return kernel_pass("LowerForC", lambda function: rewritten(_with_c_names(function), rules))
 
 
 def _with_c_names(function: Any) -> Any:
@@ -86,36 +83,44 @@ def _exact(number: Any) -> Any:
         return number
     text = "NAN" if math.isnan(value) else repr(value).replace("inf", "INFINITY")
     c_type = {"float16": "half", "float32": "float"}.get(dtype, "double")
-    return tirx.call_pure_extern(dtype, _LITERAL + f"(({c_type}){text})".encode().hex())
+    return _literal(dtype, f"(({c_type}){text})")
 
 
 def _narrowed(operation: Any) -> Any:
     """C computes narrow types as int or float, so only a cast makes the result wrap or round as its type does."""
     if (c_type := _NARROW.get(dtype := str(operation.ty))) is None:
         return operation
-    return tirx.call_pure_extern(dtype, _LITERAL + f"({c_type})".encode().hex(), operation)
+    return _literal(dtype, f"({c_type})", operation)
 
 
 def _call_for_c(call: Any) -> Any:
-    if (name := _operator_name(call)) in _SPELLED_OUT:
+    if (name := operator_name(call)) in _SPELLED_OUT:
         wide = "float64" if str(call.ty) == "float64" else "float32"
         return _SPELLED_OUT[name](call.args[0].astype(wide)).astype(str(call.ty))
+    if name in ("popcount", "clz"):
+        return _bit_count(name, call.args[0]).astype(str(call.ty))
     return _from_libm(call)
 
 
-def _operator_name(call: Any) -> str:
-    is_operator = isinstance(call, tvm.ir.Call) and isinstance(call.op, tvm.ir.Op)
-    return call.op.name.rpartition(".")[2] if is_operator else ""
+def _bit_count(name: str, value: Any) -> Any:
+    wide = unsigned(value).astype("uint64")
+    count = _literal("int32", f"__builtin_{name}ll", wide)
+    if name == "popcount":
+        return count
+    return tirx.if_then_else(wide == 0, 64, count) - (64 - bits_of(value))  # The builtin leaves 0 undefined.
 
 
 def _from_libm(call: Any) -> Any:
-    name = _operator_name(call)
+    name = operator_name(call)
     name = "nearbyint" if name == "round" else name  # TVM rounds ties to even.
-    if name not in _LIBM:
+    # A step in float32 would be rounded away again.
+    if name not in _LIBM or (name == "nextafter" and bits_of(call) < 32):
         return call
-    dtype, suffix = ("float64", "") if str(call.ty) == "float64" else ("float32", "f")
-    arguments = (argument.astype(dtype) for argument in call.args)
-    return tirx.call_pure_extern(dtype, name + suffix, *arguments).astype(str(call.ty))
+    return libm_call(name, call.ty, *call.args)
+
+
+def _literal(dtype: str, text: str, *arguments: Any) -> Any:
+    return tirx.call_pure_extern(dtype, _LITERAL + text.encode().hex(), *arguments)
 
 
 def _marked(kind: Any, mark: str, loop: Any) -> Any:

@@ -9,7 +9,7 @@ from tvm import s_tir, tirx
 
 from tracer.errors import TracerError
 from tracer.pipeline.integers import OPERATORS
-from tracer.pipeline.passes.nodes import constant, find_all, kernel_pass
+from tracer.pipeline.passes.nodes import constant, find_all, kernel_pass, rewritten
 
 MOST_ELEMENTS = 2**31 - 1
 
@@ -74,7 +74,7 @@ def _widen(function: Any) -> Any:
         (tvm.ir.TensorLoad, lambda load: tirx.BufferLoad(load.source, list(map(wide, load.indices)))),
         (tirx.BufferStore, lambda store: tirx.BufferStore(store.buffer, store.value, list(map(wide, store.indices)))),
     ]
-    function = function.with_body(tvm_ffi.structural_map(function.body, rules))
+    function = rewritten(function, rules)
     replaced = {counter: wider.astype("int32") for counter, wider in counters.items()}
     for buffer in _buffers(function):
         if not len(buffer.strides) and any(constant(size) and str(size.ty) == "int32" for size in buffer.shape):

@@ -26,9 +26,20 @@ def is_operator(call: Any, name: str) -> bool:
     return isinstance(call, tvm.ir.Call) and isinstance(call.op, tvm.ir.Op) and call.op.name == name
 
 
+def operator_name(call: Any) -> str:
+    """Without `tirx.` and the like. It is empty for anything but a call of an operator."""
+    calls_one = isinstance(call, tvm.ir.Call) and isinstance(call.op, tvm.ir.Op)
+    return call.op.name.rpartition(".")[2] if calls_one else ""
+
+
 def kernel_pass(name: str, transform: Callable[[Any], Any], opt_level: int = 0) -> Any:
     """A pass that transforms each TIR function."""
     return tirx.transform.prim_func_pass(lambda function, *_: transform(function), opt_level, name)
+
+
+def rewritten(function: Any, rules: list[Any]) -> Any:
+    """Each rule is a kind of node, and what makes its replacement."""
+    return function.with_body(tvm_ffi.structural_map(function.body, rules))
 
 
 def factors(store: Any) -> tuple[Any, Any] | None:

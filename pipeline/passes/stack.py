@@ -7,7 +7,7 @@ import tvm
 import tvm_ffi
 from tvm import tirx
 
-from tracer.pipeline.passes.nodes import constant, find_all, kernel_pass
+from tracer.pipeline.passes.nodes import constant, find_all, kernel_pass, rewritten
 
 _STAYS = "disable_lower_builtin"  # LowerTVMBuiltin moves the buffers without this to TVM's workspace.
 _ALWAYS_FITS = 1024
@@ -32,6 +32,6 @@ def place_buffers(threshold: int) -> Any:
             if buffer.scope() == "global" and not fits(buffer) and 0 < threshold < _ALWAYS_FITS
         }
         rules = [(tirx.AllocBuffer, placed), (tvm.ir.Var, lambda each: moved.get(each, each))]
-        return function.with_body(tvm_ffi.structural_map(function.body, rules))
+        return rewritten(function, rules)
 
     return kernel_pass("PlaceBuffers", transform)

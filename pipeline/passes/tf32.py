@@ -3,10 +3,9 @@
 from typing import Any
 
 import tvm
-import tvm_ffi
 from tvm import relax, te, tirx
 
-from tracer.pipeline.passes.nodes import factors, is_operator
+from tracer.pipeline.passes.nodes import factors, is_operator, rewritten
 
 _DROPPED_BITS = 13  # TF32 keeps 10 of float32's 23 bits of fraction.
 
@@ -21,8 +20,7 @@ def _round_module(module: Any, _: Any) -> Any:
         if isinstance(function, relax.Function):
             rounder.builder_.update_func(name, rounder.visit_expr(function))
         elif isinstance(function, tirx.PrimFunc):
-            body = tvm_ffi.structural_map(function.body, [(tirx.BufferStore, _round_factors)])
-            rounder.builder_.update_func(name, function.with_body(body))
+            rounder.builder_.update_func(name, rewritten(function, [(tirx.BufferStore, _round_factors)]))
     return rounder.builder_.get()
 
 

@@ -1,3 +1,4 @@
+import math
 import os
 import shlex
 from concurrent.futures import ThreadPoolExecutor
@@ -112,6 +113,94 @@ def test_composed_functions_and_each_rounding_in_c(dtype):
     wide = x.astype("float64")
     np.testing.assert_allclose(results, [1 / (1 + np.exp(-wide)), wide**-0.5, 10**wide], rtol=2 * np.finfo(dtype).eps)
     np.testing.assert_array_equal(power, x * x * x * x)
+
+
+def agrees_or_compiles(x, pairs, backend, **tolerance):
+    """Each pair is a function of TIR and its values. With no GPU, CUDA can only be compiled."""
+    if backend == "cuda":
+        need("nvcc")
+    functions, expected = zip(*pairs, strict=True)
+    if backend == "cuda" and not HAS_GPU:
+        assert refusal(elementwise, x, functions, backend).startswith("no device was found")
+    else:
+        np.testing.assert_allclose(np.array(elementwise(x, functions, backend), "float64"), expected, **tolerance)
+
+
+@pytest.mark.parametrize("backend", ["llvm", "sync_cc", "cuda"])
+@pytest.mark.parametrize("dtype", ["float16", ml_dtypes.bfloat16, "float32", "float64"])
+def test_functions_for_which_tvm_has_no_code(backend, dtype):
+    x = np.linspace(-0.9, 0.9, 32).astype(dtype)  # Enough for a vector.
+    wide, quarter = x.astype("float64"), tirx.const(0.25, x.dtype.name)
+    names = "acos asin asinh atan atanh cosh log1p sinh".split()
+    pairs = [
+        *((getattr(tirx, name), getattr(np, name)(wide)) for name in names),
+        (lambda a: tirx.fmod(a, quarter), np.fmod(wide, 0.25)),
+        *[(lambda a: tirx.truncmod(a, quarter), np.fmod(wide, 0.25))] * (x.itemsize == 2),
+        (tirx.erf, list(map(math.erf, wide))),
+        (tirx.nearbyint, np.rint(wide)),
+        (lambda a: tirx.atan2(a, quarter), np.atan2(wide, 0.25)),
+        (lambda a: tirx.hypot(a, quarter), np.hypot(wide, 0.25)),
+        (lambda a: tirx.copysign(quarter, a), np.copysign(0.25, wide)),
+        (lambda a: tirx.ldexp(a, 3), wide * 8),
+    ]
+    agrees_or_compiles(x, pairs, backend, rtol=float(ml_dtypes.finfo(dtype).eps) * (1 if x.itemsize == 2 else 32))
+
+
+@pytest.mark.parametrize("backend", ["llvm", "sync_cc", "cuda"])
+@pytest.mark.parametrize("dtype", ["int8", "uint16", "int32", "uint64"])
+def test_counting_bits(backend, dtype):
+    limits = np.iinfo(dtype)
+    numbers = [1, 6, limits.max, limits.min or 77, *[0] * (backend != "llvm")] * 8  # LLVM's clz(0) is undefined.
+    digits = [f"{number % 2**limits.bits:0{limits.bits}b}" for number in numbers]
+    pairs = [
+        (tirx.popcount, [each.count("1") for each in digits]),
+        (tirx.clz, [len(each.partition("1")[0]) for each in digits]),
+    ]
+    agrees_or_compiles(np.array(numbers, dtype), pairs, backend)
+
+
+def test_such_a_function_is_folded_and_logged():
+    module = graph(lambda x: op.erf(x) + op.erf(relax.const(np.ones(4, "float16"))), x=((4,), "float16"))
+    with tracer.record(log_level=2, debug_log_from_routines=True) as run:
+        result = pipeline.compile(module)(np.zeros(4, "float16"))
+    assert result.tolist() == [np.float16(math.erf(1))] * 4 == [each.new for each in run.stores()][-4:]
+
+
+@pytest.mark.parametrize("backend", ["llvm", "sync_cc", "cuda"])
+def test_a_function_that_stays_without_code_is_named(backend):
+    message = refusal(elementwise, np.ones(4, "float16"), [lambda a: tirx.nextafter(a, a + a)], backend)
+    assert message.startswith(f"TVM has no code for tirx.nextafter on the back end {backend},")
+
+
+@pytest.mark.parametrize("block", ["if True", 'with T.sblock("B")'])
+def test_cuda_leaves_a_kernel_whose_threads_are_bound(block):
+    need("nvcc")
+    bound = prim_func(f"""
+        def bound(A: T.Buffer((24,), "float32"), B: T.Buffer((24,), "float32")):
+            for i in T.thread_binding(24, "threadIdx.x"):
+                {block}:
+                    B[i] = A[i] * 2
+    """)
+    routine = pipeline.compile(bound, backend="cuda")
+    assert "__launch_bounds__(24)" in routine.code()
+    assert not HAS_GPU or (routine(normal(24)) == normal(24) * 2).all()
+
+
+def test_cuda_with_no_code_for_the_device():
+    idle = prim_func("""
+        def idle(A: T.Buffer((4,), "float32")):
+            T.evaluate(T.call_packed("testing.nop", A))
+    """)
+    assert "testing.nop" in pipeline.compile(idle, backend="cuda").code()
+
+
+def test_loops_that_cuda_cannot_schedule():
+    plain = prim_func("""
+        def plain(A: T.Buffer((4,), "float32"), B: T.Buffer((4,), "float32")):
+            for i in range(4):
+                B[i] = A[i]
+    """)
+    assert "bind them with T.thread_binding" in refusal(pipeline.compile, plain, backend="cuda")
 
 
 @pytest.mark.parametrize("name", ["model/input:0", "1st", "half", "expf"])

@@ -81,6 +81,27 @@ def test_opt_level_and_disabled_passes(capfd):
     assert "FoldConstants, which is in no stage of this build. Did you mean FoldConstant?" in capfd.readouterr().err
 
 
+@pytest.mark.parametrize("name", ["LegalizeOps", "LowerAllocTensor", "s_tir.LowerOpaqueBlock", "tirx.MakePackedAPI"])
+def test_a_build_that_lacks_a_pass_that_it_needs(name):
+    message = refusal(pipeline.compile, layer(), disabled_passes=[name, "FuseOps"])
+    assert message.startswith(f"the build fails without {name}: ") and "ir.Arg" not in message
+    with tvm.transform.PassContext(disabled_pass=[name, "FuseOps"]):
+        assert refusal(pipeline.compile, layer()) == message
+
+
+def test_a_removed_pass_is_named_only_for_an_error_of_tvms():
+    stages = pipeline.stages()
+    stages["kernels"] = [each for each in stages["kernels"] if each.info.name != "CallTIRRewrite"]
+    assert "fails without CallTIRRewrite" in refusal(pipeline.compile, layer(), stages=stages)
+    stages["fusion"].append(module_pass("Mine", lambda _: int("mine")))
+    with pytest.raises(ValueError, match="mine"):
+        pipeline.compile(layer(), stages=stages)
+
+
+def test_a_pass_that_this_program_does_not_need_may_be_disabled():
+    np.testing.assert_array_equal(pipeline.compile(layer(), disabled_passes="LowerMatchBuffer")(X), EXPECTED)
+
+
 @pytest.mark.parametrize("limit", [0, 2, 5, 11])
 def test_pass_limit(limit, capfd):
     optional = [name for name in passes_run(layer())[0] if name in OPTIONAL]
