@@ -34,6 +34,7 @@ from tracer.probes.watching import active_recorder
 from tracer.render.debug_files import file_name
 from tracer.settings.schema import Settings
 from tracer.store.own_files import locked
+from tracer.store.spool import Counter
 
 _LIBRARY, _WEIGHTS, _CONTENTS = "library.so", "weights.bin", "contents.zst"
 _ENTRY = re.compile(r"[0-9a-f]{32}")
@@ -52,9 +53,11 @@ class _Contents(msgspec.Struct):
 def cache_for(settings: Settings, backend: Backend, source: Source, *, has_own_stages: bool) -> "Cache | None":
     if not settings.use_cache:
         return None
+    fingerprint = source.fingerprint()
     reasons = {
         "the back end interpret builds nothing": not backend.generates_code,
         "it cannot tell whether your own stages have changed": has_own_stages,
+        "the module holds something that has no hash, such as an external module": fingerprint is None,
         "the pass context has instruments": bool(len(tvm.transform.PassContext.current().instruments)),
         "enable_device_only is false": not settings.enable_device_only,
         "the settings ask to see the build": settings.watches_passes or settings.output_dlls_in_build_directory,
@@ -62,7 +65,7 @@ def cache_for(settings: Settings, backend: Backend, source: Source, *, has_own_s
     if reason := next((reason for reason, holds in reasons.items() if holds), None):
         say(f"the cache is not used: {reason}")
         return None
-    return Cache(settings, source.name, _key(settings, backend, source))
+    return Cache(settings, source.name, _key(settings, backend, fingerprint))
 
 
 class Cache:
@@ -95,6 +98,8 @@ class Cache:
     def store(self, product: Product, entry: Span | None) -> None:
         assert product.library is not None
         history = History.of(entry) if entry else None
+        if entry and entry.recorder.spool.total(Counter.FAULTS):  # Every hit would lack what this run has lost.
+            history = None
         try:
             with self._partial_folder() as partial:
                 (new := partial / "new").mkdir()
@@ -137,11 +142,11 @@ def _digest(path: Path) -> bytes:
         return hashlib.file_digest(file, xxhash.xxh3_128).digest()
 
 
-def _key(settings: Settings, backend: Backend, source: Source) -> str:
+def _key(settings: Settings, backend: Backend, fingerprint: str | None) -> str:
     context = tvm.transform.PassContext.current()
     tools = (Path(path).resolve() for path in map(shutil.which, backend.tools()) if path)
     facts = [
-        source.fingerprint(),
+        fingerprint,
         shaping_a_build(settings),
         bool(settings.remote),
         [str(backend.target), str(backend.host), str(backend.logged_as)],

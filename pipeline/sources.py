@@ -28,8 +28,8 @@ class Source(Protocol):
 
     def module(self) -> Any: ...
 
-    def fingerprint(self) -> str:
-        """The same in every process, for the same program and weights."""
+    def fingerprint(self) -> str | None:
+        """The same in every process, for the same program and weights. None if a part cannot be looked into."""
 
 
 def read_source(source: Any, shapes: Shapes | None, default_dtype: str) -> Source:
@@ -70,9 +70,14 @@ class _ModuleSource:
     def module(self) -> Any:
         return self._module.clone()
 
-    def fingerprint(self) -> str:
-        digest = xxhash.xxh3_128(self._module.script().encode())
-        for tensor in _tensors_in(self._module):  # The text leaves out their values.
+    def fingerprint(self) -> str | None:
+        # The text leaves out tensors' values, and as "metadata" much else, such as strings of several lines.
+        try:
+            structure = tvm_ffi.structural_hash(self._module, skip_tensor_content=True)
+        except TypeError:
+            return None
+        digest = xxhash.xxh3_128(f"{structure} {self._module.script()}".encode())
+        for tensor in _tensors_in(self._module):
             digest.update(f"{tensor.dtype}{tensor.shape}".encode())
             digest.update(arrays.raw_bytes(np.asarray(as_array(tensor))))
         return digest.hexdigest()

@@ -9,11 +9,12 @@ import onnx
 import pytest
 import tvm
 from harness import texts, wait_until
-from programs import WEIGHTS, X, graph, layer, normal, product, save_model
+from programs import WEIGHTS, X, graph, layer, normal, prim_func, product, save_model
 from tvm import relax
 
 import tracer
 from tracer import pipeline
+from tracer.log import state
 
 LARGE = normal(4, 257).round()  # Large enough to be kept apart from the library.
 SCRIPT = """
@@ -162,6 +163,28 @@ def test_a_damaged_entry_is_built_again(name, damage):
     content[1000] ^= 1
     path.unlink() if damage == "gone" else path.write_bytes(content[:1000] if damage == "cut" else content)
     assert [is_hit(build(layer(LARGE))[0]) for _ in range(2)] == [False, True]
+
+
+def test_what_tvmscript_does_not_print_is_in_the_key():
+    source = """
+        def main(B: T.Buffer((1,), "int32")):
+            B[0] = T.call_extern("int32", "atoi", "\\n{}")
+    """
+    assert [pipeline.compile(prim_func(source.format(n)), use_cache=True)()[0] for n in (1, 2, 1)] == [1, 2, 1]
+    assert len(entries()) == 2
+
+
+def test_an_external_module_bypasses_the_cache(capfd):
+    external = tvm.get_global_func("runtime.CSourceModuleCreate")("int unused;", "c", [], [])
+    pipeline.compile(layer().with_attr("external_mods", [external]), use_cache=True, backend="sync_cc")
+    assert "the cache is not used: the module holds" in capfd.readouterr().err and not entries()
+
+
+def test_an_incomplete_record_is_not_handed_on():
+    with tracer.record(use_cache=True):
+        state.recorder.spool.count_fault()
+        pipeline.compile(layer())
+    assert [is_hit(build(layer())[0]) for _ in range(2)] == [False, True]
 
 
 def test_own_stages_bypass_the_cache(capfd):

@@ -22,6 +22,13 @@ def test_a_product(settings):
         np.testing.assert_allclose(result, a @ b, atol=1e-4)
 
 
+def test_a_cached_graphs_weights_reach_the_device():
+    weights = normal(4, 257).round()
+    for _ in range(2):
+        result = pipeline.compile(layer(weights), backend="cuda", use_cache=True)(X)
+        np.testing.assert_array_equal(result, np.maximum(X @ weights, 0))
+
+
 def test_transfers_are_recorded_and_an_unchanged_input_stays():
     with tracer.record(backend="cuda", log_level=2) as run:
         routine = pipeline.compile(layer())

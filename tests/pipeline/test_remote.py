@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from harness import refusal, texts
-from programs import WEIGHTS, X, graph, layer, prim_func, product
+from programs import WEIGHTS, X, graph, layer, normal, prim_func, product
 from tvm import relax
 
 import tracer
@@ -48,6 +48,13 @@ def test_routines_run_on_the_server_and_are_recorded_here(server, backend):
     assert texts(run, "transfer").count(f"x from the host to {server}/cpu:0") == 1
     np.testing.assert_array_equal([each.values for each in run.tensors() if each.role == "output"], results)
     assert "its kernel calls are not recorded" in texts(run, "note")[0]
+
+
+def test_a_server_gets_the_weights_of_a_cached_build(server):
+    weights = normal(4, 257).round()
+    for remote in (None, server, server):
+        routine = pipeline.compile(layer(weights), target="llvm", remote=remote, use_cache=True)
+        np.testing.assert_array_equal(routine(X), np.maximum(X @ weights, 0))
 
 
 def test_the_code_runs_in_the_servers_process(server):
