@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import shutil
 import sqlite3
+import statistics
 import sys
 import tempfile
 from pathlib import Path
@@ -31,23 +32,24 @@ def model_row(name: str, program: list[object], folder: Path, rounds: int) -> li
         shutil.rmtree(database.parent, ignore_errors=True)
         return measure.run(recorded, folder)
 
-    costs = measure.medians(
-        rounds,
-        {"plain": lambda: measure.run(plain, folder), "tracer": first_run, "dump": lambda: measure.run(dumped, folder)},
-    )
+    # Each recorded run is set against the plain one beside it, since the machine's speed drifts.
+    pairs = [(measure.run(plain, folder), first_run()) for _ in range(rounds)]
+    low, wall, high = statistics.quantiles(traced.wall / base.wall for base, traced in pairs)
+    cpu = statistics.median(traced.cpu / base.cpu for base, traced in pairs)
+    dump_wall = statistics.median(measure.run(dumped, folder).wall / measure.run(plain, folder).wall for _ in range(3))
     size, blobs = database.stat().st_size, blob_count(database)
     measure.run(recorded, folder)
     growth, new_blobs = database.stat().st_size - size, blob_count(database) - blobs
     memory = measure.peak_memory(plain, folder)
     recorded_memory = measure.peak_memory([*TRACER, "run", "--db=memory.db", *program], folder)
-    dump_bytes, base = measure.folder_bytes(folder / "dump"), costs["plain"]
+    dump_bytes = measure.folder_bytes(folder / "dump")
     return [
         name,
-        f"{base.wall:.2f} s, {memory:.0f} MiB",
-        f"{costs['tracer'].wall / base.wall:.2f}",
-        f"{costs['tracer'].cpu / base.cpu:.2f}",
+        f"{statistics.median(base.wall for base, _ in pairs):.2f} s, {memory:.0f} MiB",
+        f"{wall:.2f} ({low:.2f} to {high:.2f})",
+        f"{cpu:.2f}",
         f"{recorded_memory / memory:.2f}",
-        f"{costs['dump'].wall / base.wall:.2f}",
+        f"{dump_wall:.2f}",
         f"{dump_bytes / 1e6:.1f} MB",
         f"{size / 1e6:.2f} MB (1/{dump_bytes / size:.0f})",
         f"{growth / 1e3:.0f} kB, {new_blobs} new texts",
@@ -73,7 +75,7 @@ def diff_rows(folder: Path, rounds: int) -> list[list[str]]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=15)
     parser.add_argument("--call", action="store_true", help="also call each model once")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:

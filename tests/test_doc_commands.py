@@ -46,7 +46,11 @@ def diff_page(project):
     project.tracer("run", "program.py")
     git = ["git", "-c", "user.name=tracer", "-c", "user.email=tracer@example.org"]
     project.call(*git, "init")
-    for message, script in [("first", SCRIPT), ("harmless", SCRIPT + "    # Idle"), ("guilty", SCRIPT.replace("3,", "4,"))]:
+    for message, script in [
+        ("first", SCRIPT),
+        ("harmless", SCRIPT + "    # Idle"),
+        ("guilty", SCRIPT.replace("3,", "4,")),
+    ]:
         project.write("model.py", script)
         project.call(*git, "add", "model.py")
         project.call(*git, "commit", "-m", message)

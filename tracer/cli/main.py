@@ -48,7 +48,9 @@ def _tracer() -> None:
 
 def main() -> None:
     gc.set_threshold(50_000)  # Starting up makes many objects and no garbage, and a recorded program waits for it.
-    sys.exit(_status())
+    status = _status()
+    gc.freeze()  # Or Python would search all objects for garbage as it ends.
+    sys.exit(status)
 
 
 def _status() -> int:
