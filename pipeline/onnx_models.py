@@ -39,6 +39,7 @@ class Model:
     def __init__(self, source: Any) -> None:
         self.is_file = isinstance(source, str | os.PathLike)
         self.name = os.fspath(source) if self.is_file else "the model"
+        self._file_hash: str | None
         self._proto, self._file_hash = _load(self.name) if self.is_file else (source, None)
         graph = self._proto.graph
         weights = {weight.name for weight in graph.initializer}

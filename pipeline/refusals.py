@@ -31,8 +31,7 @@ def explained(backend: str, left_out: list[str]) -> Iterator[None]:
 
 def without(passes: list[str], reason: str) -> TracerError:
     return TracerError(
-        f"the build fails without {listed(passes)}: {reason}. "
-        "Take that out of the disabled passes, or put it back into its stage."
+        f"the build lacks {listed(passes)}, and fails: {reason}. Try again with that enabled and in its stage."
     )
 
 

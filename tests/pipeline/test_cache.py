@@ -175,7 +175,7 @@ def test_what_tvmscript_does_not_print_is_in_the_key():
 
 
 def test_an_external_module_bypasses_the_cache(capfd):
-    external = tvm.get_global_func("runtime.CSourceModuleCreate")("int unused;", "c", [], [])
+    external = tvm.get_global_func("runtime.CSourceModuleCreate")("int unused;", "c", ["unused"], [])
     pipeline.compile(layer().with_attr("external_mods", [external]), use_cache=True, backend="sync_cc")
     assert "the cache is not used: the module holds" in capfd.readouterr().err and not entries()
 

@@ -84,7 +84,7 @@ def test_opt_level_and_disabled_passes(capfd):
 @pytest.mark.parametrize("name", ["LegalizeOps", "LowerAllocTensor", "s_tir.LowerOpaqueBlock", "tirx.MakePackedAPI"])
 def test_a_build_that_lacks_a_pass_that_it_needs(name):
     message = refusal(pipeline.compile, layer(), disabled_passes=[name, "FuseOps"])
-    assert message.startswith(f"the build fails without {name}: ") and "ir.Arg" not in message
+    assert message.startswith(f"the build lacks {name}, and fails: ") and "ir.Arg" not in message
     with tvm.transform.PassContext(disabled_pass=[name, "FuseOps"]):
         assert refusal(pipeline.compile, layer()) == message
 
@@ -92,7 +92,7 @@ def test_a_build_that_lacks_a_pass_that_it_needs(name):
 def test_a_removed_pass_is_named_only_for_an_error_of_tvms():
     stages = pipeline.stages()
     stages["kernels"] = [each for each in stages["kernels"] if each.info.name != "CallTIRRewrite"]
-    assert "fails without CallTIRRewrite" in refusal(pipeline.compile, layer(), stages=stages)
+    assert "lacks CallTIRRewrite" in refusal(pipeline.compile, layer(), stages=stages)
     stages["fusion"].append(module_pass("Mine", lambda _: int("mine")))
     with pytest.raises(ValueError, match="mine"):
         pipeline.compile(layer(), stages=stages)
