@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from tracer.errors import CannotWrite, TracerError, write_error
+from tracer.store.own_files import draft_in
 
 FORMAT_VERSION = 1
 APPLICATION_ID = int.from_bytes(b"TVMt")
@@ -93,13 +94,9 @@ class Connection:
 
     def copy_to(self, path: Path) -> None:
         """Replace `path` with a compact copy, in one step. The copy can be read without files appearing beside it."""
-        draft = path.with_name(f"{path.name}.{os.getpid()}.new")
-        with self._translated():
-            try:
-                self._sqlite.execute("VACUUM INTO ?", [str(draft)])
-                draft.replace(path)
-            finally:
-                draft.unlink(missing_ok=True)
+        with self._translated(), draft_in(path.parent) as draft:
+            self._sqlite.execute("VACUUM INTO ?", [str(draft)])
+            draft.replace(path)
 
     def close(self) -> None:
         self._sqlite.close()
