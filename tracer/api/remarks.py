@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from tracer.render.words import path_text
+from tracer.settings.declarations import DECLARATIONS
 from tracer.settings.resolve import Configuration
-from tracer.settings.schema import DECLARATIONS
 from tracer.settings.values import shown
 
 

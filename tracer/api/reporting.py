@@ -14,7 +14,8 @@ from tracer.render.lines import line_text
 from tracer.render.report_text import report_lines
 from tracer.render.view import View
 from tracer.settings import process
-from tracer.settings.schema import DECLARATIONS, Settings
+from tracer.settings.declarations import DECLARATIONS
+from tracer.settings.schema import Settings
 from tracer.store.output_files import output_file
 from tracer.store.own_files import OwnFiles
 from tracer.store.reader import RunReader
