@@ -6,6 +6,7 @@ import tvm
 from tvm import relax, s_tir, tirx
 
 from tracer.pipeline.backends import Backend
+from tracer.pipeline.passes.empty_reductions import init_empty_reductions
 from tracer.pipeline.passes.index_width import limit_tensor_sizes, widen_indices
 from tracer.pipeline.passes.inlining import inline_buffers
 from tracer.pipeline.passes.intermediates import keep_intermediates
@@ -87,6 +88,7 @@ def _lowering(settings: Settings, backend: Backend) -> list[Any]:
         loops.BindTarget(backend.target.with_host(backend.host)),
         blocks.CanonicalizeLoop(),
         blocks.LowerCrossThreadReduction(),
+        init_empty_reductions(),
         blocks.LowerInitBlock(),
         blocks.PlanAndUpdateBufferAllocationLocation(),
         blocks.ConvertBlocksToOpaque(),

@@ -376,3 +376,27 @@ def test_cuda_code_is_generated_and_compiled_without_its_device():
     routine = pipeline.compile(layer(), backend="cuda", device=99, output_debug_files_in_build_directory=True)
     assert "__global__" in routine.code() and ".entry" in Path("build_files/main/code.ptx").read_text()
     assert refusal(routine, X).startswith("no device was found at cuda:99.")
+
+
+@pytest.mark.parametrize("backend", ON_A_CPU)
+def test_a_reduction_over_an_axis_that_turns_out_empty(backend):
+    routine = pipeline.compile(graph(lambda x: op.prod(x, 1), x=(3, tirx.Var("n", "int64"))), backend=backend)
+    for x in (normal(3, 0), normal(3, 5)):
+        np.testing.assert_allclose(routine(x), x.prod(1), rtol=1e-5)
+
+
+@pytest.mark.parametrize("backend", ON_A_CPU)
+def test_a_triangular_reduction_whose_first_row_is_empty(backend):
+    function = prim_func("""
+        def earlier(A: T.Buffer((5,), "float32"), B: T.Buffer((5,), "float32")):
+            for i in range(5):
+                for k in range(i):
+                    with T.sblock("B"):
+                        vi, vk = T.axis.spatial(5, i), T.axis.reduce(5, k)
+                        with T.init():
+                            B[vi] = T.float32(1)
+                        B[vi] = B[vi] * A[vk]
+    """)
+    result = np.full(5, np.nan, "float32")
+    pipeline.compile(function, backend=backend, verify_each_pass=True)(np.arange(2, 7, dtype="float32"), result)
+    assert result.tolist() == [1, 2, 6, 24, 120]
