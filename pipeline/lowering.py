@@ -1,5 +1,6 @@
 """Taking a module through the stages."""
 
+import itertools
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -20,6 +21,7 @@ from tracer.settings.schema import Settings
 
 # In place of a loop of one step, LoopPartition writes a 32-bit 0, which breaks 64-bit indices.
 _PASS_OPTIONS = {"s_tir.LoopPartition": {"no_unroll_loop_with_extent_one": True}}
+_REMOVES_BLOCKS = "s_tir.LowerOpaqueBlock"
 
 
 class Lowering:
@@ -39,6 +41,8 @@ class Lowering:
         self._required = set(_names(defaults)) - OPTIONAL
         self.left_out = sorted(self._required - set(_names(self.stages)))
         self._optional_so_far = 0
+        lowered = [str(each.info.name) for each in defaults["lowered"]]
+        self._after_blocks = set(itertools.takewhile(lambda name: name != _REMOVES_BLOCKS, reversed(lowered)))
 
     def run(
         self, module: Any, traced: TracedBuild, stop_after: str = STAGES[-1], *, weights_apart: bool = False
@@ -54,7 +58,8 @@ class Lowering:
                         module, self.weights = without_weights(module)
                     module = _kernels_of(tvm.get_global_func("relax.VMCodeGen")(self.program, module))
                 for each in self.stages[stage]:
-                    if (has_graph or not is_for_graphs(each)) and self._is_enabled(each, module):
+                    if (has_graph or not is_for_graphs(each)) and self._is_enabled(each):
+                        self._check_survives(each, module)
                         module = each(module.clone())  # Some passes change the module that they are given.
                     if traced.failures:
                         raise TracerError(traced.failures[0])
@@ -63,11 +68,12 @@ class Lowering:
                     traced.reached(stage, module)
         return module
 
-    def _is_enabled(self, each: Any, module: Any) -> bool:
+    def _is_enabled(self, each: Any) -> bool:
         """As a Sequential decides it, and then within `pass_limit`."""
         context, name = tvm.transform.PassContext.current(), str(each.info.name)
         if name in context.disabled_pass:
-            self._leave_out(name, module)
+            if name in self._required and name not in self.left_out:
+                self.left_out.append(name)
             return False
         if each.info.opt_level > context.opt_level and name not in context.required_pass:
             return False
@@ -79,11 +85,10 @@ class Lowering:
             say(f"pass_limit is {limit}, so {name} and the optional passes after it are skipped")
         return self._optional_so_far <= limit
 
-    def _leave_out(self, name: str, module: Any) -> None:
-        if name == "s_tir.LowerOpaqueBlock" and find_all(list(module.functions.values()), s_tir.SBlock):
-            raise without([name], "TVM's later passes crash on the blocks that it removes")
-        if name in self._required and name not in self.left_out:
-            self.left_out.append(name)
+    def _check_survives(self, each: Any, module: Any) -> None:
+        is_at_risk = _REMOVES_BLOCKS in self.left_out and each.info.name in self._after_blocks
+        if is_at_risk and find_all(list(module.functions.values()), s_tir.SBlock):
+            raise without([_REMOVES_BLOCKS], "TVM's later passes crash on the blocks that it removes")
 
     def _disabled(self) -> list[str]:
         names = list(_names(self.stages))

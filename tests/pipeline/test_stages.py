@@ -89,6 +89,12 @@ def test_a_build_that_lacks_a_pass_that_it_needs(name):
         assert refusal(pipeline.compile, layer()) == message
 
 
+def test_removing_the_pass_that_ends_blocks_is_refused_and_does_not_crash():
+    stages = pipeline.stages()
+    stages["lowered"] = [each for each in stages["lowered"] if each.info.name != "s_tir.LowerOpaqueBlock"]
+    assert refusal(pipeline.compile, layer(), stages=stages).startswith("the build lacks s_tir.LowerOpaqueBlock")
+
+
 def test_a_removed_pass_is_named_only_for_an_error_of_tvms():
     stages = pipeline.stages()
     stages["kernels"] = [each for each in stages["kernels"] if each.info.name != "CallTIRRewrite"]
