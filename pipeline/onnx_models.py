@@ -16,6 +16,7 @@ from tvm import tirx
 from tracer.errors import TracerError, unknown
 from tracer.pipeline.refusals import reason_of
 from tracer.pipeline.signatures import Parameter, Signature
+from tracer.recording.source_files import keep_if_watched
 
 try:
     import onnx
@@ -161,8 +162,13 @@ def _load(path: str) -> tuple[Any, str]:
         content = np.fromfile(path, np.uint8).data  # Faster than read(), since NumPy asks for huge pages.
         model.ParseFromString(content)
         digest = xxhash.xxh3_128(content)
+        folder, files = os.path.dirname(os.path.abspath(path)), set()
         for tensor in filter(external_data_helper.uses_external_data, external_data_helper._get_all_tensors(model)):
-            external_data_helper.load_external_data_for_tensor(tensor, os.path.dirname(os.path.abspath(path)))
+            file = os.path.join(folder, external_data_helper.ExternalDataInfo(tensor).location)
+            external_data_helper.load_external_data_for_tensor(tensor, folder)  # It refuses a file outside the folder.
+            if file not in files:
+                files.add(file)
+                keep_if_watched(file)
             digest.update(tensor.raw_data)
     except DecodeError:
         raise not_onnx from None

@@ -3,9 +3,10 @@ import shutil
 import time
 from pathlib import Path
 
+import onnx
 import pytest
 from harness import TRACER, texts, wait_until
-from programs import save_model
+from programs import WEIGHTS, save_model
 
 import tracer
 from tracer import watch as watching
@@ -196,6 +197,15 @@ def test_a_model_is_watched(project, watch):
     assert watcher.next()["status"] == "ok"
     save_model("model.onnx", "Neg")
     assert watcher.next()["diff"]["ir"] is not None
+
+
+def test_a_models_external_weights_are_watched(project, watch):
+    model = onnx.load(save_model("model.onnx"))
+    onnx.save(model, "model.onnx", save_as_external_data=True, location="weights.bin", size_threshold=0)
+    watcher = watch("model.onnx", "--shape", "x=2,4", "--shape", "mask=2,8")
+    assert watcher.next()["status"] == "ok"
+    (-WEIGHTS).tofile("weights.bin")
+    assert (rerun := watcher.next())["saved"] == ["weights.bin"] and rerun["diff"]["ir"] is not None
 
 
 @pytest.mark.parametrize(

@@ -34,6 +34,13 @@ def keep_source(spool: Spool, writer: SpoolWriter, path: str) -> None:
     writer.write(records.Attachment(records.TOP, SOURCE_ROLE + name, records.content_hash(listing)))
 
 
+def keep_if_watched(path: str) -> None:
+    """For a file that this process reads as a part of its program."""
+    if (recorder := state.recorder) and recorder.manifest.keeps_sources:
+        with recorder.guard:
+            keep_source(recorder.spool, recorder.writer, os.path.abspath(path))
+
+
 def sources_read(spool: Spool) -> dict[str, Stamp | None]:
     """Each file as it was when the run last read it."""
     try:
