@@ -6,27 +6,24 @@ from pathlib import Path
 from typing import Any
 
 from tracer.api import reporting
+from tracer.api.listings import code_listings, ir_at, ir_diff, listing_text
+from tracer.api.showing import shown_with
 from tracer.compare.causes import Cause, why
 from tracer.compare.search import Match, search
-from tracer.errors import TracerError, unknown
+from tracer.errors import TracerError
 from tracer.recording.closing import settle
 from tracer.render.entries import Describer
-from tracer.render.lines import Line, plain_text
+from tracer.render.lines import plain_text
 from tracer.render.notebook import cell_html
-from tracer.render.store_text import Naming, labels_in
-from tracer.render.text_diff import listing_diff_lines
 from tracer.render.tree import tree_lines
-from tracer.settings import process
 from tracer.settings.patterns import compile_pattern
 from tracer.store import catalog
 from tracer.store.catalog import RunInfo
 from tracer.store.connection import Connection
 from tracer.store.costs import Stats, stats_of
 from tracer.store.entries import Entry, entry_of
-from tracer.store.listings import MODULE, Listing
-from tracer.store.passes import Pass, PassNode, PassTree
+from tracer.store.passes import Pass, PassTree
 from tracer.store.reader import RunReader
-from tracer.store.sources import function_text, module_text
 from tracer.store.stores import Stores, select_stores
 from tracer.store.tensors import Tensor, all_tensors
 
@@ -188,65 +185,3 @@ def reader_of(run: Run, *, fresh: bool = False) -> RunReader:
             raise TracerError(f"run {run.id} is no longer in {run.path}.")
         run._reader = RunReader(connection, info)
     return run._reader
-
-
-def shown_with(reader: RunReader, setting: str) -> Any:
-    """A setting that shapes what is shown: as given now, or else as the run was recorded."""
-    current = process.current()
-    return getattr(current.settings, setting) if setting in current.sources else reader.info.setting(setting)
-
-
-def naming_for(reader: RunReader, *, labelled: bool = True) -> Naming:
-    """Labels take a look at every tensor of the run."""
-    names = "ll_ident_style", "output_prec_in_ll_files", "print_decimals_precision"
-    style, with_types, decimals = (shown_with(reader, name) for name in names)
-    return Naming(style, with_types, decimals, labels_in(reader) if labelled else {})
-
-
-def ir_at(
-    reader: RunReader, after: str | int | None, before: str | int | None, function: str | None, both: bool
-) -> tuple[PassNode, list[Listing]]:
-    """A pass, and the listing on the chosen side of it; with `both`, those before and after."""
-    reference = before if after is None else after
-    if reference is None or (after is not None and before is not None):
-        raise TracerError("name one point in the run, as after a pass or as before one. `tracer passes` lists them.")
-    node = PassTree(reader).find(reference, function)
-    listings = []
-    for side in ["before", "after"] if both else ["before" if after is None else "after"]:
-        if listing := getattr(node, side):
-            listings.append(reader.listing(listing))
-        elif side == "after" and node.row.status != "ok":
-            raise TracerError(
-                f"{node.reference} did not finish, so there is no IR after it. Use --before {node.reference}."
-            )
-        else:
-            raise TracerError(
-                f"the IR {side} {node.reference} is missing from run {reader.info.id}. `tracer show` says why."
-            )
-    _check_function(function, listings, f"the IR at {node.reference}")
-    return node, listings
-
-
-def code_listings(reader: RunReader, function: str | None) -> list[Listing]:
-    hashes = [reader.attachments.get((row.id, "code")) for row in reader.of_kind("codegen")]
-    listings = [reader.listing(each) for each in dict.fromkeys(hashes) if each]
-    if not listings:
-        raise TracerError(f"run {reader.info.id} holds no generated code. `tracer show` says how far it got.")
-    _check_function(function, listings, f"the code of run {reader.info.id}")
-    return [listing for listing in listings if function is None or listing.named(function)]
-
-
-def _check_function(function: str | None, listings: list[Listing], where: str) -> None:
-    names = [name for listing in listings for name in listing.names()]
-    if function is not None and function not in names:
-        raise unknown("function", function, (name for name in names if name != MODULE), where)
-
-
-def ir_diff(reader: RunReader, listings: list[Listing], function: str | None) -> Iterator[Line]:
-    before, after = listings
-    return listing_diff_lines(reader, before, after, function, shown_with(reader, "limit_constant_fill_size"))
-
-
-def listing_text(reader: RunReader, listing: Listing, function: str | None) -> str:
-    limit = shown_with(reader, "limit_constant_fill_size")
-    return module_text(reader, listing, limit) if function is None else function_text(reader, listing, function, limit)

@@ -10,7 +10,8 @@ import click
 from tracer.api.baselines import baseline_of
 from tracer.api.comparing import diff
 from tracer.api.reporting import format_of
-from tracer.api.runs import Run, naming_for, reader_of, shown_with
+from tracer.api.runs import Run, reader_of
+from tracer.api.showing import naming_for, shown_with
 from tracer.cli.options import Command, database_flags, json_option, run_name, run_named, subcommand
 from tracer.cli.output import page_lines, say, write_text
 from tracer.compare.rules import SETTINGS_OF_DIFF, Part

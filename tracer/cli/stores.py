@@ -3,7 +3,8 @@ from typing import Any
 
 import click
 
-from tracer.api.runs import naming_for, reader_of
+from tracer.api.runs import reader_of
+from tracer.api.showing import naming_for
 from tracer.cli.options import index_option, json_option, run_argument, run_named, subcommand
 from tracer.cli.output import print_json_lines, print_lines, say
 from tracer.render.store_text import store_json, store_lines

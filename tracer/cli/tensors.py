@@ -5,7 +5,8 @@ from pathlib import Path
 import click
 import numpy as np
 
-from tracer.api.runs import naming_for, reader_of
+from tracer.api.runs import reader_of
+from tracer.api.showing import naming_for
 from tracer.cli.options import json_option, run_argument, run_named, subcommand
 from tracer.cli.output import print_json_lines, print_lines, say
 from tracer.render.tensors import nonfinite_lines, tensor_lines

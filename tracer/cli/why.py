@@ -3,7 +3,8 @@ from typing import Any
 import click
 import msgspec
 
-from tracer.api.runs import naming_for, reader_of
+from tracer.api.runs import reader_of
+from tracer.api.showing import naming_for
 from tracer.cli.options import database_flags, index_option, json_option, run_argument, run_name, run_named, subcommand
 from tracer.cli.output import print_json, print_lines
 from tracer.cli.stores import say_gaps

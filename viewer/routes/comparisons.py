@@ -5,7 +5,8 @@ from collections.abc import Hashable, Iterator
 from typing import Any, NamedTuple
 
 from tracer.api.comparing import diff
-from tracer.api.runs import naming_for, reader_of
+from tracer.api.runs import reader_of
+from tracer.api.showing import naming_for
 from tracer.compare.results import Comparison, FunctionChange, LineChange, PassEffect, Stretch, ValueDifference
 from tracer.errors import TracerError
 from tracer.render.diff_report import Hunks, Report, Section, report_lines

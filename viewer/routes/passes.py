@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from tracer.api.runs import shown_with
+from tracer.api.showing import shown_with
 from tracer.compare import lineage
 from tracer.errors import TracerError, unknown
 from tracer.render.text_diff import function_stretches

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from tracer.api.reporting import shown_settings
-from tracer.api.runs import naming_for
+from tracer.api.showing import naming_for
 from tracer.errors import TracerError
 from tracer.render import marks
 from tracer.render.contents import Contents

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tracer.api.runs import naming_for
+from tracer.api.showing import naming_for
 from tracer.compare.causes import why
 from tracer.compare.numbers import unequal
 from tracer.errors import TracerError
