@@ -115,7 +115,9 @@ VALUES = {
 def test_inlining(producer, reads, settings, is_inlined):
     result = te.compute((reads, 8), lambda i, j: PRODUCERS[producer][j] + A[i, j], name="result")
     routine = pipeline.compile(result, **settings)
-    compacted = tvm.transform.Sequential(routine.passes["lowered"][:9])(routine.stages["schedule"])
+    names = [each.info.name for each in routine.passes["lowered"]]
+    until_compacted = routine.passes["lowered"][: names.index("s_tir.CompactBufferAllocation") + 1]
+    compacted = tvm.transform.Sequential(until_compacted)(routine.stages["schedule"])
     assert is_inlined != ("middle = T.sblock_alloc_buffer((8,))" in compacted.script())
     a = normal(8, 8)
     np.testing.assert_allclose(routine(a), VALUES[producer](a) + a[:reads], atol=1e-5)

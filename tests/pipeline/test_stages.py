@@ -40,7 +40,7 @@ def test_the_lowering_is_tvms_own():
         each.name for each in run.passes() if each.depth == 3 and "Vtcm" not in each.name and "VTCM" not in each.name
     ]
     ours = [each.info.name for each in pipeline.stages()["lowered"]]
-    assert [name for name in ours if name not in ("tirx.BindTarget", "PlaceBuffers")] == tvms
+    assert [name for name in ours if name not in ("tirx.BindTarget", "InitEmptyReductions", "PlaceBuffers")] == tvms
 
 
 def test_inserting_and_replacing():
