@@ -48,9 +48,7 @@ def _tracer() -> None:
 
 def main() -> None:
     gc.set_threshold(50_000)  # Starting up makes many objects and no garbage, and a recorded program waits for it.
-    status = _status()
-    gc.freeze()  # Or Python would search all objects for garbage as it ends.
-    sys.exit(status)
+    sys.exit(_status())
 
 
 def _status() -> int:
