@@ -1,3 +1,4 @@
+import gc
 from collections.abc import Callable
 from typing import Any
 
@@ -47,6 +48,7 @@ def command(label: str | None, shapes: tuple[str, ...], inputs: tuple[str, ...],
       tracer run --label baseline train.py --epochs 2
       tracer run model.onnx --shape input_ids=1,16
     """
+    gc.freeze()  # Python then ends sooner. Any later, it would keep a database from being closed.
     program = program_of(target, shapes, inputs)
     try:
         return run_program(program, process.current(), database_flag(), label)
