@@ -18,6 +18,7 @@ LEVEL_OF_METHOD = {name: name for name in SEVERITIES} | {
     "exception": "error",
     "fatal": "critical",
 }
+_IMPLIED = {"exception": {"exc_info": True}}
 _NEVER = 100
 
 
@@ -28,7 +29,10 @@ def get_logger(name: str = "", /, **context: Any) -> FilteringBoundLogger:
     """
     name = clean_text(str(name))
     if name not in _classes:
-        _classes.setdefault(name, type("Logger", (_Logger,), {"_name": name}))._least = threshold(name)
+        switches: dict[str, list[str]] = {method: [] for method in LEVEL_OF_METHOD}
+        methods = {method: _switched_method(switch) for method, switch in switches.items()}
+        _classes.setdefault(name, type("Logger", (_Logger,), {"_name": name, "_switches": switches, **methods}))
+        _set_switches(_classes[name])
     return cast(FilteringBoundLogger, _classes[name](None, (), context))
 
 
@@ -44,19 +48,19 @@ def level_named(number: int) -> str:
 
 
 class _Logger(structlog.BoundLoggerBase):
-    """Each name has a subclass, whose threshold is set when a run opens or ends. So a filtered call costs little."""
+    """Each name has a subclass, whose methods are switched on or off when a run opens or ends."""
 
     _name: str
-    _least = _NEVER
+    _switches: dict[str, list[str]]
 
     def is_enabled_for(self, level: int) -> bool:
-        return level >= self._least
+        return level >= threshold(self._name)
 
     def get_effective_level(self) -> int:
-        return self._least
+        return threshold(self._name)
 
     def log(self, level: int, event: Any, *args: Any, **fields: Any) -> None:
-        if (recorder := state.recorder) and SEVERITIES[level_named(level)] >= self._least:
+        if (recorder := state.recorder) and SEVERITIES[level_named(level)] >= threshold(self._name):
             event = {**self._context, **fields, "event": _formatted(event, args) if args else event}
             recorder.log(level_named(level), self._name, event, sys._getframe(1))
 
@@ -67,17 +71,16 @@ class _Logger(structlog.BoundLoggerBase):
 _classes: dict[str, type[_Logger]] = {}
 
 
-def _recording_method(method: str) -> Callable[..., None]:
-    level = LEVEL_OF_METHOD[method]
-    severity = SEVERITIES[level]
-    implied = {"exc_info": True} if method == "exception" else {}
+def _switched_method(switch: list[str]) -> Callable[..., None]:
+    """The switch holds the method's name while it is on, and is empty while it is off. No test is quicker."""
 
     def record(self: _Logger, /, event: Any = "", *args: Any, **fields: Any) -> None:
-        if severity >= self._least and (recorder := state.recorder):
-            if self._context or implied:
-                fields = {**implied, **self._context, **fields}
-            fields["event"] = _formatted(event, args) if args else event
-            recorder.log(level, self._name, fields, sys._getframe(1))
+        if switch and (recorder := state.recorder):
+            for method in switch:  # Another thread may have emptied it since.
+                if self._context or method == "exception":
+                    fields = {**_IMPLIED.get(method, {}), **self._context, **fields}
+                fields["event"] = _formatted(event, args) if args else event
+                recorder.log(LEVEL_OF_METHOD[method], self._name, fields, sys._getframe(1))
 
     return record
 
@@ -96,12 +99,17 @@ def _formatted(event: Any, args: tuple[Any, ...]) -> str:
         return f"{describe(event, str)} {describe(args)}"
 
 
-def _set_thresholds() -> None:
+def _set_switches(logger: type[_Logger]) -> None:
+    least = threshold(logger._name)
+    for method, switch in logger._switches.items():
+        switch[:] = [method] if SEVERITIES[LEVEL_OF_METHOD[method]] >= least else []
+
+
+def _set_all_switches() -> None:
     for logger in list(_classes.values()):
-        logger._least = threshold(logger._name)
+        _set_switches(logger)
 
 
 for _method in LEVEL_OF_METHOD:
-    setattr(_Logger, _method, _recording_method(_method))
     setattr(_Logger, f"a{_method}", _awaitable(_method))
-state.on_activation(_set_thresholds)
+state.on_activation(_set_all_switches)
