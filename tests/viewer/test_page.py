@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import tvm
 from browser import chromium, page  # noqa: F401
-from harness import TRACER
+from harness import TRACER, wait_until
 from playwright.sync_api import expect
 from programs import WEIGHTS, X, call_graph, call_kernel, layer, scale_function
 from viewing import serve  # noqa: F401
@@ -142,6 +142,22 @@ def test_a_long_tree_is_paged_searched_and_walked_by_keys(record, visit):
     page.reload()
     expect(chosen(page)).to_contain_text("step350.2")
     expect(chosen(page)).to_be_in_viewport()
+
+
+def test_a_late_answer_does_not_take_the_choice_back(record, visit, page):
+    record(lambda: [log.info(f"line{number}") for number in range(3)])
+    page.add_init_script("addEventListener('hashchange', (event) => window.isDeaf && event.stopImmediatePropagation())")
+    expect(rows(visit("tree"))).to_have_count(3)
+    held = []
+    page.route("**/api/entry?*", lambda route: held.append(route))
+    press(page, "j")
+    wait_until(lambda: page.evaluate("1") and held)
+    # The answer comes between the next key and the page's hearing of its new address.
+    page.evaluate("window.isDeaf = true")
+    press(page, "j")
+    held[0].continue_()
+    expect(page.locator(".details .title")).to_have_text("line0")
+    assert "line1" in chosen(page).inner_text()
 
 
 def test_scrolling_loads_every_entry_and_keeps_few(record, visit):

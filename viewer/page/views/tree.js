@@ -49,7 +49,7 @@ export function tree({ run, life }) {
       node = await node.branch.find(id);
       if (id !== entry.id) await node.open({ around: inside[position + 1] });
     }
-    mark(node.row);
+    if (Number(here().entry) === entry.id) mark(node.row); // A key may have moved the choice on meanwhile.
   }
 
   function mark(row) {
@@ -70,7 +70,8 @@ export function tree({ run, life }) {
     version = news.version;
     if (isNew) details.forget();
     await details.load([place.entry, news.version], async (ask) => {
-      if (!place.entry) return mark(), runDetails(news.about);
+      if (!here().entry) mark();
+      if (!place.entry) return runDetails(news.about);
       const entry = await ask("entry", { run, entry: place.entry });
       if (shown && chosen()?.item.id !== entry.id) await reveal(entry, place.scope);
       return entryDetails(run, entry);
