@@ -44,12 +44,14 @@ def test_costs_agree_with_the_entries(record):
 
 
 def test_one_run_and_two(project, record):
-    record(program, 1, 0.0), record(program, 4, 1.0)
+    runs = record(program, 1, 0.0), record(program, 4, 1.0)
     alone = project.tracer("stats", "--top=1").stdout.splitlines()
     assert alone[3].startswith("Slow") and alone[4].startswith("… ") and "test_stats.py:" in alone[-2]
     both = project.tracer("stats", "prev", "last").stdout.splitlines()
     assert both[3].split()[:5] == ["pass", "run", "1", "run", "2"]
-    assert both[4].startswith("Slow") and "+2." in both[4] and "1 -> 4" in both[-1]
+    assert both[4].startswith("Slow") and "1 -> 4" in both[-1]
+    old, new = (sum(each.seconds for each in run.entries() if each.text == "Slow") for run in runs)
+    assert f"{new - old:+.2f} s" in both[4]
     assert [each["kernels"][0]["count"] for each in project.json("stats", "1", "2").values()] == [1, 4]
     assert project.json("stats")["run"] == 2
 
