@@ -74,7 +74,7 @@ def format_of(path: Path | None) -> str:
 
 def save(lines: Iterable[str], path: Path) -> None:
     with output_file(path) as file:
-        file.writelines(f"{line}\n".encode() for line in lines)
+        file.writelines(_encoded(lines))
 
 
 def write_report(reader: RunReader, settings: Settings, stem: Path, spool: Spool | None = None) -> Path | None:
@@ -87,8 +87,8 @@ def write_report(reader: RunReader, settings: Settings, stem: Path, spool: Spool
     lines = report_text(reader, settings, settings.debug_backend, stem.parent)
 
     def fill(draft: Path) -> None:
-        with draft.open("w", encoding="utf-8") as file:
-            file.writelines(f"{line}\n" for line in lines)
+        with draft.open("wb") as file:
+            file.writelines(_encoded(lines))
 
     return OwnFiles(stem.parent).write(stem.name + suffix, "report", spool, fill)
 
@@ -99,3 +99,7 @@ def print_report(reader: RunReader, settings: Settings) -> None:
     with contextlib.suppress(BrokenPipeError):
         for line in report_text(reader, settings, format, Path.cwd()):
             print(line)
+
+
+def _encoded(lines: Iterable[str]) -> Iterator[bytes]:
+    return (f"{line}\n".encode() for line in lines)

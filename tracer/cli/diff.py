@@ -1,5 +1,4 @@
 import contextlib
-import os
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
@@ -90,7 +89,7 @@ def command(
     """
     if as_json and form:
         raise click.UsageError("--json and --format each choose the form of the output; give one.")
-    output = os.path.expanduser(output) if output and output != "-" else None
+    output = output if output and output != "-" else None
     if output and not (form or as_json):
         form = format_of(Path(output))
     old, new, remark = _runs(a, b)

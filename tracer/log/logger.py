@@ -18,7 +18,6 @@ LEVEL_OF_METHOD = {name: name for name in SEVERITIES} | {
     "exception": "error",
     "fatal": "critical",
 }
-_IMPLIED = {"exception": {"exc_info": True}}
 _NEVER = 100
 
 
@@ -77,8 +76,10 @@ def _switched_method(switch: list[str]) -> Callable[..., None]:
     def record(self: _Logger, /, event: Any = "", *args: Any, **fields: Any) -> None:
         if switch and (recorder := state.recorder):
             for method in switch:  # Another thread may have emptied it since.
-                if self._context or method == "exception":
-                    fields = {**_IMPLIED.get(method, {}), **self._context, **fields}
+                if self._context:
+                    fields = {**self._context, **fields}
+                if method == "exception":
+                    fields.setdefault("exc_info", True)
                 fields["event"] = _formatted(event, args) if args else event
                 recorder.log(LEVEL_OF_METHOD[method], self._name, fields, sys._getframe(1))
 
