@@ -9,6 +9,7 @@ from typing import Any, Literal
 import msgspec
 
 from tracer.diagnosis.redaction import Redactor
+from tracer.store.format.model_nodes import ModelNode
 from tracer.text.as_json import plain
 from tracer.text.lines import Line, Styled, dim, plain_text
 from tracer.text.words import counted, element, listed, path_text, printable, with_tilde
@@ -49,6 +50,7 @@ class Verdict(msgspec.Struct, rename={"pass_name": "pass"}):
     place: str | None = None
     function: str | None = None
     binding: str | None = None
+    nodes: list[ModelNode] = []
     exposed_by: str | None = None
     exposure_check: CheckKind | None = None
     output: str | None = None
