@@ -17,7 +17,8 @@ _STAGES: dict[str, CulpritStage] = {"import": "importer", "schedule": "schedule"
 class Case:
     """A candidate for the reproducer: apply the `sources` to an IRModule or ONNX model, and go on to the `goal`.
 
-    If it `is_lowered`, the sources include the pipeline that `tvm.compile` would run.
+    If it `is_lowered`, the sources include the pipeline that `tvm.compile` would run. A ready-made `script` is used as
+    it is. It must raise what the program raised, or for a wrong result leave through `SystemExit`.
     """
 
     input: Any
@@ -31,6 +32,7 @@ class Case:
     import_options: str | None = None
     context: str | None = None
     is_race: bool = False
+    script: str = ""
 
 
 class Mismatch(NamedTuple):

@@ -73,6 +73,9 @@ def write_files(
     folder: Path, case: Case, history: LoadedHistory | None, seconds: float | None, redactor: Redactor
 ) -> bool:
     """With `seconds`, the script gives up after so long."""
+    if case.script:
+        (folder / SCRIPT).write_text(redactor.source(case.script), encoding="utf-8")
+        return True
     target = {name: value for name, value in (history.target if history else {"kind": "llvm"}).items() if value != ""}
     imports = "" if case.import_options is None else "\nimport onnx\nfrom tvm.relax.frontend.onnx import from_onnx"
     standard = ("import faulthandler\n" if seconds else "") + ("import os\n" if case.is_race else "")
