@@ -23,3 +23,12 @@ def script_line() -> str:
     file = frame.f_code.co_filename
     is_library = file.startswith(_LIBRARIES) or str(frame.f_globals.get("__name__")).startswith("tracer.")
     return "" if is_library else f"{file}:{frame.f_lineno}"
+
+
+def line_outside_tvm() -> str:
+    """As `script_line`, for the code that has called into TVM, however deep the patch lies."""
+    frame = caller()
+    while frame.f_back and (frame.f_code.co_filename.startswith(_LIBRARIES) or frame.f_code.co_name == "stand_in"):
+        frame = frame.f_back
+    is_library = str(frame.f_globals.get("__name__")).startswith(("tracer.", "torch."))
+    return "" if is_library else f"{frame.f_code.co_filename}:{frame.f_lineno}"

@@ -5,8 +5,11 @@ import functools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal, dataclass_transform
 
+import tvm
+
 from tracer.adapter.graphs import CallSites
 from tracer.adapter.kernels import Build, Kernel
+from tracer.store.format.model_nodes import ModelNode
 
 HOST = "the host"
 
@@ -26,19 +29,41 @@ class Event:
 
 
 class Import(Event):
-    """A call of `from_onnx`. `node_values` has the Relax expression for each output of a node."""
+    """A call of an `importer`, such as `from_onnx`, `from_exported_program` or `from_fx`. `after` is the module made.
 
+    `model` is what the importer reads: an exported program has been decomposed by then. It is None if unknown.
+    `node_values` has what was made of each output of an ONNX node, or of each PyTorch node, by its name.
+    `parameters` maps the name of a Relax parameter to the model's name for that input or weight.
+    `weights` maps the model's name of a weight to the TVM tensor that the module holds for it.
+    """
+
+    importer: str
     model: Any
     args: Sequence[Any]
     kwargs: Mapping[str, Any]
     script_line: str
     after: Any = None
     node_values: dict[str, Any] = dataclasses.field(default_factory=dict)
+    parameters: dict[str, str] = dataclasses.field(default_factory=dict)
+    weights: dict[str, Any] = dataclasses.field(default_factory=dict)
+
+    def name_input(self, name: str, value: Any) -> None:
+        if isinstance(value, tvm.ir.GenericConst):
+            self.weights[name] = value.value
+        elif isinstance(value, tvm.ir.Var):
+            self.parameters[str(value.name)] = name
 
 
 class NodeImport(Event):
-    name: str
-    operator: str
+    """The importer converts one node. `source` is the `NodeProto` or `fx.Node`.
+
+    `value` is what it made: mostly a Relax variable or, from ONNX, a call that is bound only when a later node uses it.
+    It may also be a constant, a tuple, a Python number or list, or the value of an earlier node.
+    """
+
+    node: ModelNode
+    source: Any
+    value: Any = None
 
 
 class ScheduleStep(Event):

@@ -4,7 +4,7 @@ import functools
 
 import tvm
 
-from tracer.adapter import builds, calls, copies, earlier_functions, front_ends, pass_factories, passes
+from tracer.adapter import builds, calls, copies, earlier_functions, importers, pass_factories, passes, schedules
 
 
 @functools.cache
@@ -14,14 +14,15 @@ def install() -> None:
     builds.install()
     calls.install()
     copies.install()
+    importers.install()
     earlier_functions.refetch()
 
 
 @functools.cache
 def install_for_blame() -> None:
-    """Also report imports, schedule steps and how passes are made. That takes hundreds of patches."""
+    """Also report schedule steps and how passes are made. That takes hundreds of patches."""
     install()
-    front_ends.install()
+    schedules.install()
     pass_factories.install()
 
 

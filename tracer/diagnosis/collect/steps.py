@@ -1,7 +1,6 @@
 """Subscribing the collector to each import, schedule step, pass and code generation."""
 
 import _thread
-import contextlib
 import functools
 import time
 from collections.abc import Iterator
@@ -13,6 +12,7 @@ from tracer.adapter import events, passes
 from tracer.adapter import install as adapter
 from tracer.diagnosis.collect.calls import Calls
 from tracer.diagnosis.collect.collector import Collector, RerunOptions
+from tracer.diagnosis.collect.imports import Imports
 from tracer.diagnosis.collect.step_sources import StepSources, schedule_source
 from tracer.probes import install as probes
 from tracer.probes.crash_flush import before_dying
@@ -39,8 +39,7 @@ class _Steps:
     def __init__(self, collector: Collector) -> None:
         self._sources = StepSources(collector.journal.folder)
         subscribe = collector.subscriber.on
-        subscribe(events.Import)(self._import)
-        subscribe(events.NodeImport)(self._import_node)
+        Imports(collector, self._sources)
         subscribe(events.ScheduleStep)(self._schedule)
         subscribe(events.PassCreation)(lambda _, event: self._sources.note_creation(event))
         subscribe(events.PassRequest)(self._decide_on_pass)
@@ -48,26 +47,6 @@ class _Steps:
         subscribe(events.Compile)(self._compile)
         subscribe(events.BytecodeGeneration)(self._generate_bytecode)
         subscribe(events.CodeGeneration)(self._generate_code)
-
-    def _import(self, collector: Collector, event: events.Import) -> Iterator[None]:
-        import onnx
-
-        if collector.open_steps():
-            return
-        options = self._sources.call("", event.args, event.kwargs) or "()"
-        record = collector.begin(event, "import", "from_onnx", None, event.script_line)
-        with contextlib.suppress(Exception):  # Above 2 GB. The analyser then says that it has no model.
-            onnx.save(event.model, collector.journal.folder / f"model-{record.step.use}.onnx")
-            (collector.journal.folder / f"model-{record.step.use}.options").write_text(options[1:-1])
-        yield
-        record.node_values = event.node_values
-        collector.end(event, event.after)
-
-    def _import_node(self, collector: Collector, event: events.NodeImport) -> Iterator[None]:
-        collector.at_node(f"{event.name}\n{event.operator}")
-        yield
-        if event.error is None:
-            collector.at_node("")
 
     def _schedule(self, collector: Collector, event: events.ScheduleStep) -> Iterator[None]:
         if collector.open_steps():

@@ -1,0 +1,34 @@
+"""TVM's importers. Each is patched once the program imports it, so neither onnx nor torch is loaded for tracer."""
+
+import functools
+import sys
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+from tracer.adapter.callers import script_line
+from tracer.adapter.dispatch import during
+from tracer.adapter.events import Import
+from tracer.adapter.importers import onnx_importer, torch_importers
+from tracer.intercept import intercept, when_imported
+
+_WITHOUT_NODES = ("tflite", "stablehlo")
+
+
+def install() -> None:
+    when_imported("tvm.relax.frontend.onnx", onnx_importer.follow)
+    when_imported("tvm.relax.frontend.torch", torch_importers.follow)
+    for name in _WITHOUT_NODES:
+        when_imported(f"tvm.relax.frontend.{name}", functools.partial(_follow, f"from_{name}"))
+
+
+def _follow(importer: str, package: ModuleType) -> None:
+    for owner in sys.modules[getattr(package, importer).__module__], package:
+        intercept(owner, importer, functools.partial(_import, importer))
+
+
+def _import(importer: str, run: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    model = args[0] if args else kwargs.get("model")
+    with during(Import(importer, model, args[1:], kwargs, script_line())) as event:
+        event.after = run(*args, **kwargs)
+    return event.after
