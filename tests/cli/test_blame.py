@@ -50,7 +50,8 @@ def test_the_verdict_the_record_and_the_reproducer(project):
     assert "tracer" not in script.read_text()
     assert "B\\[1\\] is -2, not 2" in script.with_name("README.md").read_text()
     failed = project.python(script)
-    assert (failed.returncode, failed.stderr) == (1, "wrong: element [1] of output 1 is -2.0, not 2.0\n")
+    assert failed.returncode == 1
+    assert "Mismatched elements: 3 / 4" in failed.stderr
     script.write_text(script.read_text().replace("node.b - node.a", "node.a - node.b"))
     assert project.python(script).returncode == 0
 

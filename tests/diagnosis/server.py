@@ -6,14 +6,13 @@ import sys
 import tempfile
 import time
 from pathlib import Path
-from types import SimpleNamespace
 
 from tracer.diagnosis import analyser
 from tracer.diagnosis.collect.collector import RerunOptions
 from tracer.diagnosis.evidence import Request
 from tracer.diagnosis.investigation import Investigation
 from tracer.diagnosis.reproduce import reproducers
-from tracer.diagnosis.trials import run_trial
+from tracer.diagnosis.trials import run_script, run_trial
 
 
 def analyse(folder, timeout, expect, rerun):
@@ -28,8 +27,27 @@ def analyse(folder, timeout, expect, rerun):
     return verdicts[-1].as_json()
 
 
-# A reproducer has failed in a fork by then. The command's tests run it in a Python of its own.
-reproducers._ScriptProcess = lambda folder: SimpleNamespace(folder=folder, fails=lambda *_: True)
+class ForkedScript:
+    """Runs a reproducer for real, in a fork. The command's tests run it in a Python of its own."""
+
+    def __init__(self, folder):
+        self.folder = folder
+
+    def ending(self, seconds):
+        with tempfile.TemporaryFile() as errors:
+
+            def run():
+                os.dup2(errors.fileno(), 2)
+                sys.dont_write_bytecode = True
+                os.chdir(tempfile.mkdtemp(dir=self.folder.parent))
+                return run_script([str(self.folder / "reproduce.py")])[0]
+
+            trial = run_trial(run, seconds)
+            errors.seek(0)
+            return trial.status if trial.value is None else trial.value, errors.read()
+
+
+reproducers.ScriptProcess = ForkedScript
 answers = os.fdopen(os.dup(1), "w")
 os.dup2(2, 1)
 for line in iter(sys.stdin.readline, ""):

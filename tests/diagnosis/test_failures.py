@@ -21,7 +21,7 @@ def test_an_exception_in_a_pass_is_narrowed_to_its_binding(blame):
     call(graph(lambda emit, x: R.exp(emit(R.clip(R.tanh(x), 0, 7e4), "wide")), x), x)
     """)
     assert named(verdict, "failure", "pass", "function", "binding") == ("exception", "LegalizeOps", "main", "wide")
-    assert "tanh" not in Path(verdict["reproducer"]).with_name("module.txt").read_text()
+    assert "tanh" not in Path(verdict["reproducer"]).read_text()
 
 
 def test_the_pass_that_made_the_ir_ill_formed_is_the_culprit(blame):

@@ -1,7 +1,5 @@
 from pathlib import Path
 
-import onnx
-
 MODEL = """
 import onnx.parser
 from tvm.relax.frontend.onnx import from_onnx, onnx_frontend
@@ -40,8 +38,8 @@ def test_the_reproducer_has_only_that_node(blame):
     """)  # fmt: skip
     assert verdict["culprit"] == "makes_b"
     assert verdict["not_evaluated"] == []
-    small = onnx.load(Path(verdict["reproducer"]).with_name("model.onnx"))
-    assert [node.op_type for node in small.graph.node] == ["Resize"]
+    script = Path(verdict["reproducer"]).read_text()
+    assert script.count("make_node(") == script.count('make_node("Resize"') == 1
 
 
 def test_references_that_disagree(blame):

@@ -53,7 +53,7 @@ def test_a_pass_of_the_users_own_on_the_graph(blame):
     assert verdict["workaround"].startswith("leave out Tidy at program.py:")
     script = Path(verdict["reproducer"])
     assert "class Swapper" in script.read_text()
-    assert "R.exp" not in script.with_name("module.txt").read_text()
+    assert "R.exp" not in script.read_text()
 
 
 @pytest.mark.parametrize(
@@ -74,7 +74,7 @@ def test_a_pass_among_those_that_lower_kernels(blame, pipeline):
     verdict = blame(MODEL, SWAP_IN_KERNELS, register)
     assert named(verdict) == ("wrong_result", "pass", "Tidy", "subtract")
     assert verdict["workaround"] == 'compile under tvm.transform.PassContext(disabled_pass=["Tidy"])'
-    assert "exp" not in Path(verdict["reproducer"]).with_name("module.txt").read_text()
+    assert "exp(" not in Path(verdict["reproducer"]).read_text()
 
 
 def test_a_wrapper_answers_for_its_own_changes_and_not_for_its_parts(blame):

@@ -4,9 +4,12 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
+from tvm import relax
+
 from tracer.diagnosis.evaluate.judge import Difference, Judge
 from tracer.diagnosis.evidence import KeptCall, Step, StepSource
 from tracer.diagnosis.history import LoadedHistory
+from tracer.diagnosis.modules import entry_of
 from tracer.diagnosis.verdict import CulpritStage, Verdict
 from tracer.store.format.arrays import Array
 
@@ -18,21 +21,27 @@ class Case:
     """A candidate for the reproducer: apply the `sources` to an IRModule or ONNX model, and go on to the `goal`.
 
     If it `is_lowered`, the sources include the pipeline that `tvm.compile` would run. A ready-made `script` is used as
-    it is. It must raise what the program raised, or for a wrong result leave through `SystemExit`.
+    it is. It must raise what the program raised, or for a wrong result fail an assertion or exit.
     """
 
     input: Any
     sources: Sequence[StepSource]
-    goal: Literal["apply", "verify", "compile", "call", "compare"]
+    goal: Literal["apply", "verify", "check_bounds", "compile", "load", "call", "compare", "show"]
     entry: str = "main"
     arguments: Sequence[Any] = ()
     expected: Sequence[Array] = ()
     tolerances: Sequence[Array] = ()
     is_lowered: bool = False
     import_options: str | None = None
-    context: str | None = None
     is_race: bool = False
     script: str = ""
+    remark: str = ""  # What is undefined. With the goal "show", the script makes the call and need not fail.
+    formulas: dict[bytes, str] = dataclasses.field(default_factory=dict)  # For its seeded arrays, by their digests.
+
+    @property
+    def calls_a_graph(self) -> bool:
+        is_model = self.import_options is not None
+        return is_model or isinstance(self.input[entry_of(self.input, self.entry) or "main"], relax.Function)
 
 
 class Mismatch(NamedTuple):

@@ -1,6 +1,5 @@
-"""Finding a case that shows the fault outside the program, and saving it."""
+"""Running drafts of a reproducer in a new Python, and saving the first that shows the fault."""
 
-import functools
 import importlib.metadata
 import itertools
 import os
@@ -10,106 +9,89 @@ import stat
 import subprocess
 import sys
 import tempfile
-import traceback
-from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 import tvm
 import tvm_ffi
 
-from tracer.diagnosis.collect.collector import error_text
-from tracer.diagnosis.findings import Case, Finding
+from tracer.diagnosis.findings import Finding
 from tracer.diagnosis.investigation import Investigation
-from tracer.diagnosis.reproduce.scripts import SCRIPT, write_files
-from tracer.diagnosis.search.failures import shows
-from tracer.diagnosis.trials import STOPPED, run_script, run_trial
+from tracer.diagnosis.reproduce.drafts import Draft, Drafter
+from tracer.diagnosis.reproduce.scripts import SCRIPT
 from tracer.diagnosis.verdict import Verdict
 from tracer.store.files.permissions import allowed_mode
 
-_MOST_SECONDS_FOR_A_HANG = 30
 _SECONDS_TO_START = 60
-_SECONDS_FOR_EFFECTS = 3  # For how long the source of a pass that hangs is watched for writing files.
+_FAILS = "It exits with a status other than 0 while the fault exists."
+_NEED_NOT_FAIL = "the reproducer makes the faulty call and says what is undefined, but it need not fail"
+_BY_THE_CHECKER = "the reproducer fails in TVM's own check of the bounds, since the compiled code need not fail"
 
 
 class Reproducer:
-    """A case must show the fault in a quick trial, and then in a new Python, which runs beside the other tasks."""
+    """A draft must show the fault in a new Python, which runs beside the other tasks."""
 
     def __init__(self, investigation: Investigation, finding: Finding) -> None:
         self._investigation, self._finding, self._verdict = investigation, finding, finding.verdict
-        self._is_hang = self._verdict.failure == "hang"
-        self._seconds = min(investigation.timeout, _MOST_SECONDS_FOR_A_HANG) if self._is_hang else investigation.timeout
-        self._runs = map(_ScriptProcess, self._drafts())
-        self._run: _ScriptProcess | None = None
+        self._drafter = Drafter(investigation, finding)
+        self._runs = ((draft, ScriptProcess(draft.folder)) for draft in self._drafter.drafts())
+        self._run: tuple[Draft, ScriptProcess] | None = None
 
     def begin(self) -> None:
         self._run = next(self._runs, None)
 
     def finish(self, report: Verdict) -> None:
-        """Save the first case that fails among the build files, with this `report`, and say so in the verdict."""
-        request = self._investigation.request
+        """Save the first draft that fails among the build files, with this `report`, and say so in the verdict."""
         while self._run:
             self._investigation.progress("running the reproducer")
-            if self._run.fails(self._seconds + _SECONDS_TO_START, self._is_hang):
-                _write_report(self._run.folder, report)
-                self._verdict.reproducer = str(_save(self._run.folder, request.reproducer, request.database))
+            draft, process = self._run
+            status, errors = process.ending(self._drafter.seconds + _SECONDS_TO_START)
+            if draft.case.goal == "show" and status is not None and status <= 0:
+                self._keep(draft, report, _NEED_NOT_FAIL)
+                return
+            is_as_expected = b"Timeout (" in errors if self._verdict.failure == "hang" else draft.case.goal != "show"
+            if status and is_as_expected:
+                self._keep(draft, report, _BY_THE_CHECKER if draft.case.goal == "check_bounds" else "")
                 return
             self.begin()
         reason = "the fault does not show" if self._finding.cases else "a step cannot be made again"
         self._verdict.details.append(f"there is no reproducer, since {reason} outside the program")
 
-    def _drafts(self) -> Iterator[Path]:
-        for case in self._finding.cases:
-            self._investigation.progress("trying a reproducer")
-            if self._shows_fault(draft := self._investigation.new_folder(), case):
-                yield draft
-
-    def _shows_fault(self, draft: Path, case: Case) -> bool:
-        def run() -> tuple[int, str, bool]:
-            status, error = run_script([str(draft / SCRIPT)])
-            lines = [each.line or "" for each in traceback.extract_tb(error.__traceback__)] if error else []
-            return status, error_text(error), any("well_formed(module" in line for line in lines)
-
-        investigation, limit = self._investigation, self._seconds if self._is_hang else None
-        write = functools.partial(
-            write_files, draft, case, self._finding.history, limit, investigation.request.redactor
-        )
-        if not run_trial(write, investigation.timeout).value:
-            return False
-        if self._is_hang and not any(each.definitions for each in case.sources):
-            return True
-        trial = run_trial(run, _SECONDS_FOR_EFFECTS if self._is_hang else self._seconds, investigation.folder)
-        if trial.status == STOPPED or self._is_hang:
-            return trial.status != STOPPED
-        status, error, is_ill_formed = trial.value or (trial.status, "", False)
-        if case.goal == "verify":
-            return bool(is_ill_formed)
-        if case.context:  # It has TVM check each index.
-            return "bounds" in error.lower()
-        return shows(self._verdict, status, error) if error or case.goal in ("apply", "compile") else bool(status)
+    def _keep(self, draft: Draft, report: Verdict, caveat: str) -> None:
+        request = self._investigation.request
+        self._verdict.details += [caveat] if caveat else []
+        report = report.redacted(self._drafter.redactor)
+        _write_report(draft.folder, report, f"{caveat[0].upper()}{caveat[1:]}." if caveat else _FAILS)
+        self._verdict.reproducer = str(_save(draft.folder, request.reproducer, request.database))
 
 
-class _ScriptProcess:
+class ScriptProcess:
     def __init__(self, folder: Path) -> None:
-        self.folder, self._output = folder, tempfile.TemporaryFile()  # noqa: SIM115
+        self._output = tempfile.TemporaryFile()  # noqa: SIM115
         command = [sys.executable, "-B", str(folder / SCRIPT)]
         # A pass of the user's may write into the working folder.
         scratch = tempfile.mkdtemp(prefix="scratch-", dir=folder.parent)
         paths = map(os.path.abspath, filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep)))
         environment = os.environ | {"PYTHONPATH": os.pathsep.join(paths)}
         self._process = subprocess.Popen(
-            command, stdin=subprocess.DEVNULL, stderr=self._output, cwd=scratch, env=environment
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=self._output,
+            cwd=scratch,
+            env=environment,
         )
 
-    def fails(self, seconds: float, by_its_timer: bool) -> bool:
+    def ending(self, seconds: float) -> tuple[int | None, bytes]:
+        """Its status, which is None if the time ran out, and its standard error."""
         with self._output:
             try:
                 status = self._process.wait(seconds)
             except subprocess.TimeoutExpired:
                 self._process.kill()
-                return False
+                return None, b""
             self._output.seek(0)
-            return status != 0 and (not by_its_timer or b"Timeout (" in self._output.read())
+            return status, self._output.read()
 
 
 def _save(draft: Path, wanted: Path, database: Path) -> Path:
@@ -124,12 +106,12 @@ def _save(draft: Path, wanted: Path, database: Path) -> Path:
     return folder / SCRIPT
 
 
-def _write_report(folder: Path, verdict: Verdict) -> None:
+def _write_report(folder: Path, verdict: Verdict, effect: str) -> None:
     versions = {"TVM": tvm.__version__, "tvm-ffi": tvm_ffi.__version__, "NumPy": np.__version__}
     if verdict.stage == "importer":
         versions["ONNX"] = importlib.metadata.version("onnx")
     versions |= {"Python": platform.python_version(), "System": f"{platform.system()} {platform.machine()}"}
     table = "".join(f"| {name} | {version} |\n" for name, version in versions.items())
-    steps = f"Run `python {SCRIPT}` in this folder. It exits with a status other than 0 while the fault exists."
+    steps = f"Run `python {SCRIPT}` in this folder. {effect}"
     text = f"{verdict.markdown()}\n## To reproduce\n\n{steps}\n\n## Versions\n\n| | version |\n|---|---|\n{table}"
     (folder / "README.md").write_text(text, encoding="utf-8")

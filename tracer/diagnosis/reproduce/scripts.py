@@ -1,170 +1,181 @@
-"""The files of a reproducer, which needs TVM and NumPy alone."""
+"""The script of a reproducer, and the files that a large case needs beside it."""
 
-import re
-import shutil
+import ast
 import textwrap
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tvm
-import tvm_ffi
 
 from tracer.diagnosis.evidence import ShapeArgument
 from tracer.diagnosis.findings import Case
 from tracer.diagnosis.history import LoadedHistory
 from tracer.diagnosis.modules import entry_of
-from tracer.diagnosis.redaction import Redactor
 from tracer.diagnosis.references.onnx_models import without_notes
-from tracer.diagnosis.trials import run_trial
-from tracer.text.words import with_tilde
+from tracer.diagnosis.reproduce import tvmscript
+from tracer.diagnosis.reproduce.literals import ARRAYS_FILE, ArrayWriter, number_text
+from tracer.diagnosis.reproduce.onnx_source import model_source
+from tracer.diagnosis.reproduce.paths import PathRemover
+from tracer.diagnosis.reproduce.step_code import StepWriter, target_text
+from tracer.text.words import printable
 
 SCRIPT = "reproduce.py"
-_PARSE_SECONDS = 20
 
-_HEAD = '''"""Exits with a status other than 0 while the fault exists. README.md describes it."""
-
-{standard}from pathlib import Path
-
-import numpy as np
-import tvm{imports}
-
-HERE = Path(__file__).parent
-TARGET = tvm.target.Target({target!r})
-
-
-def load(name):
-    path = HERE / name
-    if path.suffix == ".npy":
-        return np.load(path)
-    return (tvm.script.from_source if path.suffix == ".txt" else tvm.ir.load_json)(path.read_text())
-'''
-_VERIFY = """tvm.relax.analysis.well_formed(module, check_ty=False)
-tvm.s_tir.analysis.verify_well_formed(module)"""
+# A script has only those of these lines whose names it uses.
+_IMPORTS = {
+    "faulthandler": "import faulthandler",
+    "os": "import os",
+    "Path": "from pathlib import Path",
+    "ml_dtypes": "import ml_dtypes",
+    "np": "import numpy as np",
+    "onnx": "import onnx",
+    "tvm": "import tvm",
+    "TensorProto": "from onnx import TensorProto",
+    "helper": "from onnx import helper",
+    "numpy_helper": "from onnx import numpy_helper",
+    "from_onnx": "from tvm.relax.frontend.onnx import from_onnx",
+    "tir_to_runtime": "from tvm.tirx.build import split_host_device_mods, tir_to_runtime",
+    **tvmscript.IMPORTS,
+}
+_OWN_NAMES = "HERE Module arrays executable expected graph model module result target tolerance".split()
+_CHECKERS = {
+    "verify": ["tvm.relax.analysis.well_formed({}, check_ty=False)", "tvm.s_tir.analysis.verify_well_formed({})"],
+    "check_bounds": ["tvm.s_tir.analysis.OOBChecker()({})"],
+    "apply": [],
+}
+_DEFAULT_CONTEXT = "tvm.transform.PassContext(opt_level=2)"
 _RACING = """os.environ.setdefault("TVM_NUM_THREADS", str(max(2, os.cpu_count())))
 for _ in range(200):  # A race may not show at once.
 """
-_COMPARE = """
-def arrays_in(value):
-    if isinstance(value, tvm.runtime.Tensor):
-        return [value.numpy()]
-    if hasattr(value, "__len__") and not (len(value) and all(isinstance(each, int) for each in value)):
-        return [array for each in value for array in arrays_in(each)]
-    return [] if value is None else [np.array(value)]
 
 
-expected = np.load(HERE / "expected.npz")
-for number, actual in enumerate(arrays_in({results})):
-    right, tolerance = expected[f"value_{{number}}"], expected[f"tolerance_{{number}}"]
-    if right.shape != actual.shape:
-        raise SystemExit(f"wrong: output {{number}} has the shape {{actual.shape}}, not {{right.shape}}")
-    actual = actual.astype(right.dtype)
-    is_right = actual == right
-    if right.dtype.kind == "f":
-        with np.errstate(invalid="ignore"):
-            is_right |= (np.abs(actual - right) <= tolerance) | (np.isnan(actual) & np.isnan(right))
-    if not is_right.all():
-        at = tuple(np.argwhere(~is_right)[0].tolist())
-        raise SystemExit(f"wrong: element {{list(at)}} of output {{number}} is {{actual[at]}}, not {{right[at]}}")
-"""
+class Script:
+    """All but its check. `results` are the variables in which its call leaves them. It gives up after `seconds`."""
 
-
-def write_files(
-    folder: Path, case: Case, history: LoadedHistory | None, seconds: float | None, redactor: Redactor
-) -> bool:
-    """With `seconds`, the script gives up after so long."""
-    if case.script:
-        (folder / SCRIPT).write_text(redactor.source(case.script), encoding="utf-8")
-        return True
-    target = {name: value for name, value in (history.target if history else {"kind": "llvm"}).items() if value != ""}
-    imports = "" if case.import_options is None else "\nimport onnx\nfrom tvm.relax.frontend.onnx import from_onnx"
-    standard = ("import faulthandler\n" if seconds else "") + ("import os\n" if case.is_race else "")
-    parts = [_HEAD.format(standard=standard, imports=imports, target=target)]
-    steps = []
-    for number, source in enumerate(case.sources):
-        expression, definitions = redactor.source(source.expression), redactor.source(source.definitions)
-        if definitions:
-            body = textwrap.indent(f"{definitions.strip()}\n\nreturn {expression}", "    ")
-            parts.append(f"\ndef step_{number}():\n{body}\n")
-        steps.append(f"module = {f'step_{number}()' if definitions else expression}(module)")
-    if case.goal != "apply":
-        steps += [_VERIFY] if case.goal == "verify" else _compiling(case)
-    timer = f"faulthandler.dump_traceback_later({seconds:g}, exit=True)\n" if seconds else ""
-    parts.append(f"\n{timer}{_loading(folder, case, redactor)}")
-    if steps:
-        contexts = ", ".join(filter(None, [case.context or (history.context if history else ""), "TARGET"]))
-        parts.append(f"with {contexts}:\n" + textwrap.indent("\n".join(steps), "    ") + "\n")
-    if case.goal in ("call", "compare"):
-        calling = _calling(folder, case)
-        parts.append(_RACING + textwrap.indent(calling, "    ") if case.is_race else calling)
-    text = "\n".join([*parts, 'print("the fault is gone")\n'])
-    if history:
-        for name in set(re.findall(r'load\("(value-\w+\.\w+)"\)', text)):
-            shutil.copy(history.folder / name, folder)
-    for file in [*folder.glob("*.json"), *folder.glob("*.txt")]:  # IR names the files that it was parsed from.
-        file.write_text(with_tilde(file.read_text("utf-8")), "utf-8")
-    (folder / SCRIPT).write_text(text, encoding="utf-8")
-    return True
-
-
-def _loading(folder: Path, case: Case, redactor: Redactor) -> str:
-    if case.import_options is not None:
-        (folder / "model.onnx").write_bytes(without_notes(case.input).SerializeToString())
+    def __init__(self, case: Case, history: LoadedHistory | None, seconds: float | None, redactor: PathRemover) -> None:
+        self.case, self._history, self._redactor = case, history, redactor
+        self.arrays = ArrayWriter(case.formulas, [*_OWN_NAMES, *_IMPORTS.keys() - {"os"}])
+        self._steps = StepWriter(history.folder if history else None, self.arrays, redactor)
+        self._files: dict[str, bytes] = {}
+        self.results: list[str] = []
+        if case.script:
+            return
+        is_model = case.import_options is not None
+        self._definition = self._model() if is_model else self._module()
         options = f", {case.import_options}" if case.import_options else ""
-        return redactor.source(f'module = from_onnx(onnx.load(HERE / "model.onnx"){options})')
-    text = str(case.input.script())
-    (folder / "module.txt").write_text(text, encoding="utf-8")
-    # TVMScript has no values for tensor constants, and some lowered forms do not parse back.
-    parsed = run_trial(lambda: tvm_ffi.structural_equal(tvm.script.from_source(text), case.input, True), _PARSE_SECONDS)
-    if parsed.value:
-        return 'module = load("module.txt")'
-    (folder / "module.json").write_text(tvm.ir.save_json(case.input))
-    return 'module = load("module.json")  # To read it, see module.txt.'
+        timer = f"faulthandler.dump_traceback_later({seconds:g}, exit=True)\n" if seconds else ""
+        self._building = timer + self._build(redactor.source(f"from_onnx(model{options})") if is_model else "")
+        self._calling = self._call() if case.goal in ("call", "compare", "show") else ""
+
+    def write(self, folder: Path, title: str = "", check: str = "") -> None:
+        text = self._redactor.source(self.case.script) if self.case.script else self._text(title, check)
+        (folder / SCRIPT).write_text(text, encoding="utf-8")
+        for name, content in [
+            *self._files.items(),
+            *((name, each.encode()) for name, each in self._steps.files.items()),
+        ]:
+            (folder / name).write_bytes(content)
+        if large := {name: each for name, each in self.arrays.large.items() if f'arrays["{name}"]' in text}:
+            np.savez(folder / ARRAYS_FILE, **large)  # type: ignore[arg-type]
+
+    def _text(self, title: str, check: str) -> str:
+        calling = "\n\n".join(filter(None, [self._calling, check]))
+        calling = _RACING + textwrap.indent(calling, "    ") if self.case.is_race else calling
+        program = "\n\n".join(filter(None, [self._building, calling]))
+        body = "\n\n\n".join(filter(None, [self._definition, *self._steps.definitions, program]))
+        opening = f'arrays = np.load(HERE / "{ARRAYS_FILE}")\n' if 'arrays["' in body else ""
+        opening = f"HERE = Path(__file__).parent\n{opening}\n" if "HERE" in _names_read(opening + body) else ""
+        used = _names_read(opening + body)
+        imports = dict.fromkeys([*(line for name, line in _IMPORTS.items() if name in used), *self._steps.imports])
+        heading = self._comment(f"{title[:1].upper()}{title[1:]}, with TVM {tvm.__version__}.")
+        return "\n".join([heading, *imports, "", "", opening + body, ""])
+
+    def _comment(self, text: str) -> str:
+        return "\n".join(f"# {line}" for line in textwrap.wrap(printable(self._redactor.text(text)), 110))
+
+    def _model(self) -> str:
+        if source := model_source(self.case.input, self.arrays):
+            return self._redactor.source(source)
+        self._files["model.onnx"] = without_notes(self.case.input).SerializeToString()
+        return 'model = onnx.load(HERE / "model.onnx")'
+
+    def _module(self) -> str:
+        if source := tvmscript.module_source(self.case.input, self.arrays):
+            return self._redactor.source(source)
+        self._files["module.json"] = self._redactor.saved_ir(tvm.ir.save_json(self.case.input)).encode()
+        self._files["module.txt"] = self._redactor.text(str(self.case.input.script())).encode()
+        return '# To read it, see module.txt.\nModule = tvm.ir.load_json((HERE / "module.json").read_text())'
+
+    def _build(self, imported: str) -> str:
+        case, history, steps = self.case, self._history, []
+        if imported and not case.sources and case.goal == "apply":
+            return imported
+        module = "module" if imported else "Module"
+        for source in case.sources:
+            steps.append(f"module = {self._steps.expression(source)}({module})")
+            module = "module"
+        steps += [each.format(module) for each in (_CHECKERS[case.goal] if case.goal in _CHECKERS else self._compile())]
+        if case.goal == "check_bounds":
+            return "\n".join([self._comment(case.remark), *steps])
+        has_options = history is not None and history.context not in ("", _DEFAULT_CONTEXT)
+        contexts = [self._redactor.source(history.context)] if history and has_options else []
+        contexts += ["target"] if case.sources else []
+        if contexts:
+            steps = [f"with {', '.join(contexts)}:", *(textwrap.indent(each, "    ") for each in steps)]
+        if case.sources or case.goal not in _CHECKERS:
+            target = target_text(history.target if history else {"kind": "llvm"})
+            steps.insert(0, f"target = {self._redactor.source(target)}")
+        return "\n".join([f"module = {imported}", *steps] if imported else steps)
+
+    def _compile(self) -> list[str]:
+        """With `{}` for the module."""
+        case = self.case
+        if not case.is_lowered:
+            made = "tvm.compile({}, target)"
+        elif case.calls_a_graph:
+            made = "tvm.compile({}, target, relax_pipeline=None)"
+        else:
+            made = "tvm.runtime.Executable(tir_to_runtime(*split_host_device_mods({}), target))"
+        if case.goal == "load":
+            return [f"executable = {made}", f"{self._callee()}  # This makes the machine code."]
+        return [made if case.goal == "compile" else f"executable = {made}"]
+
+    def _callee(self) -> str:
+        functions = "tvm.relax.VirtualMachine(executable, tvm.cpu())" if self.case.calls_a_graph else "executable"
+        return f'{functions}["{self.case.entry}"]'
+
+    def _call(self) -> str:
+        case, lines = self.case, []
+        names: dict[int, str] = {}
+
+        def argument(value: Any, wanted: str) -> str:
+            if isinstance(value, ShapeArgument):
+                return f"tvm.runtime.ShapeTuple({list(value)})"
+            if isinstance(value, tuple):
+                return f"[{', '.join(argument(each, f'{wanted}_{at}') for at, each in enumerate(value))}]"
+            if not isinstance(value, np.ndarray):
+                return number_text(np.float64(value) if isinstance(value, float) else value)
+            if id(value) not in names:
+                name = names[id(value)] = self.arrays.new_name(wanted)
+                lines.append(f"{name} = tvm.runtime.tensor({self.arrays.expression(value, name)})")
+            return names[id(value)]
+
+        wanted = self._parameters()
+        wanted = wanted if len(wanted) == len(case.arguments) else [f"x{at}" for at in range(len(case.arguments))]
+        call = f"{self._callee()}({', '.join(map(argument, case.arguments, wanted))})"
+        tensors = [names[id(each)] for each in case.arguments if isinstance(each, np.ndarray)]
+        self.results = ["result"] if case.calls_a_graph else tensors
+        lines += [self._comment(case.remark)] if case.remark else []
+        return "\n".join([*lines, f"result = {call}" if case.calls_a_graph and case.goal != "call" else call])
+
+    def _parameters(self) -> list[str]:
+        module = self.case.input
+        if self.case.import_options is not None:
+            return [each.name for each in module.graph.input][: len(self.case.arguments)]
+        return [str(each.name) for each in module[entry_of(module, self.case.entry) or "main"].params]
 
 
-def _is_graph(case: Case) -> bool:
-    is_model = case.import_options is not None
-    return is_model or isinstance(case.input[entry_of(case.input, case.entry) or "main"], tvm.relax.Function)
-
-
-def _compiling(case: Case) -> list[str]:
-    if not case.is_lowered:
-        return ["executable = tvm.compile(module, TARGET)"]
-    if _is_graph(case):
-        return ["executable = tvm.compile(module, TARGET, relax_pipeline=None)"]
-    return [
-        "from tvm.tirx.build import split_host_device_mods, tir_to_runtime\n",
-        "executable = tvm.runtime.Executable(tir_to_runtime(*split_host_device_mods(module), TARGET))",
-    ]
-
-
-def _calling(folder: Path, case: Case) -> str:
-    arrays: dict[str, Any] = {}
-
-    def argument(value: Any) -> str:
-        if isinstance(value, ShapeArgument):
-            return f"tvm.runtime.ShapeTuple({list(value)})"
-        if isinstance(value, tuple):
-            return f"[{', '.join(map(argument, value))}]"
-        if not isinstance(value, np.ndarray):
-            return f'float("{value}")' if isinstance(value, float) else repr(value)
-        name = next((name for name, each in arrays.items() if each is value), f"input_{len(arrays)}")
-        arrays[name] = value
-        return name
-
-    arguments = ", ".join(map(argument, case.arguments))
-    np.savez(folder / "inputs.npz", **arrays)
-    lines = ['inputs = np.load(HERE / "inputs.npz")']
-    for name, array in arrays.items():
-        view = f".view(__import__('ml_dtypes').{array.dtype.name})" if array.dtype.kind == "V" else ""
-        lines.append(f'{name} = tvm.runtime.tensor(inputs["{name}"]{view})')
-    callee = "result = tvm.relax.VirtualMachine(executable, tvm.cpu())" if _is_graph(case) else "executable"
-    lines.append(f"{callee}[{case.entry!r}]({arguments})\n")
-    if case.goal == "compare":
-        wide = [each.astype(np.float64) if each.dtype.kind in "fV" else each for each in case.expected]
-        values: dict[str, Any] = {f"value_{at}": each for at, each in enumerate(wide)}
-        values |= {f"tolerance_{at}": each for at, each in enumerate(case.tolerances)}
-        np.savez(folder / "expected.npz", **values)
-        tensors = ", ".join(argument(each) for each in case.arguments if isinstance(each, np.ndarray))
-        lines.append(_COMPARE.format(results="result" if _is_graph(case) else f"[{tensors}]"))
-    return "\n".join(lines)
+def _names_read(source: str) -> set[str]:
+    names = (each for each in ast.walk(ast.parse(source)) if isinstance(each, ast.Name))
+    return {each.id for each in names if isinstance(each.ctx, ast.Load)}

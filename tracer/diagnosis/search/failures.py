@@ -11,9 +11,10 @@ from tracer.diagnosis.evidence import THE_PROGRAM, Evidence, FailedStep, Growth,
 from tracer.diagnosis.findings import Case, Finding
 from tracer.diagnosis.history import LoadedHistory, holds_from
 from tracer.diagnosis.investigation import Investigation
-from tracer.diagnosis.modules import bindings_of, lone_kernel, only
+from tracer.diagnosis.modules import bindings_of, only
 from tracer.diagnosis.search import importers, subgraphs
 from tracer.diagnosis.search.excerpts import changed_lines, line_of
+from tracer.diagnosis.search.readable import cases_from_readable_ir, is_part_of_compiling, part_with, readable_start
 from tracer.diagnosis.trials import run_trial
 from tracer.diagnosis.verdict import Verdict
 from tracer.pipeline.nodes import functions_of
@@ -52,7 +53,8 @@ def explain_growth(investigation: Investigation, evidence: Evidence, growth: Gro
         finding.at = len(history) - 1
         module, sources = history.input_and_sources(finding.at)
         if sources is not None:
-            finding.cases = [Case(_part_with(module, growth.function), sources, "compile")]
+            readable = cases_from_readable_ir(history, growth.function)[:1] if is_part_of_compiling(growth.step) else []
+            finding.cases = [*readable, Case(part_with(module, growth.function), sources, "compile")]
     return finding
 
 
@@ -84,7 +86,8 @@ class _Reduction:
             verdict.function = names[kept[-1]]
             if len(kept) == 1 and isinstance(module[verdict.function], relax.Function):
                 modules[:0] = self._cut_graph(modules[0], verdict.function)
-        self._finding.cases = [Case(each, self._sources, "apply") for each in modules]
+        readable = cases_from_readable_ir(self._history, verdict.function)
+        self._finding.cases = [*readable, *(Case(each, self._sources, "apply") for each in modules)]
 
     def _fails(self, make_module: Callable[[], Any]) -> bool:
         """In the same way as in the program."""
@@ -137,13 +140,10 @@ def _blame_ill_formed_input(finding: Finding, history: LoadedHistory) -> None:
     verdict.change = changed_lines(before[name], after[name]) if name in before and name in after else []
     module, sources = history.input_and_sources(at)
     if sources is not None:
-        finding.cases[:0] = [Case(each, sources, "verify") for each in (_part_with(module, name or ""), module)]
-
-
-def _part_with(module: Any, name: str) -> Any:
-    if name not in functions_of(module):
-        return module
-    return only(module, [name]) if isinstance(module[name], relax.Function) else lone_kernel(module, name)
+        finding.cases[:0] = [Case(each, sources, "verify") for each in (part_with(module, name or ""), module)]
+    start = readable_start(history, history.start_of(at))
+    if start < history.start_of(at) and (sources := history.sources(start, at)) is not None:
+        finding.cases.insert(0, Case(part_with(history[start].module, name or ""), sources, "verify"))
 
 
 def shows(verdict: Verdict, status: int | None, error: str) -> bool:

@@ -1,11 +1,13 @@
 """From the faulty step to the function, the bindings and the lines that it broke, and to a small case of it."""
 
+import bisect
+import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import tvm
-from tvm import relax
+from tvm import relax, tirx
 from tvm.tirx.build import codegen_build
 
 from tracer.diagnosis.evaluate.evaluator import Evaluator
@@ -20,21 +22,19 @@ from tracer.diagnosis.modules import (
     lone_kernel,
     returning,
     symbol_of,
-    uses_operator,
     with_functions,
 )
 from tracer.diagnosis.search import subgraphs
 from tracer.diagnosis.search.excerpts import changed_lines
+from tracer.diagnosis.search.readable import is_part_of_compiling, readable_graph, readable_kernels
 from tracer.diagnosis.trials import run_trial
-from tracer.pipeline.interpreter import Unsupported
+from tracer.pipeline.interpreter import Fault, Unsupported
 from tracer.pipeline.interpreter.memory import TrackedArray
 from tracer.pipeline.nodes import functions_of, has_graph
 from tracer.probes.console.checks import ill_formed
 
 _LEAST_SECONDS_FOR_CUTTING = 5
 _POISON = 77  # For outputs, so that an element that is not written shows.
-_CHECKING_BOUNDS = 'tvm.transform.PassContext(config={"tirx.instrument_bound_checkers": True})'
-_ALLOCATING = "relax.builtin.alloc_tensor", "relax.memory.alloc_tensor", "relax.vm.alloc_tensor"
 
 
 def narrow(investigation: Investigation, finding: Finding) -> None:
@@ -70,14 +70,49 @@ class _Narrowing:
             case.expected, case.tolerances = mismatch.values, mismatch.difference.tolerances
             if self._has_result_to_compare(judge, module):
                 case.goal = "compare"
-        self._finding.cases = [case, Case(module, [], "call", judge.entry, judge.arguments, context=_CHECKING_BOUNDS)]
+        self._finding.cases = [case]
+        if fault := judge.outcome(module).fault:
+            self._undefined(module, fault)
+
+    def _undefined(self, module: Any, fault: Fault) -> None:
+        """Compiled code checks for few of the things that have no defined result."""
+        remark, pieces = f"Undefined: {fault.function} {fault.event}.", [(module, self._judge)]
+        pieces[:0] = filter(None, [self._faulty_kernel(module, fault.function) or self._faulty_binding(module)])
+        calls = [Case(piece, [], "call", judge.entry, judge.arguments, remark=remark) for piece, judge in pieces]
+        cases = calls if self._verdict.failure != "wrong_result" else []
+        if fault.kind == "out_of_bounds" and isinstance(functions_of(module).get(fault.function), tirx.PrimFunc):
+            cases = [*cases, Case(lone_kernel(module, fault.function), [], "check_bounds", remark=remark)]
+        self._finding.cases = [*cases, *(dataclasses.replace(each, goal="show") for each in calls)]
+
+    def _faulty_kernel(self, module: Any, name: str) -> tuple[Any, Judge] | None:
+        if not has_graph(module) or not isinstance(functions_of(module).get(name), tirx.PrimFunc):
+            return None
+        judge = self._first_faulty_call(module, [name], lambda judge: bool(judge.outcome(module).fault))
+        return (lone_kernel(module, name), judge) if judge and judge is not self._judge else None
+
+    def _faulty_binding(self, module: Any) -> tuple[Any, Judge] | None:
+        name = entry_of(module, self._judge.entry) or ""
+        if not isinstance(module[name], relax.Function):
+            return None
+        variables = [each.var for each in bindings_of(module[name])]
+
+        def is_undefined(variable: Any) -> bool:
+            return bool(self._judge.evaluate(returning(module, name, [variable])).fault)
+
+        if (at := bisect.bisect(variables, False, key=is_undefined)) == len(variables):
+            return None
+        piece = subgraphs.cut(module, name, [at])
+        if (values := self._values_of_variables(module, name, piece.inputs)) is None:
+            return None
+        judge = self._judge.for_call(self._judge.entry, list(values.values()))
+        return (piece.module, judge) if judge.outcome(piece.module).fault else None
 
     def _in_generated_code(self) -> None:
         history, last = self._history, self._history[-1]
         kernels = list(functions_of(last.module))
         if judge := self._first_faulty_call(last.whole, kernels, self._is_miscompiled):
             self._verdict.function = entry_of(last.module, judge.entry) or self._verdict.function
-            self._add_kernel_cases(judge, max(history.last_graph, 0), last.whole, [])
+            self._add_kernel_cases(judge, readable_kernels(history, len(history) - 1), last.whole, [[]])
         elif len(kernels) == 1:
             self._verdict.function = kernels[0]
         if history.last_graph >= 0 and (sources := history.sources(0, history.last_graph)) is not None:
@@ -109,24 +144,32 @@ class _Narrowing:
         self._verdict.function = name
         if name and (earlier := entry_of(before, symbol_of(after[name]) or name) or entry_of(before, name)):
             self._verdict.change = changed_lines(before[earlier], after[name])
-        start = self._history.start_of(self._at)
-        if (sources := self._history.sources(start, self._at)) is not None:
+        history, own_start = self._history, self._history.start_of(self._at)
+        for start in dict.fromkeys([readable_kernels(history, own_start), own_start]):
+            sources, is_lowering = history.sources(start, self._at), start >= history.last_graph
+            ways: list[list[StepSource]] = [[]] if is_lowering and is_part_of_compiling(history[self._at].step) else []
+            # The lowering of `tvm.compile` cannot follow a part of itself, but it can follow the culprit alone.
+            own_sources = history.sources(own_start, self._at)
+            ways += [] if own_sources is None else [own_sources]
             if judge:
-                self._add_kernel_cases(judge, start, before, sources)
-            if has_graph(self._history[start].module):
-                self._add_graph_cases(self._history[start].module, start, self._judge)
+                self._add_kernel_cases(judge, start, before, ways)
+            if sources is not None and has_graph(history[start].module):
+                self._add_graph_cases(history[start].module, start, self._judge)
 
-    def _add_kernel_cases(self, judge: Judge, start: int, right: Any, sources: list[StepSource]) -> None:
-        """They begin with the revision `start`, and expect what the module `right` computes."""
+    def _add_kernel_cases(self, judge: Judge, start: int, right: Any, ways: list[list[StepSource]]) -> None:
+        """They begin with the revision `start`, and expect what the module `right` computes.
+
+        Each of the `ways` is followed by `tvm.compile`. The last case spells out the program's own lowering.
+        """
         history, module = self._history, self._history[start].module
         if (name := entry_of(module, judge.entry)) is None:
             return
         if self._verdict.stage == "schedule":
-            sources = [each.for_kernel(name) for each in sources]
+            ways = [[each.for_kernel(name) for each in sources] for sources in ways]
         lowering = history.sources(start, len(history) - 1) if start >= history.last_graph else None
         alone = lone_kernel(module, name)
         for each in [alone] if has_graph(module) else [alone, module]:
-            for steps, is_lowered in [(sources, False), (lowering, True)]:
+            for steps, is_lowered in [*((sources, False) for sources in ways), (lowering, True)]:
                 if steps is not None:
                     self._finding.cases.append(case := self._case(each, steps, judge, right, is_lowered))
                     case.entry = symbol_of(alone[name])
@@ -160,9 +203,7 @@ class _Narrowing:
         name = self._verdict.function = entry if entry in suspects or not suspects else suspects[0]
         if name in old:
             self._verdict.change = changed_lines(before[name], after[name])
-        start = history.start_of(self._at)
-        while start and uses_operator(history[start].module, *_ALLOCATING):  # Its bindings depend on their order.
-            start = history.start_of(start)
+        start = readable_graph(history, history.start_of(self._at))
         if history.sources(start, self._at) is not None:
             self._cut_graph(start, name or "")
             self._add_graph_cases(history[start].module, start, self._judge)
@@ -173,7 +214,8 @@ class _Narrowing:
         own_start = history.start_of(self._at)
         earlier_steps, culprit = history.sources(start, own_start) or [], history.sources(own_start, self._at) or []
         entry = entry_of(module, self._judge.entry) or ""
-        if (values := self._values_of_variables(module, entry)) is None:
+        variables = [*module[entry].params, *(each.var for each in bindings_of(module[entry]))]
+        if (values := self._values_of_variables(module, entry, variables)) is None:
             return
         seconds = min(subgraphs.MOST_SECONDS, _LEAST_SECONDS_FOR_CUTTING + 20 * self._judge.typical_seconds)
 
@@ -204,9 +246,7 @@ class _Narrowing:
             self._verdict.binding = piece.names[-1] if faulty == entry and len(kept) <= 3 else None
             self._add_graph_cases(piece.module, start, judge)
 
-    def _values_of_variables(self, module: Any, name: str) -> dict[Any, Any] | None:
-        variables = [*module[name].params, *(each.var for each in bindings_of(module[name]))]
-
+    def _values_of_variables(self, module: Any, name: str, variables: list[Any]) -> dict[Any, Any] | None:
         def evaluate() -> Any:
             return Evaluator(returning(module, name, variables)).call(name, *self._judge.arguments)
 

@@ -1,0 +1,151 @@
+import os
+import re
+import runpy
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+from tracer.diagnosis.reproduce.literals import literal
+from tracer.diagnosis.reproduce.paths import PathRemover
+
+SWAP = """
+@tirx.transform.prim_func_pass(opt_level=0, name="Swap")
+def swap(function, *_):
+    return rewritten(function, tirx.Sub, lambda node: node.b - node.a if "float" in str(node.ty) else node)
+"""
+LAST_OF_ALL = """
+lowering, finishing, for_devices = tirx.get_tir_pipeline("default")
+last = lambda: tvm.transform.Sequential([finishing(), swap])
+tirx.register_tir_pipeline("own", lambda: (lowering, last, for_devices))
+"""
+KERNEL = """
+@T.prim_func(s_tir=True)
+def main(A: T.Buffer((40, 50), "float32"), B: T.Buffer((40, 50), "float32")):
+    for i, j in T.grid(40, 50):
+        B[i, j] = A[i, j] - T.float32(3)
+"""
+
+
+def lone_script(verdict):
+    """Its text, which is all that the reproducer needs."""
+    script = Path(verdict["reproducer"])
+    assert sorted(os.listdir(script.parent)) == ["README.md", "reproduce.py"]
+    text = script.read_text()
+    assert "tvm_ffi_" not in text, "it is packed-call IR"
+    return text
+
+
+def run(project, text):
+    runpy.run_path(str(project.write("pasted.py", text)), run_name="__main__")
+
+
+def test_a_late_pass_on_large_inputs_gives_one_script_that_passes_once_it_is_mended(blame, project):
+    verdict = blame(KERNEL, SWAP, LAST_OF_ALL, "call_kernel(main, normal(40, 50), normal(40, 50), tir_pipeline='own')")
+    text = lone_script(verdict)
+    assert "B[i, j] = A[i, j] - T.float32(3" in text
+    assert len(text.splitlines()) < 50
+    with pytest.raises(AssertionError, match="Mismatched elements"):
+        run(project, text)
+    run(project, text.replace("node.b - node.a", "node.a - node.b"))
+
+
+def test_the_constants_of_a_graph_are_in_the_script(blame, project):
+    verdict = blame("""
+    @relax.transform.function_pass(opt_level=0, name="Swap")
+    def swap(function, *_):
+        change = lambda call: R.subtract(*list(call.args)[::-1]) if call.op.name == "relax.add" else call
+        return tvm_ffi.structural_map(function, [(tvm.ir.Call, change)])
+    x = normal(30, 30, dtype="float16")
+    call(relax.transform.Normalize()(swap(graph(lambda emit, x: x + R.const(normal(30, 30, dtype="float16")), x))), x)
+    """)  # fmt: skip
+    text = lone_script(verdict)
+    assert "R.const(constant_0" in text
+    run(project, text.replace("R.subtract(", "R.add("))
+
+
+def test_a_fault_that_needs_its_real_inputs_keeps_them_in_a_file_with_no_path(blame, project):
+    verdict = blame(KERNEL, f"""
+    LOG, ZERO = {str(project.folder / "passes.log")!r}, main.body
+    @tirx.transform.prim_func_pass(opt_level=0, name="Clamp")
+    def clamp(function, *_):
+        print(LOG, ZERO is None)
+        return rewritten(function, tirx.Sub, lambda node: tirx.Select(node.a == 0.25, node.b, node))
+    a = normal(40, 50)
+    a[7, 9] = 0.25
+    call_kernel(clamp(tvm.IRModule({{"main": main}})), a, normal(40, 50))
+    """)  # fmt: skip
+    script = Path(verdict["reproducer"])
+    assert "B.numpy()[7, 8:16]" in script.read_text()
+    assert script.with_name("arrays.npz").exists()
+    assert not [each for each in script.parent.iterdir() if os.fsencode(project.folder.parent) in each.read_bytes()]
+
+
+def test_an_exception_in_code_generation_starts_from_the_kernel_as_written(blame):
+    verdict = blame("""
+    @T.prim_func(s_tir=True)
+    def main(A: T.Buffer((4,), "float32")):
+        for i in range(4):
+            A[i] = T.call_llvm_pure_intrin("float32", "llvm.fma", A[i])
+    tvm.compile(main, "llvm")
+    """)
+    assert verdict["stage"] == "codegen"
+    assert "tvm.compile(Module, target)" in lone_script(verdict)
+
+
+@pytest.mark.parametrize(
+    ("value", "remark", "fails"),
+    [
+        ("A[i + 1]", "reads A[4]", True),
+        ("A[A[i]]", "reads A[5]", False),
+        ("spare[i]", "reads spare[0]", False),
+    ],
+    ids=["past the end", "at an index from the data", "never written"],
+)
+def test_a_fault_of_the_program(blame, project, value, remark, fails):
+    verdict = blame(f"""
+    @T.prim_func(s_tir=True)
+    def main(A: T.Buffer((4,), "int32"), B: T.Buffer((4,), "int32")):
+        spare = T.sblock_alloc_buffer((4,), "int32")
+        for i in range(4):
+            B[i] = {value}
+    call_kernel(main, np.int32([0, 1, 5, 2]), np.zeros(4, "int32"))
+    """)  # fmt: skip
+    assert verdict["stage"] == "runtime"
+    text = lone_script(verdict)
+    assert f"# Undefined: main {remark}" in text
+    assert ("check of the bounds" in verdict["details"][-1]) == fails
+    if fails:
+        with pytest.raises(Exception, match="Out of bounds"):
+            run(project, text)
+        run(project, text.replace("A[i + 1]", "A[i]"))
+    else:
+        assert verdict["details"][-1].endswith("it need not fail")
+        run(project, text)
+
+
+def test_an_index_out_of_range_in_a_graph_is_cut_to_its_binding(blame):
+    verdict = blame("""
+    x, at = normal(4), np.int64([1, 4])
+    call(graph(lambda emit, x, at: R.exp(R.take(R.tanh(x), at, axis=0)), x, at), x, at)
+    """)
+    assert re.findall(r"= R\.(\w+)\(", lone_script(verdict)) == ["take"]
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64", ml_dtypes.bfloat16, "int8", "uint64", "bool"])
+def test_literals_are_exact(dtype):
+    bits = np.random.default_rng(0).integers(0, 2 if dtype == "bool" else 256, 60 * np.dtype(dtype).itemsize, "uint8")
+    values = bits.view(dtype)
+    with np.errstate(invalid="ignore"):
+        values[values != values] = -np.inf if "float" in values.dtype.name else 0
+    for array in [values.reshape(4, 15), values[:2], values[0].reshape(()), values[:0], np.full(500, values[1])]:
+        back = eval(literal(np.asarray(array)))
+        assert (back.dtype, back.shape, back.tobytes()) == (array.dtype, array.shape, array.tobytes())
+
+
+def test_paths_go_and_what_only_looks_like_one_stays(tmp_path):
+    text = f"at {tmp_path}/model.py:3, in ~/work/a.py, the node /encoder/Add is ~x / y, see https://tvm.org/usr/a"
+    assert PathRemover().text(text) == (
+        "at model.py:3, in a.py, the node /encoder/Add is ~x / y, see https://tvm.org/usr/a"
+    )
