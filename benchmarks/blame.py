@@ -1,137 +1,176 @@
-"""How often `tracer blame` is right, and what it costs.
+"""How often `tracer blame` is right, and what it costs. Every verdict comes from the command itself.
 
-python benchmarks/blame.py faults      # planted faults, some in MiniLM
-python benchmarks/blame.py correct     # programs in which nothing is wrong
+python benchmarks/blame.py faults      # planted faults in float32, float16 and int32 models, and some in MiniLM
+python benchmarks/blame.py correct     # programs whose results match NumPy's
 python benchmarks/blame.py speed
 
-Loading TVM would take most of the first two. So unless --as-command is given, each program, its analyser and its
-reproducer run in forks of this process, and nothing is recorded.
+Each --seed gives other programs. The exit status is 1 if blame has accused someone wrongly.
 """
 
 import argparse
 import collections
 import itertools
 import json
+import math
 import os
+import random
+import shlex
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from types import SimpleNamespace
+from typing import NamedTuple
 
-import numpy as np
-from blame_subject import FAULTS
+from blame_programs.with_numpy import MATCHES, tolerance_for
+from blame_subject import FAULTS, TYPES
 from huggingface_hub import hf_hub_download
 from measure import environment, medians, print_table, run
 
-from tracer.diagnosis import analyser
-from tracer.diagnosis.collect.collector import RerunOptions
-from tracer.diagnosis.evidence import Request
-from tracer.diagnosis.investigation import Investigation
-from tracer.diagnosis.reproduce import reproducers
-from tracer.diagnosis.trials import Trial, run_script, run_trial
-
-SUBJECT = Path(__file__).parent / "blame_subject.py"
+SUBJECT, CORRECT = (Path(__file__).absolute().with_name(f"blame_{name}.py") for name in ("subject", "correct"))
 BLAME = [sys.executable, "-m", "tracer", "blame", "--timeout", "600"]
 _DELIVERED = "reproducer", "workaround"
+_MOST_SEEDS = 30  # For one program.
+# A fault counts if it leaves the result this far from NumPy's, and 4 times as far as it is without the fault.
+_LEAST_ERRORS = {"float32": 1e-4, "float16": 1e-2, "int32": 0}
 
 
-def blame(arguments: list[object], folder: Path, as_command: bool) -> dict:
-    if as_command:
-        command = list(map(str, [*BLAME, "--json", SUBJECT, *arguments]))
-        done = subprocess.run(command, cwd=folder, env=environment(), capture_output=True, text=True)
-        return json.loads(done.stdout) if done.stdout else {"outcome": "trouble", "summary": done.stderr[-200:]}
+class Attempt(NamedTuple):
+    """One program. `result` says how the verdict compares with the truth, and `groups` are its rows in the table."""
 
-    def analyse() -> dict:
-        reproducers._ScriptProcess = lambda draft: SimpleNamespace(folder=draft, fails=lambda *_: True)
-        request = Request((str(SUBJECT), *map(str, arguments)), 600, reproducer=folder / "reproducer", database=folder)
-        investigation, verdicts = Investigation(folder, request, print), []
-        analyser.analyse(
-            investigation, investigation.run_program(RerunOptions(), investigation.new_folder()), verdicts.append
-        )
-        return verdicts[-1].as_json()
+    result: str
+    groups: list[str]
+    command: list[object]
+    verdict: dict
+    truth: str
 
-    trial = quietly(analyse)
-    return trial.value or {"outcome": "trouble", "summary": trial.error}
+    def __str__(self) -> str:
+        words = [os.path.relpath(each) if isinstance(each, Path) else str(each) for each in self.command]
+        lines = [f"{self.result}: {self.truth}", f"tracer blame {shlex.join(words)}", self.verdict["summary"]]
+        lines += filter(None, [self.verdict.get("error")])
+        lines += [f"not judged: {each}" for each in self.verdict.get("not_evaluated", [])]
+        return "\n    ".join(lines)
 
 
-def quietly(function: Callable[[], object]) -> Trial:
-    def call() -> object:
-        for stream in (1, 2):
-            os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
-        return function()
-
-    return run_trial(call, 3600)
+def execute(command: list[object], folder: str) -> subprocess.CompletedProcess[str]:
+    options = {"cwd": folder, "env": environment(), "stdin": subprocess.DEVNULL, "errors": "replace"}
+    return subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
 
 
-def runs_alone(arguments: list[object]) -> bool:
-    return quietly(lambda: run_script(list(map(str, [SUBJECT, *arguments])))[0]).value == 0
+def blame(command: list[object], folder: str) -> tuple[dict, str]:
+    """The verdict, and the program's output."""
+    done = execute([*BLAME, "--json", *command], folder)
+    return json.loads(done.stdout) if done.stdout else {
+        "outcome": "trouble",
+        "summary": done.stderr[-200:],
+    }, done.stderr
 
 
-def is_the_same(clean: np.ndarray, faulty: np.ndarray) -> bool:
-    """Some faults, such as a wrong maximum in a softmax, change only the rounding."""
-    return np.allclose(faulty, clean, rtol=0, atol=1e-4 * np.abs(clean).max(), equal_nan=True)
+def attempts(
+    options: argparse.Namespace, tries: Iterable[Callable[[int], Attempt]], uncounted: list[str]
+) -> Iterator[Attempt]:
+    """Each of the `tries` gets seeds until its result counts. They do not depend on the number of jobs."""
+
+    def until_counted(number: int, attempt: Callable[[int], Attempt]) -> list[Attempt]:
+        made = []
+        for seed in random.Random(f"{options.seed} {number}").sample(range(10**7), _MOST_SEEDS):
+            made.append(attempt(seed))
+            if made[-1].result not in uncounted:
+                break
+        return made
+
+    with ThreadPoolExecutor(options.jobs) as pool:
+        for number, made in enumerate(pool.map(until_counted, itertools.count(), tries), 1):
+            print(f"{number}: {made[-1].result}", file=sys.stderr)
+            yield from made
 
 
-def try_fault(seed: int, kind: str, model: list[str], folder: Path, as_command: bool) -> tuple[str, dict]:
-    """How the verdict compares with the truth, which the program itself writes down."""
-    arguments = [seed, "--fault", kind, *model]
-    clean, faulty = folder / "clean.json", folder / "faulty.json"
-    verdict = blame([*arguments, "--save", faulty], folder, as_command)
-    truth = (
-        json.loads(faulty.read_text()) if faulty.exists() else {"function": "unknown: the compile failed", "after": ""}
-    )
-    verdict["truth"] = truth
-    if faulty.with_suffix(".npy").exists():
-        runs_alone([*arguments, "--dormant", "--save", clean])
-        if is_the_same(np.load(clean.with_suffix(".npy")), np.load(faulty.with_suffix(".npy"))):
-            is_fair = verdict["outcome"] != "culprit" or verdict["pass"] == "Planted"
-            return "harmless" if is_fair else "wrong", verdict
-    if verdict["outcome"] != "culprit":
-        return "missed", verdict
-    return "exact" if (verdict["pass"], verdict["function"]) == ("Planted", truth["function"]) else "wrong", verdict
+def truth_in(path: Path) -> dict:
+    """A program that dies has no error to write down, and may have no place either."""
+    unknown = {"function": None, "after": None, "error": math.inf}
+    return unknown | json.loads(path.read_text()) if path.exists() else unknown
 
 
-def faults(options: argparse.Namespace) -> None:
-    rows, seeds, kinds = [], itertools.count(options.seed), itertools.cycle(FAULTS)
-    for name, model, count in [
-        ("random models", [], options.faults),
-        ("MiniLM", ["--minilm", options.minilm], options.in_minilm),
-    ]:
-        tallies: dict[str, collections.Counter[str]] = collections.defaultdict(collections.Counter)
-        for kind in itertools.islice(kinds, count):
-            result, tally = "harmless", tallies[name if model else f"{name}: {kind}"]
-            while result == "harmless":  # So that each kind counts equally.
-                with tempfile.TemporaryDirectory() as folder:
-                    result, verdict = try_fault(seed := next(seeds), kind, model, Path(folder), options.as_command)
-                tally.update([result, *(key for key in _DELIVERED if result == "exact" and verdict[key])])
-                fault = f"{kind} in {verdict['truth']['function']} after {verdict['truth']['after']}"
-                print(f"{seed}: {result}: {fault}: {verdict['summary']}", file=sys.stderr)
-        for title, tally in tallies.items():
-            named = [tally[key] for key in ("exact", "missed", "wrong")]
-            rows.append([title, *map(str, [sum(named), *named, *(tally[key] for key in (*_DELIVERED, "harmless"))])])
-    header = "faults that change the output", "pass and function named", "missed", "named wrongly"
-    print_table(["", *header, "with a reproducer", "with a workaround", "other seeds"], rows)
+def effect_of(command: list[object], error: float, dtype: str, folder: str) -> str:
+    """Of the fault. Some, such as a wrong maximum in a softmax, change only the rounding."""
+    if error <= _LEAST_ERRORS[dtype]:
+        return "harmless"
+    execute([sys.executable, *command, "--dormant", "--save", clean := Path(folder, "clean.json")], folder)
+    if (clean_error := truth_in(clean)["error"]) > tolerance_for(dtype):
+        return "left out"
+    return "harmful" if error > 4 * clean_error else "harmless"
 
 
-def correct(options: argparse.Namespace) -> None:
-    tally: collections.Counter[str] = collections.Counter()
-    left_out = 0
-    for seed in itertools.count(options.seed):
-        if tally.total() == options.programs:
-            break
-        with tempfile.TemporaryDirectory() as folder:
-            verdict = blame([seed], Path(folder), options.as_command)
-        # TVM has faults of its own, and a program that fails without tracer is not a correct one.
-        if verdict["outcome"] != "nothing_wrong" and not runs_alone([seed]):
-            left_out += 1
-        else:
-            tally[verdict["outcome"]] += 1
-        print(f"{seed}: {verdict['summary']}", file=sys.stderr)
-    counts = tally.total(), tally["nothing_wrong"], tally["unknown"] + tally["trouble"], tally["culprit"], left_out
-    header = ["correct programs", "nothing wrong", "could not tell", "blamed", "other seeds, on which TVM fails"]
-    print_table(header, [list(map(str, counts))])
+def try_fault(seed: int, kind: str, dtype: str, minilm: str | None = None) -> Attempt:
+    command = [SUBJECT, seed, "--fault", kind, *(["--minilm", minilm] if minilm else ["--dtype", dtype])]
+    with tempfile.TemporaryDirectory() as folder:
+        verdict, _ = blame([*command, "--save", faulty := Path(folder, "faulty.json")], folder)
+        truth = truth_in(faulty)
+        result = effect_of(command, truth["error"], dtype, folder)
+    is_accusing = verdict["outcome"] == "culprit"
+    if result == "harmless" and is_accusing and verdict["pass"] != "Planted":
+        result = "wrong"
+    elif result == "harmful" and is_accusing:
+        result = "exact" if (verdict["pass"], verdict["function"]) == ("Planted", truth["function"]) else "wrong"
+    elif result == "harmful":
+        result = "wrong" if verdict["outcome"] == "nothing_wrong" else "could not tell"
+    text = f"{kind} in {truth['function']} after {truth['after']}, off by {truth['error']:.2g}"
+    return Attempt(result, ["MiniLM"] if minilm else [dtype, kind], command, verdict, text)
+
+
+def faults(options: argparse.Namespace) -> bool:
+    def trying(*choices: str) -> Callable[[int], Attempt]:
+        return lambda seed: try_fault(seed, *choices)
+
+    # There are 5 kinds and 3 types, so each 15 in a row have every pair.
+    tries = [trying(FAULTS[at % len(FAULTS)], TYPES[at % len(TYPES)]) for at in range(options.faults)]
+    tries += [trying(FAULTS[at % len(FAULTS)], "float32", options.minilm) for at in range(options.in_minilm)]
+    tallies = {name: collections.Counter() for name in [*TYPES, *FAULTS, "MiniLM", "all"]}
+    for attempt in attempts(options, tries, ["harmless", "left out"]):
+        delivered = [key for key in _DELIVERED if attempt.result == "exact" and attempt.verdict[key]]
+        for group in [*attempt.groups, "all"]:
+            tallies[group].update([attempt.result, *delivered])
+        if attempt.result != "harmless" and "reproducer" not in delivered:
+            print(f"{'no reproducer, but ' * (attempt.result == 'exact')}{attempt}\n", flush=True)
+    counted, others = ["exact", "could not tell", "wrong"], [*_DELIVERED, "harmless", "left out"]
+    header = ["", "faults", *counted, "with a reproducer", "with a workaround", "harmless seeds", "seeds left out"]
+    print_table(header, _rows(tallies, counted, others))
+    return not tallies["all"]["wrong"]
+
+
+def try_correct(seed: int) -> Attempt:
+    with tempfile.TemporaryDirectory() as folder:
+        verdict, output = blame([CORRECT, seed], folder)
+        result = {"nothing_wrong": "nothing is wrong", "culprit": "accused"}.get(verdict["outcome"], "could not tell")
+        # TVM has faults of its own, and a program that fails its check without tracer is not a correct one.
+        if MATCHES not in output:
+            is_correct = MATCHES in (output := execute([sys.executable, CORRECT, seed], folder).stdout)
+            result = "failed under tracer" if is_correct else "left out"
+    choices = [line.removeprefix("choice: ") for line in output.splitlines() if line.startswith("choice: ")]
+    return Attempt(result, choices[:2], [CORRECT, seed], verdict, ", ".join(choices))
+
+
+def correct(options: argparse.Namespace) -> bool:
+    tallies: dict[str, collections.Counter[str]] = collections.defaultdict(collections.Counter)
+    for attempt in attempts(options, [try_correct] * options.programs, ["left out"]):
+        for group in [*attempt.groups, "all"]:
+            tallies[group][attempt.result] += 1
+        if attempt.result != "nothing is wrong":
+            print(f"{attempt}\n", flush=True)
+    names = sorted(tallies, key=lambda name: (name == "all", name[-1].isdigit(), name))
+    counted = ["nothing is wrong", "could not tell", "accused", "failed under tracer"]
+    rows = _rows({name: tallies[name] for name in names}, counted, ["left out"])
+    print_table(["", "correct programs", *counted, "seeds left out"], rows)
+    return not (tallies["all"]["accused"] or tallies["all"]["failed under tracer"])
+
+
+def _rows(tallies: dict[str, collections.Counter[str]], counted: list[str], others: list[str]) -> list[list[str]]:
+    return [
+        [name, str(sum(tally[key] for key in counted)), *(str(tally[key]) for key in counted + others)]
+        for name, tally in tallies.items()
+        if tally
+    ]
 
 
 def harmful(fault: str, model: list[str], first_seed: int) -> list[object]:
@@ -139,14 +178,14 @@ def harmful(fault: str, model: list[str], first_seed: int) -> list[object]:
     for seed in range(first_seed, first_seed + 10):
         arguments = [seed, "--fault", fault, *model]
         with tempfile.TemporaryDirectory() as folder:
-            clean, faulty = Path(folder, "clean.json"), Path(folder, "faulty.json")
-            ran = runs_alone([*arguments, "--save", faulty]) and runs_alone([*arguments, "--dormant", "--save", clean])
-            if ran and not is_the_same(*(np.load(each.with_suffix(".npy")) for each in (clean, faulty))):
+            faulty = Path(folder, "faulty.json")
+            has_run = not execute([sys.executable, SUBJECT, *arguments, "--save", faulty], folder).returncode
+            if has_run and effect_of([SUBJECT, *arguments], truth_in(faulty)["error"], "float32", folder) == "harmful":
                 return arguments
     raise SystemExit(f"no planted {fault} changes the output")
 
 
-def speed(options: argparse.Namespace) -> None:
+def speed(options: argparse.Namespace) -> bool:
     minilm = ["--minilm", options.minilm]
     programs = {
         "a small model, correct": [0],
@@ -166,24 +205,27 @@ def speed(options: argparse.Namespace) -> None:
         return [name, f"{plain:.1f} s", f"{blamed:.1f} s", f"{blamed / plain:.1f}"]
 
     print_table(["program", "plain", "`tracer blame`", "ratio"], itertools.starmap(row, programs.items()))
+    return True
 
 
 def main() -> None:
     parts = {"faults": faults, "correct": correct, "speed": speed}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("part", choices=parts, nargs="?", help="by default, all three")
-    parser.add_argument("--faults", type=int, default=40, help="how many faults that change the output to plant")
-    parser.add_argument("--programs", type=int, default=100, help="how many correct programs to try")
+    parser.add_argument("--faults", type=int, default=60, help="how many faults that change the output to plant")
+    parser.add_argument("--programs", type=int, default=300, help="how many correct programs to try")
     parser.add_argument("--in-minilm", type=int, default=3, help="how many more faults to plant in MiniLM")
-    parser.add_argument("--seed", type=int, default=0, help="the first seed")
-    parser.add_argument("--as-command", action="store_true", help="run `tracer blame` itself for each program")
+    parser.add_argument("--seed", type=int, default=0, help="it decides all the programs")
+    parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="how many programs to try at once")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--minilm", metavar="MODEL.onnx", help="by default, it is downloaded")
     options = parser.parse_args()
-    if options.part != "correct" and not options.minilm:
-        options.minilm = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
-    for name in [options.part] if options.part else parts:
-        parts[name](options)
+    if options.part in (None, "speed") or (options.part == "faults" and options.in_minilm):
+        options.minilm = os.path.abspath(
+            options.minilm or hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+        )
+    is_fair = [parts[name](options) for name in ([options.part] if options.part else parts)]
+    sys.exit(not all(is_fair))
 
 
 if __name__ == "__main__":
