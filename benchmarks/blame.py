@@ -5,6 +5,7 @@ python benchmarks/blame.py correct     # programs whose results match NumPy's
 python benchmarks/blame.py speed
 
 Each --seed gives other programs. The exit status is 1 if blame has accused someone wrongly.
+Only the programs that use PyTorch can import it, since TVM would take twice as long to load.
 """
 
 import argparse
@@ -23,6 +24,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
+from blame_correct import uses_torch
 from blame_programs.with_numpy import MATCHES, tolerance_for
 from blame_subject import FAULTS, TYPES
 from huggingface_hub import hf_hub_download
@@ -30,6 +32,7 @@ from measure import environment, medians, print_table, run
 
 SUBJECT, CORRECT = (Path(__file__).absolute().with_name(f"blame_{name}.py") for name in ("subject", "correct"))
 BLAME = [sys.executable, "-m", "tracer", "blame", "--timeout", "600"]
+_OWN_PATH, _WITHOUT_TORCH = os.environ.get("PYTHONPATH", ""), SUBJECT.parent / "blame_programs" / "without_torch"
 _DELIVERED = "reproducer", "workaround"
 _MOST_SEEDS = 30  # For one program.
 # A fault counts if it leaves the result this far from NumPy's, and 4 times as far as it is without the fault.
@@ -53,14 +56,15 @@ class Attempt(NamedTuple):
         return "\n    ".join(lines)
 
 
-def execute(command: list[object], folder: str) -> subprocess.CompletedProcess[str]:
-    options = {"cwd": folder, "env": environment(), "stdin": subprocess.DEVNULL, "errors": "replace"}
+def execute(command: list[object], folder: str, needs_torch: bool = False) -> subprocess.CompletedProcess[str]:
+    variables = environment() | ({"PYTHONPATH": _OWN_PATH} if needs_torch else {})
+    options = {"cwd": folder, "env": variables, "stdin": subprocess.DEVNULL, "errors": "replace"}
     return subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
 
 
-def blame(command: list[object], folder: str) -> tuple[dict, str]:
+def blame(command: list[object], folder: str, needs_torch: bool = False) -> tuple[dict, str]:
     """The verdict, and the program's output."""
-    done = execute([*BLAME, "--json", *command], folder)
+    done = execute([*BLAME, "--json", *command], folder, needs_torch)
     return json.loads(done.stdout) if done.stdout else {
         "outcome": "trouble",
         "summary": done.stderr[-200:],
@@ -140,12 +144,13 @@ def faults(options: argparse.Namespace) -> bool:
 
 
 def try_correct(seed: int) -> Attempt:
+    needs_torch = uses_torch(seed)
     with tempfile.TemporaryDirectory() as folder:
-        verdict, output = blame([CORRECT, seed], folder)
+        verdict, output = blame([CORRECT, seed], folder, needs_torch)
         result = {"nothing_wrong": "nothing is wrong", "culprit": "accused"}.get(verdict["outcome"], "could not tell")
         # TVM has faults of its own, and a program that fails its check without tracer is not a correct one.
         if MATCHES not in output:
-            is_correct = MATCHES in (output := execute([sys.executable, CORRECT, seed], folder).stdout)
+            is_correct = MATCHES in (output := execute([sys.executable, CORRECT, seed], folder, needs_torch).stdout)
             result = "failed under tracer" if is_correct else "left out"
     choices = [line.removeprefix("choice: ") for line in output.splitlines() if line.startswith("choice: ")]
     return Attempt(result, choices[:2], [CORRECT, seed], verdict, ", ".join(choices))
@@ -224,6 +229,7 @@ def main() -> None:
         options.minilm = os.path.abspath(
             options.minilm or hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
         )
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(_WITHOUT_TORCH), _OWN_PATH]))
     is_fair = [parts[name](options) for name in ([options.part] if options.part else parts)]
     sys.exit(not all(is_fair))
 

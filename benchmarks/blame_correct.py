@@ -14,7 +14,7 @@ from blame_programs.models import Model
 from tvm import relax
 
 # Each choice has its weight.
-WRITTEN_WITH = {
+_FRONT_ENDS = {
     "builder": 20,
     "topi": 6,
     "nn": 16,
@@ -35,7 +35,9 @@ _OPTIONAL_PASSES = """CanonicalizeBindings EliminateCommonSubexpr AdjustMatmulOr
 class Program:
     def __init__(self, seed):
         self.chance, self.numbers = random.Random(seed), np.random.default_rng(seed)
-        self.front_end, self.dtype = self.choose(WRITTEN_WITH), self.choose(_TYPES)
+        self.front_end = self.choose(_FRONT_ENDS)
+        # The importer makes a float of PyTorch's product of integer matrices.
+        self.dtype = self.choose(["float32", "float16"] if self.front_end == "torch" else _TYPES)
         self.precision = self.dtype
         self.target = tvm.target.Target({"kind": "llvm"} | (options := self.chance.choice(_TARGETS)))
         self.say(*options)
@@ -46,8 +48,7 @@ class Program:
             print(f"choice: {getattr(each, '__name__', each)}", flush=True)
 
     def choose(self, options):
-        weights = options if isinstance(options, dict) else dict.fromkeys(options, 1)
-        self.say(choice := self.chance.choices(list(weights), list(weights.values()))[0])
+        self.say(choice := _draw(self.chance, options))
         return choice
 
     def sometimes(self, probability, name):
@@ -128,6 +129,15 @@ class Program:
         if way == "compiled VM code":
             return relax.build(module, self.target, exec_mode="compiled")
         return tvm.compile(relax.get_pipeline("zero")(module) if way == "the zero pipeline" else module, self.target)
+
+
+def uses_torch(seed):
+    return _draw(random.Random(seed), _FRONT_ENDS) == "torch"
+
+
+def _draw(chance, options):
+    weights = options if isinstance(options, dict) else dict.fromkeys(options, 1)
+    return chance.choices(list(weights), list(weights.values()))[0]
 
 
 def _with_parameter_pass(module, name, weights):

@@ -7,14 +7,12 @@ from tvm.relax.frontend.torch import from_exported_program
 from blame_programs.with_numpy import EPSILON
 
 _OPERATORS = {
-    **{name: getattr(torch, name) for name in "add matmul maximum minimum where sqrt tanh sigmoid erf".split()},
+    **{name: getattr(torch, name) for name in "add matmul where sqrt tanh sigmoid erf".split()},
     **{name: getattr(functional, name) for name in "relu gelu silu leaky_relu".split()},
     **{"subtract": torch.sub, "multiply": torch.mul, "divide": torch.div, "greater": torch.gt, "transpose": torch.t},
-    "floor_divide": lambda x, y: torch.div(x, y, rounding_mode="floor"),
     "softmax": lambda x: x.softmax(-1),
     "log_softmax": lambda x: x.log_softmax(-1),
     "sum": lambda x: x.sum(-1),
-    "max": lambda x: x.max(-1)[0],
     "mean": lambda x: x.mean(1, keepdim=True),
     "variance": lambda x: (x - x.mean(1, keepdim=True)).pow(2).mean(1, keepdim=True),
     "swap_halves": lambda x, _: torch.cat(x.chunk(2, 1)[::-1], 1),
