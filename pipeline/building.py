@@ -25,10 +25,11 @@ from tracer.pipeline.passes.intermediates import Intermediates
 from tracer.pipeline.passes.precision import DTYPES
 from tracer.pipeline.refusals import explained
 from tracer.pipeline.routines import Routine
-from tracer.pipeline.sources import Shapes, Source, read_source
+from tracer.pipeline.sources import ModuleSource, Shapes, Source, read_source
 from tracer.pipeline.stage_lists import STAGES, Stages, default_stages
 from tracer.probes.console.builds import TracedBuild, device_text
 from tracer.probes.console.messages import say
+from tracer.probes.passes.model_nodes import rename_cached
 from tracer.probes.subscribers import Traced, recording
 from tracer.settings.schema import DEFAULTS, Settings
 from tracer.settings.values import shown
@@ -51,6 +52,8 @@ def compile(source: Any, *, shapes: Shapes | None = None, stages: Stages | None 
         with job.compiling("pipeline.compile") as event:
             entry = event.attachments.get(recording)
             hit = cache and cache.load(event.build, entry, Path(scratch))
+            if hit and isinstance(job.source, ModuleSource):
+                rename_cached(event.build, job.source.module())
             product = hit or job.build(event.build, Path(scratch), for_cache=cache is not None)
         if cache and not hit:
             cache.store(product, entry)

@@ -45,7 +45,7 @@ def read_source(source: Any, shapes: Shapes | None, default_dtype: str) -> Sourc
     if shapes:
         raise TracerError("shapes is for ONNX models; other sources declare their own.")
     module = _as_module(_from_script(Path(source)) if is_script else source)
-    return _ModuleSource(module, Path(source).stem if is_script else None, default_dtype)
+    return ModuleSource(module, Path(source).stem if is_script else None, default_dtype)
 
 
 def entry_name(module: Any) -> str:
@@ -60,7 +60,7 @@ def entry_name(module: Any) -> str:
     return candidates[0]
 
 
-class _ModuleSource:
+class ModuleSource:
     def __init__(self, module: Any, name: str | None, default_dtype: str) -> None:
         entry = entry_name(module)
         self._module = module.clone()

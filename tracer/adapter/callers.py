@@ -6,7 +6,14 @@ from types import FrameType
 
 import tvm
 
+from tracer import intercept
+
 _LIBRARIES = tuple(os.path.join(os.path.dirname(path), "") for path in (tvm.__file__, os.path.dirname(__file__)))
+
+
+def is_library_file(path: str) -> bool:
+    """Whether it is TVM's, or a patch of it."""
+    return path.startswith(_LIBRARIES) or path == intercept.__file__
 
 
 def caller() -> FrameType:

@@ -66,6 +66,24 @@ class NodeImport(Event):
     value: Any = None
 
 
+class ModelExport(Event):
+    """A model of `relax.frontend.nn` has become the module `after`.
+
+    `made` has each node with its variable, in order. `parameters` names the weights, in the order of passing.
+    """
+
+    after: Any
+    made: list[tuple[ModelNode, Any]]
+    parameters: list[str]
+
+
+class RuleChoice(Event):
+    """A rule of dlight has made a schedule for this TIR function."""
+
+    function: Any
+    rule: str
+
+
 class ScheduleStep(Event):
     """A primitive of a schedule. A subscriber may set `is_skipped` as it begins."""
 

@@ -4,7 +4,17 @@ import functools
 
 import tvm
 
-from tracer.adapter import builds, calls, copies, earlier_functions, importers, pass_factories, passes, schedules
+from tracer.adapter import (
+    builds,
+    calls,
+    copies,
+    earlier_functions,
+    importers,
+    pass_factories,
+    passes,
+    schedule_rules,
+    schedules,
+)
 
 
 @functools.cache
@@ -15,6 +25,7 @@ def install() -> None:
     calls.install()
     copies.install()
     importers.install()
+    schedule_rules.install()
     earlier_functions.refetch()
 
 

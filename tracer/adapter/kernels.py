@@ -10,6 +10,7 @@ import tvm
 import tvm_ffi
 
 from tracer.adapter.graphs import GraphLabels
+from tracer.store.format.model_nodes import ModuleNodes
 
 _ATTRIBUTE = "_tracer_build"
 # By the address of a generated library, which Python wraps anew each time it is taken from `imports`.
@@ -96,6 +97,7 @@ class Build:
     kernels: dict[str, Kernel] = dataclasses.field(default_factory=dict)
     labels: GraphLabels = dataclasses.field(default_factory=dict)
     hides_calls: bool = False
+    nodes: ModuleNodes | None = None
     attachments: dict[object, Any] = dataclasses.field(default_factory=dict)
     _libraries: list[Any] = dataclasses.field(default_factory=list)
 

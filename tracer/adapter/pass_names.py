@@ -12,6 +12,9 @@ LOWER_THE_GRAPH = ("RewriteDataflowReshape", NAMES_ALL_OUTPUTS_ALLOC)
 # The structure of the graph is recorded before the passes whose names begin so.
 RESTRUCTURE_THE_GRAPH = (GROUPS_OPERATORS, FUSES_KERNELS, *LOWER_THE_GRAPH)
 
+APPLIES_TUNING = "MetaScheduleApplyDatabase"
+CHOOSE_SCHEDULES = ("ApplyDefaultSchedule", "DefaultGPUSchedule", APPLIES_TUNING)
+
 REMOVES_BLOCKS = "s_tir.LowerOpaqueBlock"  # After it, loops are plain, and buffers still have their axes.
 PARTITIONS_LOOPS = "s_tir.LoopPartition"
 UNROLLS_LOOPS = "tirx.UnrollLoop"

@@ -9,7 +9,7 @@ from typing import Any
 from tracer.adapter.callers import script_line
 from tracer.adapter.dispatch import during
 from tracer.adapter.events import Import
-from tracer.adapter.importers import onnx_importer, torch_importers
+from tracer.adapter.importers import nn_exporter, onnx_importer, torch_importers
 from tracer.intercept import intercept, when_imported
 
 _WITHOUT_NODES = ("tflite", "stablehlo")
@@ -18,6 +18,7 @@ _WITHOUT_NODES = ("tflite", "stablehlo")
 def install() -> None:
     when_imported("tvm.relax.frontend.onnx", onnx_importer.follow)
     when_imported("tvm.relax.frontend.torch", torch_importers.follow)
+    when_imported("tvm.relax.frontend.nn", nn_exporter.follow)
     for name in _WITHOUT_NODES:
         when_imported(f"tvm.relax.frontend.{name}", functools.partial(_follow, f"from_{name}"))
 

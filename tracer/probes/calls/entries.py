@@ -13,6 +13,7 @@ from tracer.adapter.tensors import argument_array, size_in_bytes
 from tracer.log.recorder import Recorder
 from tracer.log.spans import Span
 from tracer.probes.passes.entries import has_code_of
+from tracer.probes.passes.model_nodes import attach_nodes_of
 from tracer.probes.stores.logging import log_stores
 from tracer.probes.subscribers import recording, traced_settings
 from tracer.store.format import arrays, records
@@ -61,6 +62,7 @@ def _begin(recorder: Recorder, call: Call) -> Span:
 
 def _record_graph_call(recorder: Recorder, call: Call) -> Iterator[None]:
     span = _begin(recorder, call)
+    attach_nodes_of(recorder, span.id, call.build)
     _keep_values(recorder, span, "input", list(zip(call.parameters, call.arguments, strict=False)))
     span.started = recorder.now()
     yield

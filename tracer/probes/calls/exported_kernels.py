@@ -17,6 +17,7 @@ from tracer.adapter.graphs import GraphLabels
 from tracer.adapter.kernels import Build, Kernel
 from tracer.log.recorder import Recorder
 from tracer.probes.subscribers import recording
+from tracer.store.format.model_nodes import ModuleNodes
 
 
 class _Source(msgspec.Struct):
@@ -32,6 +33,7 @@ class SavedBuild(msgspec.Struct):
     kernels: dict[str, _Source]
     labels: GraphLabels
     hides_calls: bool
+    nodes: ModuleNodes | None = None
 
     @classmethod
     def of(cls, build: Build) -> "SavedBuild":
@@ -46,11 +48,11 @@ class SavedBuild(msgspec.Struct):
             )
             for name, each in build.kernels.items()
         }
-        return cls(sources, build.labels, build.hides_calls)
+        return cls(sources, build.labels, build.hides_calls, build.nodes)
 
     def restore(self, build: Build) -> Build:
         build.kernels = {name: _SavedKernel(name, each) for name, each in self.kernels.items()}
-        build.labels, build.hides_calls = self.labels, self.hides_calls
+        build.labels, build.hides_calls, build.nodes = self.labels, self.hides_calls, self.nodes
         return build
 
 

@@ -74,7 +74,9 @@ class Printer:
 
     def _constant_text(self, node: Any) -> str:
         value = getattr(node, "value", None)
-        return self._fingerprint(value)[2].hex() if isinstance(value, tvm_ffi.Tensor) else str(node)
+        if isinstance(value, tvm_ffi.Tensor):
+            return self._fingerprint(value)[2].hex()
+        return str(str(node))  # The first may give TVM's own kind of string, which msgspec does not take.
 
     def _function(self, name: str, function: Any) -> Part:
         earlier, part = self._functions.get(name, (None, None))

@@ -11,10 +11,11 @@ import msgspec
 from tracer.store.database.blobs import BlobReader, decompress
 from tracer.store.database.catalog import RunInfo, stored_secrets
 from tracer.store.database.connection import Connection
-from tracer.store.format import graphs, records
+from tracer.store.format import graphs, model_nodes, records
 from tracer.store.format.fields import decode_fields
 from tracer.store.format.listings import Constant, Listing
 from tracer.store.format.records import decoded
+from tracer.store.read.model_nodes import RunNodes
 
 _CHILDREN = "INDEXED BY entries_in_tree WHERE run = ? AND parent = ?"
 
@@ -181,8 +182,14 @@ class RunReader:
     @functools.cached_property
     def attachments(self) -> dict[tuple[int, str], bytes]:
         """The hash of each listing, by entry and role."""
-        rows = self._select(records.Attachment, "attachments", "AND role != ?", graphs.ROLE)
+        rows = self._select(
+            records.Attachment, "attachments", "AND role NOT IN (?, ?, ?)", graphs.ROLE, *model_nodes.ROLES
+        )
         return {(entry, role): listing for entry, role, listing in rows}
+
+    @functools.cached_property
+    def nodes(self) -> RunNodes:
+        return RunNodes(self)
 
     def attachment(self, entry: int, role: str) -> bytes | None:
         rows = self._select(records.Attachment, "attachments", "AND entry = ? AND role = ?", entry, role)

@@ -8,6 +8,7 @@ import numpy as np
 
 from tracer.errors import TracerError
 from tracer.store.format import arrays, records
+from tracer.store.format.model_nodes import ModelNode
 from tracer.store.format.records import decoded
 from tracer.store.read.reader import Row, RunReader
 
@@ -29,6 +30,7 @@ class Tensor:
 
     def __init__(self, reader: RunReader, entry: Row, record: records.TensorRecord) -> None:
         self._reader = reader
+        self._entry = entry
         self._record = record
         self._address = record.address
         self.kernel = entry.text
@@ -45,6 +47,16 @@ class Tensor:
         self.min, self.max, self.mean = summary.min, summary.max, summary.mean
         self.nan, self.inf = summary.nan, summary.inf
         self.makes_nonfinite = False
+
+    @property
+    def nodes(self) -> list[ModelNode]:
+        """The nodes of the model that made it, or the weight or input that it is. Empty if they are unknown."""
+        return self._reader.nodes.of_tensor(self._entry, self._record)
+
+    @property
+    def call_nodes(self) -> list[ModelNode]:
+        """Those behind the call that read or wrote it."""
+        return self._reader.nodes.of_call(self._entry)
 
     @property
     def values(self) -> arrays.Array | None:
