@@ -61,16 +61,23 @@ class MemoryAccess:
         buffer = self.buffer
         if self._outside is not None:
             self._check_bounds(frame, "reads")
-        if not self._is_written and buffer.flags is not None:
-            if (unwritten := frame.active(buffer.flags[self.address] != _ALL_WRITTEN)).any():
-                if buffer.memory.is_private_copy:
-                    frame.batches[buffer.memory.depth - 1].narrow()
-                frame.pending_fault = self.fault(frame, "uninitialised", unwritten, "reads", "which was never written")
-                # In a batch, an earlier lane may be about to write it. Going on finds the loop that carries the value.
-                if not frame.batches:
-                    raise frame.pending_fault
-            self._is_written = True
         batches.note(frame, self, stores=False)
+        if not self._is_written and buffer.flags is not None:
+            if (unwritten := frame.needed(buffer.flags[self.address] != _ALL_WRITTEN)).any():
+                return self._load_unwritten(frame, unwritten)
+            self._is_written = frame.selected is None
+        return buffer.numbers[self.address]
+
+    def _load_unwritten(self, frame: Frame, unwritten: Any) -> Any:
+        buffer = self.buffer
+        if buffer.memory.is_private_copy:
+            frame.batches[buffer.memory.depth - 1].narrow()
+        if frame.arbitrary:
+            return np.where(unwritten, frame.arbitrary(buffer.dtype), buffer.numbers[self.address])[()]
+        frame.pending_fault = self.fault(frame, "uninitialised", unwritten, "reads", "which was never written")
+        # In a batch, an earlier lane may be about to write it. Going on finds the loop that carries the value.
+        if not frame.batches:
+            raise frame.pending_fault
         return buffer.numbers[self.address]
 
     def store(self, frame: Frame, value: Any) -> None:

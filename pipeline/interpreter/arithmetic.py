@@ -13,8 +13,6 @@ from tracer.pipeline.interpreter.faults import Unsupported
 from tracer.store.format.arrays import Array, dtype_named, is_float
 
 Operation = Callable[..., Any]
-# Given the result of a float operation or cast, and the same in float64, returns the value to go on with.
-Rounding = Callable[[Any, Any], Any]
 
 _TYPE = re.compile(r"(bool|u?int(?:8|16|32|64)|bfloat16|float(?:16|32|64)|float8_\w+?)(?:x(\d+))?")
 
@@ -28,7 +26,7 @@ def number_type(name: str) -> tuple[np.dtype[Any], int]:
     return dtype_named(match[1]), int(match[2] or 1)
 
 
-def _where(condition: Any, if_true: Any, if_false: Any) -> Any:
+def where(condition: Any, if_true: Any, if_false: Any) -> Any:
     if type(condition) is np.ndarray:
         return np.where(condition, if_true, if_false)
     return if_true if condition else if_false
@@ -53,8 +51,8 @@ BINARY: dict[str, Operation] = {
     "Sub": operator.sub,
     "Mul": operator.mul,
     # As in TVM's generated code, the second operand wins if either is NaN.
-    "Min": lambda a, b: _where(a < b, a, b),
-    "Max": lambda a, b: _where(a > b, a, b),
+    "Min": lambda a, b: where(a < b, a, b),
+    "Max": lambda a, b: where(a > b, a, b),
     "EQ": operator.eq,
     "NE": operator.ne,
     "LT": operator.lt,

@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 import tvm
 
-from tracer.pipeline.interpreter import arithmetic
+from tracer.pipeline.interpreter import arithmetic, undefined
 from tracer.pipeline.interpreter.accesses import MemoryAccess
-from tracer.pipeline.interpreter.arithmetic import Operation, Rounding
+from tracer.pipeline.interpreter.arithmetic import Operation
 from tracer.pipeline.interpreter.faults import Fault, Unsupported
 from tracer.pipeline.interpreter.frames import Code, Frame
+from tracer.pipeline.interpreter.rules import Rules
 from tracer.store.format.arrays import is_float
 
 _DOUBLE = np.dtype(np.float64)
@@ -40,13 +41,14 @@ def callee_name(call: Any) -> str:
 class Expressions:
     """The converter for one function. Equal expressions get the same closure, and so share what a frame remembers."""
 
-    def __init__(self, function: str, rounding: Rounding | None = None) -> None:
-        self.function = function
-        self._rounding = rounding
+    def __init__(self, function: str, rules: Rules) -> None:
+        self.function, self.rules = function, rules
+        self._rounding = rules.rounding
         self._scope: dict[int, int] = {}
         self._slots = itertools.count()
         self._shared: dict[tuple[Any, ...], Code] = {}
         self._steady: set[Code] = set()  # Integer and boolean expressions that load nothing and cannot fault.
+        self._data_slots: set[int] = set()  # Variables that name a loaded value, and so are not steady.
 
     def define(self, variable: Any) -> int:
         """Bring a variable into scope. Returns its key in `Frame.values`."""
@@ -79,7 +81,7 @@ class Expressions:
             case "Not" | "BitwiseNot":
                 return self.apply(operator.invert, self.expression(node.a))
             case "Select":
-                return self.choice(*map(self.expression, (node.condition, node.true_value, node.false_value)))
+                return self._selection(*map(self.expression, (node.condition, node.true_value, node.false_value)))
             case "Ramp":
                 dtype, lanes = type_of(node)
                 return self.apply(arithmetic.ramp(lanes), *(self.converted(x, dtype) for x in (node.base, node.stride)))
@@ -102,11 +104,15 @@ class Expressions:
         if type_of(node)[0] == dtype:
             return value
         operation = self._rounded(arithmetic.cast(dtype), arithmetic.cast(_DOUBLE), dtype, type_of(node)[0])
+        if dtype.kind in "iu" and is_float(type_of(node)[0]) and not self._rounding:
+            return undefined.checked(operation, undefined.for_cast(dtype), value)
         return self.apply(operation, value, may_be_steady=not is_float(dtype))
 
-    def bind(self, variable: Any, node: Any) -> Code:
+    def bind(self, variable: Any, node: Any, *, may_hold_data: bool = False) -> Code:
         value = self.converted(node, type_of(variable)[0]) if is_number(variable) else self.expression(node)
         slot = self.define(variable)
+        if may_hold_data and value not in self._steady:
+            self._data_slots.add(slot)
 
         def run(frame: Frame) -> None:
             frame.values[slot] = value(frame)
@@ -121,6 +127,11 @@ class Expressions:
             return frame.branch(run, condition(frame), if_true, if_false)
 
         return run
+
+    def _selection(self, condition: Code, if_true: Code, if_false: Code) -> Code:
+        if self.rules.short_circuits:
+            return self.choice(condition, if_true, if_false)
+        return lambda frame: frame.select(condition(frame), if_true, if_false)
 
     def access(self, buffer: Any, indices: Sequence[Any]) -> Callable[[Frame], MemoryAccess]:
         if type_of(buffer)[1] > 1 and any(type_of(index)[1] > 1 for index in indices):
@@ -196,7 +207,8 @@ class Expressions:
 
         if slot is None:
             return read
-        return self._share((slot,), read, is_number(node) and not is_float(type_of(node)[0]))
+        is_steady = is_number(node) and not is_float(type_of(node)[0]) and slot not in self._data_slots
+        return self._share((slot,), read, is_steady)
 
     def _shuffle(self, vectors: Sequence[Any], picks: Sequence[int]) -> Code:
         widths = tuple(type_of(vector)[1] for vector in vectors)
@@ -207,13 +219,18 @@ class Expressions:
         a, b = self.expression(node.a), self.expression(right)
         if kind in ("And", "Or") and b not in self._steady:
             decided = self.constant(np.bool_(kind == "Or"))
-            return self.choice(a, b, decided) if kind == "And" else self.choice(a, decided, b)
+            return self._selection(a, b, decided) if kind == "And" else self._selection(a, decided, b)
         if kind in ("Add", "Sub", *arithmetic.DIVISIONS) and type_of(node)[0].kind == "b":
             raise Unsupported(f"{kind} on bool, on which TVM's back ends disagree,")
         if kind in arithmetic.DIVISIONS and not is_float(type_of(node)[0]) and not _is_nonzero(right):
             b = self._divisor(right, b)
+        checks_all = self.rules.checks_all_overflows
+        is_index_arithmetic = a in self._steady and b in self._steady  # Checks would keep it from being hoisted.
         if self._rounding and kind in ("Add", "Sub", "Mul", "Div"):
             operation = self._rounded(operation, operation, type_of(node)[0])
+        is_checked = not self._rounding and (checks_all or not is_index_arithmetic)
+        if is_checked and (check := undefined.for_binary(kind, type_of(node)[0], unsigned_wraps=not checks_all)):
+            return undefined.checked(operation, check, a, b)
         return self.apply(operation, a, b)
 
     def _divisor(self, node: Any, divisor: Code) -> Code:

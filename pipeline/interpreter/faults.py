@@ -4,18 +4,24 @@ from typing import Any, Literal
 
 from tracer.errors import TracerError
 
-FaultKind = Literal["out_of_bounds", "uninitialised", "division_by_zero", "assertion"]
+FaultKind = Literal["out_of_bounds", "uninitialised", "division_by_zero", "undefined", "assertion"]
 
 _ADVICE: dict[FaultKind, str] = {
     "out_of_bounds": "check the index, the loop bounds and the size of the buffer",
     "uninitialised": "check that it is written first, on every path that leads here",
-    "division_by_zero": "check the inputs, or guard the division",
+    "division_by_zero": "check the inputs, or guard the division with if_then_else",
+    "undefined": "check the inputs, or compute in a wider type",
     "assertion": "check the arguments of the call",
 }
 
 
 class Fault(TracerError):
-    """The program did something that has no defined result. `event` continues a sentence about `function`."""
+    """The program did something that has no defined result. `event` continues a sentence about `function`.
+
+    `place` is the file and line of the statement, if the IR has them.
+    """
+
+    place = ""
 
     def __init__(
         self,
@@ -29,7 +35,12 @@ class Fault(TracerError):
         self.kind, self.function, self.event, self.buffer, self.index = kind, function, event, buffer, index
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Fault, (self.kind, self.function, self.event, self.buffer, self.index)
+        return Fault, (self.kind, self.function, self.event, self.buffer, self.index), {"place": self.place}
+
+    def locate(self, span: Any) -> None:
+        """The innermost statement that has a span counts."""
+        if not self.place and getattr(span, "source_name", None) is not None:
+            self.place = f"{span.source_name.name}:{span.line}"
 
 
 class Unsupported(TracerError):

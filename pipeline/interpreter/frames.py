@@ -9,7 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tracer.pipeline.interpreter.arithmetic import where
 from tracer.pipeline.interpreter.faults import Fault
+from tracer.pipeline.interpreter.rules import Rules
 from tracer.store.format.arrays import Array
 
 if TYPE_CHECKING:
@@ -21,11 +23,12 @@ Code = Callable[["Frame"], Any]
 
 
 class Frame:
-    def __init__(self, function: str, loop_depth: int = 0) -> None:
-        self.function = function
+    def __init__(self, function: str, rules: Rules, loop_depth: int = 0) -> None:
+        self.function, self.arbitrary = function, rules.arbitrary
         self.values: dict[int, Any] = {}
         self.shape: tuple[int, ...] = (1,) * (loop_depth + 1)
         self.mask: Array | None = None  # The lanes that a branch leaves active: at least one, and None for all.
+        self.selected: Any = None  # The lanes in which the enclosing selections use the value; None for all.
         self.batches: list[Batch] = []
         self.overwritten: dict[MemoryAccess, tuple[Any, Any]] = {}
         self.pending_fault: Fault | None = None  # Raised when the outermost batch ends.
@@ -52,6 +55,20 @@ class Frame:
         """Where `condition` holds in an active lane."""
         return condition if self.mask is None else condition & self.mask
 
+    def needed(self, condition: Any) -> Any:
+        """Where `condition` holds in an active lane whose value is not thrown away."""
+        return self.active(condition if self.selected is None else condition & self.selected)
+
+    def select(self, condition: Any, if_true: Code, if_false: Code) -> Any:
+        """Evaluate both arms in all lanes, and choose between their values."""
+        outer = self.selected
+        self.selected = condition if outer is None else outer & condition
+        first = if_true(self)
+        self.selected = ~condition if outer is None else outer & ~condition
+        second = if_false(self)
+        self.selected = outer
+        return where(condition, first, second)
+
     def branch(self, site: object, condition: Any, if_true: Code, if_false: Code) -> Any:
         """Evaluate each arm in the lanes that take it, and merge their values."""
         if type(condition) is not np.ndarray:
@@ -71,6 +88,19 @@ class Frame:
 def _split(mask: Array | None, condition: Array) -> list[Array | None]:
     arms = (condition, ~condition) if mask is None else (mask & condition, mask & ~condition)
     return [arm if arm.any() else None for arm in arms]
+
+
+def located(code: Code, node: Any) -> Code:
+    """A fault in the code gets the source line of this node."""
+
+    def run(frame: Frame) -> Any:
+        try:
+            return code(frame)
+        except Fault as fault:
+            fault.locate(node.span)
+            raise
+
+    return run
 
 
 def nothing(frame: Frame) -> None:

@@ -1,9 +1,10 @@
 """Converts a Relax function to closures.
 
-Its values are tensors, numbers, strings, None and tuples. A shape is a tuple of integers, and storage is a tensor of
-bytes.
+Its values are tensors, numbers, strings, closures, None and tuples. A shape is a tuple of integers, and storage is a
+tensor of bytes.
 """
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,9 +13,11 @@ import numpy as np
 from tracer.pipeline.interpreter import buffers, operators
 from tracer.pipeline.interpreter.expressions import Expressions, is_number, kind_of, type_of
 from tracer.pipeline.interpreter.faults import Fault, Unsupported
-from tracer.pipeline.interpreter.frames import Code, Frame, nothing
+from tracer.pipeline.interpreter.frames import Code, Frame, located, nothing
 from tracer.pipeline.interpreter.kernels import is_scalar_for
 from tracer.pipeline.interpreter.memory import TrackedArray
+from tracer.pipeline.interpreter.operators import Closure
+from tracer.pipeline.interpreter.rules import Rules
 from tracer.pipeline.interpreter.statements import CallFunction
 from tracer.store.format.arrays import Array
 
@@ -24,8 +27,8 @@ _DESTINATION_PASSING = ("relax.call_tir", "relax.call_tir_inplace", "relax.call_
 
 
 class GraphFunction(Expressions):
-    def __init__(self, name: str, function: Any, call_function: CallFunction) -> None:
-        super().__init__(name)
+    def __init__(self, name: str, function: Any, call_function: CallFunction, rules: Rules) -> None:
+        super().__init__(name, rules)
         self._call_function = call_function
         self._binding = "the result"
         self.parameters = list(function.params)
@@ -34,7 +37,7 @@ class GraphFunction(Expressions):
         self.result_name = str.__str__(getattr(function.body.body, "name", "result"))
 
     def __call__(self, arguments: Sequence[Any]) -> Any:
-        frame = Frame(self.function)
+        frame = Frame(self.function, self.rules)
         self._bind_parameters(frame, arguments)
         return self._body(frame)
 
@@ -51,6 +54,8 @@ class GraphFunction(Expressions):
             case "TupleGetItem":
                 whole, index = self.expression(node.tuple_value), node.index
                 return lambda frame: whole(frame)[index]
+            case "GlobalVar":
+                return self._closure_of(str(node.name_hint))
             case "GenericConst":
                 value = _constant(node.value)
                 return lambda frame: value
@@ -67,6 +72,10 @@ class GraphFunction(Expressions):
         if kind_of(callee) != "Op":
             return self._invoke(callee, arguments)
         name = str(callee.name)
+        if name == "relax.make_closure":
+            return self._closure_of(str(arguments[0].name_hint), self.expression(arguments[1]))
+        if name in ("relax.invoke_closure", "relax.invoke_pure_closure"):
+            return self._invoke(arguments[0], arguments[1].fields)
         if name in _DESTINATION_PASSING:
             return self._call_with_outputs(node)
         if name in _KILLS:
@@ -93,10 +102,36 @@ class GraphFunction(Expressions):
 
     def _step(self, binding: Any) -> Code:
         self._binding = str.__str__(binding.var.name)
+        if kind_of(binding.value) == "Function":
+            return self._define_function(binding.var, binding.value)
         if kind_of(binding) != "MatchCast":
-            return self.bind(binding.var, binding.value)
+            return located(self.bind(binding.var, binding.value), binding.value)
         value, bind = self.expression(binding.value), self._matcher([binding.var], [binding.ty])
         return lambda frame: bind(frame, [value(frame)])
+
+    def _define_function(self, variable: Any, function: Any) -> Code:
+        slot = self.define(variable)  # First, since it may call itself.
+        with self.scope():
+            bind_parameters, body = self._matcher(list(function.params)), self.expression(function.body)
+
+        def run(frame: Frame) -> None:
+            def call(arguments: Sequence[Any]) -> Any:
+                inner = Frame(self.function, self.rules)
+                inner.values.update(captured)
+                bind_parameters(inner, arguments)
+                return body(inner)
+
+            frame.values[slot] = Closure(call)
+            captured = dict(frame.values)
+
+        return run
+
+    def _closure_of(self, name: str, captured: Code = lambda frame: ()) -> Code:
+        def run(frame: Frame) -> Closure:
+            last = captured(frame)
+            return Closure(lambda arguments: self._call_function(name, [*arguments, *last]))
+
+        return run
 
     def _matcher(self, variables: Sequence[Any], types: Sequence[Any] = ()) -> Callable[[Frame, Sequence[Any]], None]:
         """Binds values to variables, checks them against their types, and defines the sizes that those name."""
@@ -147,21 +182,33 @@ class GraphFunction(Expressions):
     def _invoke(self, callee: Any, nodes: Sequence[Any]) -> Code:
         if kind_of(callee) == "ExternFunc":
             return self._operate(str(callee.global_symbol), nodes)
-        if kind_of(callee) != "GlobalVar":
-            raise Unsupported("a call of a closure")
-        name, arguments = str(callee.name_hint), [self.expression(each) for each in nodes]
-        return lambda frame: self._call_function(name, [argument(frame) for argument in arguments])
+        function, arguments = self.expression(callee), [self.expression(each) for each in nodes]
+
+        def run(frame: Frame) -> Any:
+            if not isinstance(closure := function(frame), Closure):
+                raise Unsupported("a call of a function that was passed in")
+            return closure([argument(frame) for argument in arguments])
+
+        return run
+
+    def runtime_function(self, name: str) -> Callable[..., Any]:
+        """For an operator or an external function. It takes the place and the arguments."""
+        return operators.named(name)
 
     def _operate(self, name: str, nodes: Sequence[Any]) -> Code:
-        operate, place = operators.named(name), operators.BindingPlace(self.function, self._binding)
+        operate, place = self.runtime_function(name), operators.BindingPlace(self.function, self._binding)
         arguments = [self.expression(each) for each in nodes]
         return lambda frame: operate(place, *(argument(frame) for argument in arguments))
 
     def _call_with_outputs(self, node: Any) -> Code:
-        callee, inputs = node.args[0], self.expression(node.args[1])
-        if kind_of(callee) != "GlobalVar":
-            raise Unsupported(f"the external function {getattr(callee, 'global_symbol', callee)}")
-        name, (declared,) = str(callee.name_hint), node.ty_args
+        callee, inputs, (declared,) = node.args[0], self.expression(node.args[1]), node.ty_args
+        if kind_of(callee) == "ExternFunc":
+            operate = self.runtime_function(str(callee.global_symbol))
+            call = functools.partial(operate, operators.BindingPlace(self.function, self._binding))
+        elif kind_of(callee) == "GlobalVar":
+            call = functools.partial(self._call_by_name, str(callee.name_hint))
+        else:
+            raise Unsupported(f"the external function {callee}")
         is_tuple = kind_of(declared) == "TupleType"
         outputs = [self._output(each) for each in (declared.fields if is_tuple else [declared])]
         reused = [int(each) for each in getattr(node.attrs, "inplace_indices", [-1] * len(outputs))]
@@ -169,10 +216,13 @@ class GraphFunction(Expressions):
         def run(frame: Frame) -> Any:
             given = inputs(frame)
             results = [given[at] if at >= 0 else output(frame) for at, output in zip(reused, outputs, strict=True)]
-            self._call_function(name, [*given, *(new for at, new in zip(reused, results, strict=True) if at < 0)])
+            call(*given, *(new for at, new in zip(reused, results, strict=True) if at < 0))
             return tuple(results) if is_tuple else results[0]
 
         return run
+
+    def _call_by_name(self, name: str, *arguments: Any) -> Any:
+        return self._call_function(name, arguments)
 
     def _output(self, declared: Any) -> Code:
         if kind_of(declared) != "TensorType":

@@ -10,12 +10,12 @@ import tvm
 from tvm import tirx
 
 from tracer.pipeline.interpreter import buffers
-from tracer.pipeline.interpreter.arithmetic import Rounding
 from tracer.pipeline.interpreter.expressions import is_number, type_of
 from tracer.pipeline.interpreter.faults import Fault, Unsupported
 from tracer.pipeline.interpreter.frames import Frame
 from tracer.pipeline.interpreter.memory import Buffer, Memory, Pointer, TrackedArray, compact_strides, group_overlapping
 from tracer.pipeline.interpreter.packed import Handle
+from tracer.pipeline.interpreter.rules import Rules
 from tracer.pipeline.interpreter.statements import CallFunction, Return, Statements
 
 
@@ -44,9 +44,9 @@ class KernelParameter:
 
 
 class KernelFunction:
-    def __init__(self, name: str, function: Any, call_function: CallFunction, rounding: Rounding | None) -> None:
-        self.name = name
-        convert = Statements(name, call_function, rounding)
+    def __init__(self, name: str, function: Any, call_function: CallFunction, rules: Rules) -> None:
+        self.name, self._rules = name, rules
+        convert = Statements(name, call_function, rules)
         self.parameters = [KernelParameter(each, convert.define(each)) for each in function.params]
         self._match = buffers.matcher(convert, [each for parameter in self.parameters for each in parameter.patterns])
         self._declarations = [
@@ -59,7 +59,7 @@ class KernelFunction:
 
     def __call__(self, arguments: Sequence[Any]) -> Any:
         """Takes tensors and numbers, and from another kernel also buffers and pointers."""
-        frame = Frame(self.name, self._loop_depth)
+        frame = Frame(self.name, self._rules, self._loop_depth)
         sizes: list[int] = []
         for parameter, argument in zip(self.parameters, arguments, strict=True):
             if isinstance(argument, Buffer):
@@ -104,15 +104,15 @@ class KernelFunction:
 class PackedKernel:
     """Its parameters are those of TVM's calling convention, and its body checks the arguments."""
 
-    def __init__(self, name: str, function: Any, call_function: CallFunction, rounding: Rounding | None) -> None:
-        self.name = name
-        convert = Statements(name, call_function, rounding)
+    def __init__(self, name: str, function: Any, call_function: CallFunction, rules: Rules) -> None:
+        self.name, self._rules = name, rules
+        convert = Statements(name, call_function, rules)
         self._slots = [convert.define(each) for each in function.params]
         self._body = convert.body(function.body)
         self._loop_depth = convert.loop_depth
 
     def __call__(self, arguments: Sequence[Any]) -> None:
-        frame = Frame(self.name, self._loop_depth)
+        frame = Frame(self.name, self._rules, self._loop_depth)
         packed = [
             Handle(each.array, _pointer_to(each, -1 - at)) if isinstance(each, TrackedArray) else each
             for at, each in enumerate(arguments)

@@ -111,7 +111,7 @@ class Loop:
         except (Retry, Fault):
             for access, before in reversed(frame.overwritten.items()):
                 access.restore(*before)
-            frame.shape, frame.mask, frame.pending_fault = shape, None, None
+            frame.shape, frame.mask, frame.selected, frame.pending_fault = shape, None, None, None
             frame.batches.clear()
             frame.memo.clear()
             raise

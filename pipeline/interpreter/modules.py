@@ -8,11 +8,12 @@ import numpy as np
 import tvm
 
 from tracer.errors import TracerError, unknown
-from tracer.pipeline.interpreter.arithmetic import Rounding
 from tracer.pipeline.interpreter.faults import Fault, Unsupported
 from tracer.pipeline.interpreter.graphs import GraphFunction
 from tracer.pipeline.interpreter.kernels import KernelFunction, PackedKernel, is_packed
 from tracer.pipeline.interpreter.memory import TrackedArray, tracked_copies
+from tracer.pipeline.interpreter.operators import Closure
+from tracer.pipeline.interpreter.rules import Rounding, Rules
 from tracer.pipeline.nodes import functions_of
 
 ConvertedFunction = KernelFunction | PackedKernel | GraphFunction
@@ -24,15 +25,19 @@ class Interpreter:
 
     `around_kernel(name, arguments)` gives a context manager to enter around each kernel that a Relax function calls.
     `arguments` are the kernel's arrays and numbers, outputs included. Later kernels may overwrite the arrays.
-    `rounding(result, in_float64)` replaces the result of each float operation in a kernel.
+    `rounding(result, in_float64)` replaces the result of each float operation in a kernel. `rules` takes its place.
     """
 
     def __init__(
-        self, module: tvm.IRModule, around_kernel: AroundKernel | None = None, rounding: Rounding | None = None
+        self,
+        module: tvm.IRModule,
+        around_kernel: AroundKernel | None = None,
+        rounding: Rounding | None = None,
+        rules: Rules | None = None,
     ) -> None:
         self._sources = functions_of(module)
         self._functions: dict[str, ConvertedFunction] = {}
-        self._around_kernel, self._rounding = around_kernel, rounding
+        self._around_kernel, self.rules = around_kernel, rules or Rules(rounding)
 
     def call(self, name: str, *arguments: Any) -> Any:
         """A Relax function works on copies of its arguments, and returns new arrays. A kernel writes in place.
@@ -46,6 +51,11 @@ class Interpreter:
             names = [each.name for each in getattr(function, "parameters", [])] or ["an argument"] * len(arguments)
             tensors = [_in_place(each, name, parameter) for each, parameter in zip(arguments, names, strict=True)]
             return _export(function(tensors), name, "result")
+
+    def call_closure(self, closure: Closure, *arguments: Any) -> Any:
+        """One that an earlier call has returned."""
+        with np.errstate(all="ignore"), _naming("a closure"):
+            return _export(closure(tracked_copies(arguments)), "a closure", "result")
 
     def _function(self, name: str, arguments: Sequence[Any]) -> ConvertedFunction:
         if name not in self._functions:
@@ -63,9 +73,9 @@ class Interpreter:
             raise unknown("function", name, sorted(self._sources), "the module")
         source = self._sources[name]
         if isinstance(source, tvm.tirx.PrimFunc):
-            return (PackedKernel if is_packed(source) else KernelFunction)(name, source, self._call, self._rounding)
+            return (PackedKernel if is_packed(source) else KernelFunction)(name, source, self._call, self.rules)
         if isinstance(source, tvm.relax.Function):
-            return GraphFunction(name, source, self._call_from_graph)
+            return GraphFunction(name, source, self._call_from_graph, self.rules)
         raise Unsupported("an external function")
 
     def _call(self, name: str, arguments: Sequence[Any]) -> Any:

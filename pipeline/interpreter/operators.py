@@ -1,7 +1,7 @@
 """The Relax operators and built-in functions that remain after legalisation."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +16,16 @@ Sizes = tuple[int, ...]
 class BindingPlace(NamedTuple):
     function: str
     binding: str
+
+
+class Closure:
+    """A function as a value."""
+
+    def __init__(self, call: Callable[[Sequence[Any]], Any]) -> None:
+        self._call = call
+
+    def __call__(self, arguments: Sequence[Any]) -> Any:
+        return self._call(arguments)
 
 
 def dtype_of(declared: Any) -> np.dtype[Any] | None:
@@ -112,6 +122,10 @@ def _make_shape(place: BindingPlace, heap: TrackedArray, rank: int, *rest: Any) 
     return tuple(int(heap.array[at] if code else at) for code, at in zip(rest[::2], rest[1::2], strict=True))
 
 
+def _make_closure(place: BindingPlace, function: Closure, *captured: Any) -> Closure:
+    return Closure(lambda arguments: function([*arguments, *captured]))
+
+
 def _same(place: BindingPlace, value: Any, *rest: Any) -> Any:
     return value
 
@@ -128,8 +142,11 @@ _BY_NAMES: dict[str, Callable[..., Any]] = {
     "relax.run.nonzero": lambda place, tensor: TrackedArray(np.array(np.nonzero(np.atleast_1d(_read(place, tensor))))),
     "relax.broadcast_to": _broadcast,
     "relax.run.unique": _unique,
+    "vm.builtin.make_closure": _make_closure,
+    "vm.builtin.invoke_closure": lambda place, closure, *arguments: closure(arguments),
     "relax.assert_op": _assert,
-    "relax.null_value vm.builtin.check_shape_info vm.builtin.check_tuple_info": lambda place, *_: None,
+    "relax.null_value": lambda place, *_: None,
+    "vm.builtin.check_shape_info vm.builtin.check_tuple_info vm.builtin.check_func_info": lambda place, *_: None,
     "relax.print relax.run.print": lambda place, *_: (),
     "vm.builtin.alloc_shape_heap": lambda place, size: TrackedArray(np.zeros(size, np.int64)),
     "vm.builtin.check_tensor_info": _check_tensor,

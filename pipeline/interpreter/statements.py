@@ -10,11 +10,12 @@ from tvm import tirx
 
 from tracer.pipeline.interpreter import buffers, externals, packed, reductions
 from tracer.pipeline.interpreter.accesses import MemoryAccess
-from tracer.pipeline.interpreter.arithmetic import Rounding, library_function
+from tracer.pipeline.interpreter.arithmetic import library_function
 from tracer.pipeline.interpreter.expressions import Expressions, callee_name, kind_of, type_of
 from tracer.pipeline.interpreter.faults import Fault, Unsupported
-from tracer.pipeline.interpreter.frames import Code, Frame, nothing
+from tracer.pipeline.interpreter.frames import Code, Frame, located, nothing
 from tracer.pipeline.interpreter.loops import Break, Continue, Loop, repeat
+from tracer.pipeline.interpreter.rules import Rules
 
 CallFunction = Callable[[str, Sequence[Any]], Any]
 
@@ -29,8 +30,8 @@ class Return(Exception):
 
 
 class Statements(Expressions):
-    def __init__(self, function: str, call_function: CallFunction, rounding: Rounding | None) -> None:
-        super().__init__(function, rounding)
+    def __init__(self, function: str, call_function: CallFunction, rules: Rules) -> None:
+        super().__init__(function, rules)
         self.loop_depth = 0
         self._call_function = call_function
         self._loops: list[Loop] = []
@@ -61,13 +62,13 @@ class Statements(Expressions):
             case "SBlockRealize":
                 return self.choice(self.expression(node.predicate), self._block(node.block, node.iter_values), nothing)
             case "IfThenElse":
-                condition = self.expression(node.condition)
+                condition = located(self.expression(node.condition), node)
                 return self.choice(condition, self.body(node.then_case), self.body(node.else_case))
             case "While":
                 self._keep_order()
                 return functools.partial(repeat, condition=self.expression(node.condition), body=self.body(node.body))
             case "Bind":
-                return self.bind(node.var, node.value)
+                return located(self.bind(node.var, node.value, may_hold_data=bool(self._loops)), node)
             case "AllocBuffer":
                 return buffers.allocate(self, node.buffer)
             case "DeclBuffer" if node.data is not None:
@@ -123,8 +124,12 @@ class Statements(Expressions):
         value, locate = self.expression(node.value), self.access(node.buffer, node.indices, stores=True)
 
         def run(frame: Frame) -> None:
-            result = value(frame)
-            locate(frame).store(frame, result)
+            try:
+                result = value(frame)
+                locate(frame).store(frame, result)
+            except Fault as fault:
+                fault.locate(node.span)
+                raise
 
         return run
 

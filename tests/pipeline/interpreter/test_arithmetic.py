@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from programs import prim_func
 
-from tracer.pipeline.interpreter import Unsupported
+from tracer.pipeline.interpreter import Fault, Unsupported
 
 NAN = float("nan")
 A, B = [7, -7, 7, -7], [2, 2, -2, -2]
@@ -43,7 +43,7 @@ def compute(evaluate):
         ("{a} % {b}", "int8", A, B, [1, 1, -1, -1]),
         ("T.truncdiv({a}, {b})", "int64", [2**62 + 1, -(2**63)], [1, 2], [2**62 + 1, -(2**62)]),
         ("{a} + {b}", "uint8", [200, 1], [100, 2], [44, 3]),
-        ("{a} * {b}", "int32", [2**30, 3], [4, 3], [0, 9]),
+        ("{a} * {b}", "int16", [2**14, 3], [4, 3], [0, 9]),
         ("{a} - {b}", "uint64", [0, 5], [1, 2], [2**64 - 1, 3]),
         ("{a} >> {b}", "int32", [-8, 8], [1, 2], [-4, 2]),
         ("{a} << {b}", "uint8", [129, 1], [1, 7], [2, 128]),
@@ -87,6 +87,27 @@ def test_maths_is_rounded_once(compute, name):
     for dtype in ("float32", "float16"):
         expected = np.array([getattr(math, name)(value) for value in values], dtype)
         np.testing.assert_array_equal(compute(f"T.{name}({{a}})", dtype, values, values), expected)
+
+
+@pytest.mark.parametrize(
+    ("expression", "dtype", "a", "b", "event"),
+    [
+        ("{a} * {b}", "int32", [3, 2**30], [3, 4], "computes 1073741824 * 4, which overflows int32"),
+        ("{a} - {b}", "int64", [-(2**63)], [1], "computes -9223372036854775808 - 1, which overflows int64"),
+        ("T.truncdiv({a}, {b})", "int32", [-(2**31)], [-1], "computes -2147483648 / -1, which overflows int32"),
+        ("{a} << {b}", "int32", [1, 1], [31, 32], "shifts 1 by 32 bits, and int32 has 32"),
+        ("T.Cast('float32', T.Cast('int8', {a}))", "float32", [127.5, 128], [0, 0], "casts 128.0 to int8"),
+        ("T.Select({b} != 0, T.truncdiv({a}, {b}), 0)", "int32", [1], [0], "divides by B[0], which is 0"),
+    ],
+)
+def test_what_tvm_leaves_undefined_is_a_fault(compute, expression, dtype, a, b, event):
+    with pytest.raises(Fault) as raised:
+        compute(expression, dtype, a, b)
+    assert raised.value.event.startswith(event)
+
+
+def test_an_overflow_that_a_selection_throws_away_is_no_fault(compute):
+    assert compute("T.Select({a} < 100, {a} * {a}, {b})", "int32", [5, 2**20], [0, 7]).tolist() == [25, 7]
 
 
 def test_vectors(evaluate):

@@ -33,7 +33,10 @@ def interpreter(function):
         ("for i in range(1, 8, 3): B[i] = 1", [0, 1, 0, 0, 1, 0, 0, 1]),
         ("for i in range(8):\n for j in range(i, 8): B[i] = B[i] + 1", [8, 7, 6, 5, 4, 3, 2, 1]),
         ("for i in range(8): B[i] = T.if_then_else(i > 1, A[i - 2], -1)", [-1, -1, 0, 1, 2, 3, 4, 5]),
-        ("for i in range(8):\n if i < 7 and A[i + 1] > 4: B[i] = 1\n else: B[i] = 2", [2, 2, 2, 2, 1, 1, 1, 2]),
+        (
+            "for i in range(8):\n if i < 7 and A[T.min(i + 1, 7)] > 4: B[i] = 1\n else: B[i] = 2",
+            [2, 2, 2, 2, 1, 1, 1, 2],
+        ),
         ("for i in range(8):\n while B[i] * B[i] < A[i]: B[i] = B[i] + 1", [0, 1, 2, 2, 2, 3, 3, 3]),
         ("for i in range(8):\n if i == 1: continue\n if i == 4: break\n B[i] = 1", [1, 0, 1, 1, 0, 0, 0, 0]),
         (
@@ -84,6 +87,7 @@ def test_arguments_may_overlap():
             "S",
             (1,),
         ),
+        ("for i in range(4):\n if i < 3 and A[0, i + 1] > 1: B[0, i] = 1", "out_of_bounds", "A", (0, 4)),
         ("for i in range(4): B[0, i] = 6 // A[i, 0]", "division_by_zero", "A", (0, 0)),
         ("for i in range(4): B[0, i] = 6 % (i - 2)", "division_by_zero", None, None),
         ('for i in range(4):\n assert A[i, 0] < 8, "too large"', "assertion", None, None),
