@@ -23,8 +23,9 @@ from operator_calls import CALLS, VALUES, Draw
 from operator_faults import FAULTS
 from tvm import relax
 
-from tracer.diagnosis.evaluate.judge import Judge, distance
+from tracer.diagnosis.evaluate.judge import Judge
 from tracer.diagnosis.evaluate.rounding import limits
+from tracer.diagnosis.evaluate.values import distance
 from tracer.diagnosis.references import operators
 from tracer.pipeline.interpreter import Fault, Interpreter
 from tracer.store.format.arrays import is_float

@@ -1,9 +1,36 @@
 import pytest
 
 PROGRAMS = {
-    "a float16 sum that stalls": """
-    x = np.ones((2, 3000), "float16")
-    assert call(graph(lambda emit, x: R.sum(x, 1), x), x).numpy()[0] == 2048
+    "a float16 sigmoid that underflows": """
+    x = np.float16([-12, -14, -11.5])
+    assert not call(graph(lambda emit, x: R.sigmoid(x), x), x).numpy().any()
+    """,
+    "an unwritten element that is never used": """
+    @T.prim_func(s_tir=True)
+    def main(A: T.Buffer((3,), "float32"), B: T.Buffer((3,), "float32")):
+        C, D = T.alloc_buffer((4,), "float32"), T.alloc_buffer((4,), "float32")
+        for i in range(3):
+            C[i] = A[i]
+        for i in range(4):
+            D[i] = C[i] * C[i]
+        for i in range(3):
+            B[i] = D[i]
+    call_kernel(main, normal(3), normal(3))
+    """,
+    "a hash that wraps around in uint32": """
+    a = te.placeholder((4,), "uint32")
+    hashed = te.compute((4,), lambda i: a[i] * tirx.const(2654435761, "uint32"))
+    call_kernel(te.create_prim_func([a, hashed]), np.uint32([1, 2, 3, 4]), np.zeros(4, "uint32"))
+    """,
+    "batch_norm in the mode that a pass decides": """
+    inputs = normal(4, 3), normal(3), normal(3), normal(3), np.ones(3, "float32")
+    model = graph(lambda emit, *inputs: emit(R.nn.batch_norm(*inputs, axis=1))[0], *inputs)
+    call(relax.transform.DecomposeOpsForInference()(model), *inputs)
+    """,
+    "a gradient": """
+    x = normal(3)
+    built = tvm.compile(relax.transform.Gradient("main")(graph(lambda emit, x: R.sum(x * x), x)), "llvm")
+    relax.VirtualMachine(built, tvm.cpu())["main_adjoint"](tvm.runtime.tensor(x))
     """,
     "a sum that cancels": """
     x = np.concatenate([1e4 * normal(300)] * 2) * np.repeat(np.float32([1, -1]), 300)
@@ -19,10 +46,9 @@ PROGRAMS = {
     x, w = normal(20, 16, dtype=ml_dtypes.bfloat16), normal(16, 8, dtype=ml_dtypes.bfloat16)
     call(graph(lambda emit, x, w: R.floor(R.matmul(x, w)), x, w), x, w)
     """,
-    "a cast that is undefined": """
-    x = np.float32([1, 300, -7e9, np.nan] * 8)
-    call(graph(lambda emit, x: R.astype(x, "uint8"), x), x)
-    call(graph(lambda emit, x: R.astype(x, "int16"), x), x)
+    "a relu of NaN": """
+    x = np.float32([1, np.nan])
+    call(graph(lambda emit, x: R.nn.relu(x), x), x)
     """,
     "fast approximations": """
     x = 3 * normal(64)
@@ -70,18 +96,14 @@ PROGRAMS["a square weight that is transposed ahead of time"] = """
     model["main"] = model["main"].with_attr("num_input", 1)
     call(relax.transform.LiftTransformParams()(model), x, w.T.copy())
 """
-PROGRAMS["a timed call beside a plain one"] = """
-    x = tvm.runtime.tensor(normal(3))
-    machine = relax.VirtualMachine(tvm.compile(graph(lambda emit, x: -x, x.numpy()), "llvm"), tvm.cpu())
-    machine["main"](x)
-    machine.time_evaluator("main", tvm.cpu(), number=1)(x)
-"""
 # What blame cannot judge in some of them.
 UNJUDGED = {
-    "a cast that is undefined": "whether TVM lowers relax.astype rightly",
-    "the script's own edit": "the steps before the script's own edit",
-    "a square weight that is transposed ahead of time": "the steps before",
-    "a timed call beside a plain one": "the timed calls of main",
+    "a relu of NaN": "whether TVM lowers relax.nn.relu rightly",
+    "a gradient": "the pass Gradient, which changed what main_adjoint is",
+    "a parameter with a new layout": "the schedule step transform_layout, which changed",
+    "a square weight that is transposed ahead of time": "the pass PartitionTransformParams, which changed",
+    "a sum that cancels": "the result of main, since rounding alone",
+    "the script's own edit": "the script's own edit of the module, which changed",
 }
 
 

@@ -10,7 +10,7 @@ from onnx import helper
 from tvm import relax
 
 from tracer.diagnosis.evaluate.evaluator import Evaluator
-from tracer.diagnosis.evaluate.judge import flattened
+from tracer.diagnosis.evaluate.values import flattened
 from tracer.diagnosis.references import operators
 from tracer.pipeline.interpreter.operators import is_known
 

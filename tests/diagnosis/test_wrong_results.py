@@ -172,7 +172,7 @@ def test_a_fault_that_only_a_later_call_shows_through_a_reloaded_library(blame):
         scale(tvm.runtime.tensor(np.full(8, value, "float32")), tvm.runtime.empty((8,), "float32"))
     """)  # fmt: skip
     assert named(verdict, "pass", "output", "expected", "actual") == ("Tidy", "B", -2.0, 2.0), str(verdict)
-    assert "in call 4 of main" in verdict["details"]
+    assert "it shows in call 4 of main" in verdict["details"]
 
 
 def test_a_reference_from_the_user(blame, project):
@@ -188,11 +188,13 @@ def test_what_cannot_be_evaluated_is_not_judged(blame, project):
     program = """
     tvm.register_global_func("double", lambda x, out: out.copyfrom(x.numpy() * 2), override=True)
     x = np.ones(2, "float32")
-    call(graph(lambda emit, x: R.call_dps_packed("double", (x,), x.ty), x), x)
+    a = te.placeholder((2,), "float32")
+    doubled = te.extern((2,), [a], lambda inputs, outputs: tirx.call_packed("double", *inputs, *outputs))
+    call_kernel(te.create_prim_func([a, doubled]), x, x * 0)
     """
     verdict = blame(program)
     assert named(verdict, "outcome", "failure", "stage") == ("unknown", None, None)
-    assert "the external function double" in verdict["not_evaluated"][0]
+    assert verdict["not_evaluated"][0].startswith("the interpreter cannot evaluate")
     np.save(project.folder / "right.npy", np.full(2, 3, "float32"))
     verdict = blame(program, expect="right.npy")
     assert named(verdict, "outcome", "failure", "stage", "actual") == ("unknown", "wrong_result", None, 2.0)

@@ -182,6 +182,7 @@ class Call(Event):
 
     `name` is what the program called it. `function` is its name in the IR, which differs for a saved function and is
     None for a closure. A timed call stands for all its repeats. Without `has_result`, TVM has discarded the result.
+    As it begins, a subscriber may name the `externals` whose calls it wants to see.
     """
 
     name: str
@@ -193,6 +194,8 @@ class Call(Event):
     kernel: Kernel | None = None
     is_timed: bool = False
     has_result: bool = True
+    closure: Any = None
+    externals: frozenset[str] = frozenset()
     result: Any = None
 
     @functools.cached_property
@@ -202,6 +205,15 @@ class Call(Event):
 
 class InnerCall(Call):
     """A Relax function calls a kernel, or another Relax function."""
+
+
+class ExternalCall(Event):
+    """In the course of the `caller`, a Relax function calls a function that is not part of its module."""
+
+    name: str
+    arguments: Sequence[Any]
+    caller: Call
+    result: Any = None
 
 
 class Copy(Event):

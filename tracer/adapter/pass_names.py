@@ -31,16 +31,13 @@ STAGE_ENDED_BY = {
 
 # They are meant to compute more coarsely than their types do: as with this epsilon.
 COARSE_EPSILON = {"RoundToTF32": 2.0**-10, "FastMathTransform": 2.0**-17}
-# They are meant to change what a function takes or computes. The first kind can be applied to earlier modules too.
-REDEFINE_REPEATABLY = ("BindParams", "BindSymbolicVars", "BundleModelParams", "Gradient")
-REDEFINE = (
-    *REDEFINE_REPEATABLY,
-    "LiftTransformParams",
-    "SplitLayoutRewritePreproc",
-    "KeepIntermediates",
-    "UpdateParamType",
-)
-DECOMPOSES_OPERATORS = "DecomposeOps"  # The start of the names of its two variants.
+MIXES_PRECISION = "ToMixedPrecision"
+# They change a function's parameters, in a way that blame can undo.
+BINDS_PARAMETERS, LIFTS_WEIGHTS = "BindParams", "PartitionTransformParams"  # The latter is in LiftTransformParams.
+CHANGE_PARAMETERS = (BINDS_PARAMETERS, LIFTS_WEIGHTS, "BindSymbolicVars", "BundleModelParams", "UpdateParamType")
+# They are meant to change what a function computes.
+REDEFINE = ("SplitLayoutRewritePreproc", "KeepIntermediates")
+SETS_TRAINING_MODE = {"DecomposeOps": False, "MutateOpsForTraining": True}  # Of batch_norm.
 TRANSFORMS_LAYOUT = "transform_layout"  # A schedule step.
 
 LOWERING_PREFIXES = ("tirx.", "s_tir.")

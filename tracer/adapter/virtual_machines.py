@@ -4,6 +4,7 @@ The hooks stand on the functions of the machine's runtime module. So it makes no
 uses those itself, or through the class `VirtualMachine`, or over RPC.
 """
 
+import ctypes
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -13,7 +14,7 @@ import tvm_ffi
 
 from tracer.adapter import dispatch
 from tracer.adapter.dispatch import during, emit, is_watched
-from tracer.adapter.events import Call, Gap, InnerCall, KernelLookup
+from tracer.adapter.events import Call, ExternalCall, Gap, InnerCall, KernelLookup
 from tracer.adapter.kernels import Build, numbered_names
 from tracer.intercept import Hook, hide_own_frames
 
@@ -35,9 +36,10 @@ class _Instrument:
     def __init__(self, build: Build) -> None:
         self._build = build
         self.users: Callable[..., Any] | None = None
+        self.wants_externals: Call | None = None  # The running call, if it names some.
 
     def __call__(self, function: Any, name: str, before: bool, result: Any, *args: Any) -> Any:
-        if self.users is None and name.startswith("vm.builtin."):
+        if self.users is None and self.wants_externals is None and name.startswith("vm.builtin."):
             return 0
         try:
             return self._handle(function, name, before, result, args)
@@ -47,6 +49,9 @@ class _Instrument:
 
     def _handle(self, function: Any, name: str, before: bool, result: Any, args: tuple[Any, ...]) -> Any:
         open_events = dispatch.thread.open_events
+        if not before and open_events and isinstance(external := open_events[-1], ExternalCall):
+            external.result = result
+            dispatch.end(external)
         is_reported = not name.startswith("vm.builtin.") and bool(open_events) and isinstance(open_events[-1], Call)
         if is_reported and not before and isinstance(call := open_events[-1], InnerCall):
             call.result = result
@@ -57,6 +62,9 @@ class _Instrument:
             # A shape function works on the machine's own scratch memory, which starts uninitialised.
             is_kernel = isinstance(function, tvm_ffi.Function) and not name.startswith("shape_func")
             dispatch.begin(inner_call(self._build, str(name), args, is_graph=not is_kernel))
+        if before and verdict != _SKIP_RUN and (caller := self.wants_externals) and name in caller.externals:
+            arguments = [each for each in args if not isinstance(each, ctypes.c_void_p)]  # That is the machine itself.
+            dispatch.begin(ExternalCall(str(name), arguments, caller))
         return verdict
 
 
@@ -140,7 +148,7 @@ class Machine:
         if not is_watched(Call):
             return invoke(*args)
         event = self._event("closure", None, args[1:], is_timed)
-        event.has_result = not is_timed
+        event.has_result, event.closure = not is_timed, args[0] if args else None
         with during(event):
             return self._run(event, invoke, args)
 
@@ -168,10 +176,14 @@ class Machine:
             self.remove_instrument()
         elif self._hides_kernels:
             emit(Gap("inner_calls", f"{self._hides_kernels}, so its kernel calls are not recorded"))
-        elif not self._is_instrumented and is_watched(InnerCall):
+        elif not self._is_instrumented and (event.externals or is_watched(InnerCall)):
             self._unwatched["set_instrument"](self._instrument)
             self._is_instrumented = True
-        returned = invoke(*args)
+        self._instrument.wants_externals = event if event.externals else None
+        try:
+            returned = invoke(*args)
+        finally:
+            self._instrument.wants_externals = None
         event.result = returned if event.has_result else None
         return returned
 

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+from tracer.diagnosis.kept_values import ClosureCall, ExternalCall, Opaque, leaves
 from tracer.diagnosis.redaction import Redactor
 
 StepKind = Literal["program", "edit", "import", "schedule", "pass", "codegen", "call", "saving"]
@@ -69,10 +70,6 @@ class Step:
 THE_PROGRAM = Step("program", "program")
 
 
-class ShapeArgument(tuple[int, ...]):
-    """An argument that is a shape, and not a tuple of numbers."""
-
-
 class SavedHistory(NamedTuple):
     """A module's history. `file` has the module after each of the `steps`, then the values of any ONNX nodes."""
 
@@ -92,16 +89,31 @@ class StepInput(NamedTuple):
 
 @dataclasses.dataclass
 class KeptCall:
+    """For a call of a closure, the step and the `arguments` are those of the function that made it.
+
+    A call that was timed has returned, but TVM has not handed out its result.
+    """
+
     step: Step
     history: SavedHistory
     arguments: tuple[Any, ...]
+    closure_calls: Sequence[ClosureCall] = ()
     result: Any = None  # For a kernel, its tensors as it left them.
+    externals: Sequence[ExternalCall] = ()
     has_returned: bool = False
+    has_result: bool = True
+
+    @property
+    def is_self_contained(self) -> bool:
+        """Whether it can be made again with nothing but its module and its arguments."""
+        return not (self.externals or self.closure_calls or any(isinstance(x, Opaque) for x in leaves(self.arguments)))
 
 
 class Returned(NamedTuple):
     number: int
     result: Any
+    has_result: bool
+    externals: Sequence[ExternalCall]
 
 
 class Repeated(NamedTuple):
@@ -191,7 +203,8 @@ class Evidence:
             if isinstance(each, KeptCall | Repeated):
                 self.calls_by_key[each.step.key] = each if isinstance(each, KeptCall) else by_number[each.number]
             elif isinstance(each, Returned):
-                by_number[each.number].result, by_number[each.number].has_returned = each.result, True
+                call = by_number[each.number]
+                call.has_returned, (_, call.result, call.has_result, call.externals) = True, each
         self.notes: list[str] = list(dict.fromkeys(each for each in records if isinstance(each, str)))
         self.failure: FailedStep | None = next((each for each in records if isinstance(each, FailedStep)), None)
         self.step_inputs = {each.step.key: each.history for each in records if isinstance(each, StepInput)}

@@ -6,7 +6,9 @@ from typing import Any, Literal, NamedTuple
 
 from tvm import relax
 
-from tracer.diagnosis.evaluate.judge import Difference, Judge
+from tracer.diagnosis.evaluate.differences import Difference
+from tracer.diagnosis.evaluate.judge import Judge
+from tracer.diagnosis.evaluate.values import same_shapes
 from tracer.diagnosis.evidence import KeptCall, Step, StepSource
 from tracer.diagnosis.history import LoadedHistory
 from tracer.diagnosis.modules import entry_of
@@ -68,7 +70,10 @@ class Finding:
         """Put the first wrong element in the verdict."""
         self.mismatch, verdict, difference = mismatch, self.verdict, mismatch.difference
         verdict.failure, verdict.output = verdict.failure or "wrong_result", output
-        if difference.element is None:
+        if difference.element is None and same_shapes(actual, mismatch.values):
+            found, right = (each[difference.output].dtype for each in (actual, mismatch.values))
+            verdict.details.append(f"{output} has the type {found}, not {right}")
+        elif difference.element is None:
             shapes = (", ".join(str(list(each.shape)) for each in values) for values in (actual, mismatch.values))
             verdict.details.append("the result has the shape {}, not {}".format(*shapes))
         else:

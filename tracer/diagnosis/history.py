@@ -73,6 +73,14 @@ class LoadedHistory:
                 module = scope["make"]()(module.clone())
         return module
 
+    def arguments_in(self, source: StepSource) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """Those with which the program made a pass of TVM's."""
+        with self.as_in_the_program() as scope:
+            exec(source.definitions, scope)
+            _, _, arguments = source.expression.partition("(")
+            args, kwargs = eval(f"(lambda *args, **kwargs: (args, kwargs))({arguments}", scope)
+        return args, kwargs
+
     @contextlib.contextmanager
     def as_in_the_program(self, context: str = "") -> Iterator[dict[str, Any]]:
         def load(name: str) -> Any:

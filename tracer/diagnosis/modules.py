@@ -31,11 +31,16 @@ def accepts(module: Any, symbol: str, arguments: Sequence[Any]) -> bool:
     function = functions_of(module)[name]
     if is_packed(function):
         return True
-    return len(function.params) == len(arguments) and all(map(_fits, function.params, arguments))
+    return _all_fit([each.ty for each in function.params], arguments)
 
 
-def _fits(parameter: Any, argument: Any) -> bool:
-    declared = parameter.ty
+def _all_fit(types: Sequence[Any], arguments: Any) -> bool:
+    return isinstance(arguments, tuple | list) and len(types) == len(arguments) and all(map(_fits, types, arguments))
+
+
+def _fits(declared: Any, argument: Any) -> bool:
+    if isinstance(declared, tvm.ir.TupleType):
+        return _all_fit(declared.fields, argument)
     if not isinstance(declared, relax.TensorType | tirx.BufferType):
         return True
     if not isinstance(argument, np.ndarray) or str(declared.dtype or "") not in ("", "void", argument.dtype.name):

@@ -15,8 +15,9 @@ from tracer.adapter.builds import compiling
 from tracer.adapter.events import Compile
 from tracer.adapter.kernels import remember
 from tracer.adapter.pass_names import LEGALIZES
-from tracer.diagnosis.evidence import KeptCall, ShapeArgument, Step, StepSource
+from tracer.diagnosis.evidence import KeptCall, Step, StepSource
 from tracer.diagnosis.history import LoadedHistory
+from tracer.diagnosis.kept_values import ShapeArgument
 from tracer.diagnosis.modules import changed_functions, symbol_of
 from tracer.pipeline.nodes import functions_of, has_graph
 

@@ -1,28 +1,41 @@
 """Keeping the arguments and results of the program's calls, each with the history of the code that it ran."""
 
-import hashlib
-import itertools
+import functools
 import os
 import pickle
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
-import tvm_ffi
+import tvm
+import xxhash
+from tvm import relax
 
 from tracer.adapter import events
-from tracer.adapter.tensors import argument_array
 from tracer.diagnosis.collect.collector import Collector, LiveHistory
-from tracer.diagnosis.evidence import KeptCall, Repeated, Returned, ShapeArgument, Step
+from tracer.diagnosis.collect.values import ArrayFiles, Copier, opaque
+from tracer.diagnosis.evidence import KeptCall, Repeated, Returned, Step
+from tracer.diagnosis.kept_values import ClosureCall, ExternalCall, Opaque, leaves
+from tracer.pipeline.interpreter.operators import is_known
+from tracer.pipeline.nodes import find_all, graphs_of
 
-_MOST_CALLS, _MOST_BYTES, _MOST_LOOKS = 256, 1 << 30, 1024
+_MOST_CALLS, _MOST_BYTES, _MOST_LOOKS = 256, 1 << 32, 1024
+
+
+class _ClosureOrigin(NamedTuple):
+    """The `call` that returned a closure at this `position`. `event` keeps it and what it has captured alive."""
+
+    call: KeptCall
+    position: int
+    event: events.Call
 
 
 class Calls:
     def __init__(self, collector: Collector) -> None:
-        self._collector = collector
+        self._collector, self._files = collector, ArrayFiles(collector.journal.folder)
         self._exported: dict[str, LiveHistory | None] = {}
         self._seen: dict[bytes, dict[bytes, int]] = {}
+        self._closures: dict[Opaque, _ClosureOrigin] = {}
+        self._externals: dict[events.Call, list[ExternalCall]] = {}
         self._noted: set[str] = set()
         self._kept = self._bytes = self._looks = 0
         subscribe = collector.subscriber.on
@@ -31,6 +44,7 @@ class Calls:
         subscribe(events.KernelLookup)(self._make_machine_code)
         subscribe(events.Gap)(self._gap)
         subscribe(events.Call)(self._call)
+        subscribe(events.ExternalCall)(self._external_call)
 
     def _export(self, collector: Collector, event: events.LibraryExport) -> None:
         self._exported[event.path] = event.build.attachments.get(collector)
@@ -60,74 +74,113 @@ class Calls:
     def _call(self, collector: Collector, event: events.Call) -> Iterator[None]:
         if collector.open_steps():
             return
-        history = event.build.attachments.get(collector)
+        history, origin = event.build.attachments.get(collector), self._origin_of(event.closure)
+        function = origin.call.step.name if origin else event.function
         if history is None:
             self._note_unjudged(f"{event.name}, since the program did not compile its library")
-        elif event.is_timed or event.function is None or not event.has_result:
-            self._note_unjudged(f"the {'timed ' if event.is_timed else ''}calls of {event.name}")
+        elif function is None:
+            self._note_unjudged("the calls of a closure whose captured values are not known")
         else:
-            yield from self._follow(collector, event, event.function, history)
+            yield from self._follow(collector, event, function, history, origin)
 
-    def _follow(self, collector: Collector, event: events.Call, function: str, history: LiveHistory) -> Iterator[None]:
+    def _follow(
+        self,
+        collector: Collector,
+        event: events.Call,
+        function: str,
+        history: LiveHistory,
+        origin: _ClosureOrigin | None,
+    ) -> Iterator[None]:
         os.environ.update(collector.options.environment)  # Only now, since the program may set the same variables.
         step = collector.begin(event, "call", function, None).step
         is_last = step.key == collector.options.stop_at
         earlier: dict[bytes, int] = {}  # The numbers of the calls with the same arguments, by their results.
-        if (kept := self._keep(step, history, event, is_last)) is None:
+        if (kept := self._keep(step, history, event, origin, is_last)) is None:
             collector.dropped += 1
         elif not is_last:
-            earlier = self._seen.setdefault(_digest((kept.history.file, function, kept.arguments)), {})
+            earlier = self._seen.setdefault(
+                _digest(kept.history.file, function, kept.arguments, kept.closure_calls), {}
+            )
+            event.externals, self._externals[event] = _externals_in(history), []
         if kept and not earlier:  # Before it runs, since it may crash.
             self._write(kept)
         if is_last:
             collector.stop()
         yield
-        if kept and event.error is None and event.has_result:
-            results = _copied(event.result if event.is_graph else _tensors(event.arguments), {})
-            if (digest := _digest(results)) in earlier:
-                collector.journal.write(Repeated(step, earlier[digest]))
-            else:
-                if earlier:  # The same arguments have given another result, as in a race.
-                    self._write(kept)
-                collector.journal.write(Returned(step.number, results))
-                earlier[digest] = step.number
+        externals = self._externals.pop(event, [])
+        if kept and event.error is None:
+            self._keep_result(kept, event, externals, earlier)
         collector.end(event)
 
-    def _keep(self, step: Step, history: LiveHistory, event: events.Call, is_needed: bool) -> KeptCall | None:
+    def _keep(
+        self, step: Step, history: LiveHistory, event: events.Call, origin: _ClosureOrigin | None, is_needed: bool
+    ) -> KeptCall | None:
         """A copy of the call, within the limits."""
         self._looks += 1
-        is_full = self._kept >= _MOST_CALLS or self._bytes > _MOST_BYTES or self._looks > _MOST_LOOKS
+        is_full = self._kept >= _MOST_CALLS or self._bytes + self._files.size > _MOST_BYTES or self._looks > _MOST_LOOKS
         if (is_full and not is_needed) or (saved := self._collector.save(history)) is None:
             return None
-        copies: dict[Any, Any] = {}
-        call = KeptCall(step, saved, _copied(tuple(event.arguments), copies))
-        pairs = itertools.combinations((original for _, original in copies.values()), 2)
-        if not event.is_graph and any(itertools.starmap(np.may_share_memory, pairs)):
-            self._collector.journal.write(f"the calls of {step.name} whose arguments overlap in part")
+        arguments = (copy := Copier(self._files))(tuple(event.arguments))
+        if not event.is_graph and copy.has_partial_overlap():
+            self._note_unjudged(f"the calls of {step.name} whose arguments overlap in part")
             return None
-        return call
+        if origin is None:
+            return KeptCall(step, saved, arguments)
+        closure_calls = (*origin.call.closure_calls, ClosureCall(origin.position, arguments))
+        return KeptCall(step, saved, origin.call.arguments, closure_calls)
+
+    def _keep_result(
+        self, call: KeptCall, event: events.Call, externals: list[ExternalCall], earlier: dict[bytes, int]
+    ) -> None:
+        journal, has_result = self._collector.journal, event.has_result and not event.is_timed
+        values = event.result if event.is_graph else _tensors(event.arguments)
+        result = Copier(self._files)(values) if has_result else None
+        if (digest := _digest(result, externals)) in earlier:
+            journal.write(Repeated(call.step, earlier[digest]))
+        else:
+            if earlier:  # The same arguments have given another result, as in a race or with a cache.
+                self._write(call)
+            self._bytes += journal.write(Returned(call.step.number, result, has_result, externals))
+            earlier[digest] = call.step.number
+        for position, each in enumerate(leaves(result)):
+            if isinstance(each, Opaque) and "Closure" in each.kind and not externals:
+                self._closures[each] = _ClosureOrigin(call, position, event)
+
+    def _origin_of(self, closure: Any) -> _ClosureOrigin | None:
+        """None also if the program has since written into a tensor that the closure may have captured."""
+        if closure is None or (origin := self._closures.get(opaque(closure))) is None:
+            return None
+        then = origin.call.closure_calls[-1].arguments if origin.call.closure_calls else origin.call.arguments
+        is_unchanged = _digest(Copier(self._files)(tuple(origin.event.arguments))) == _digest(then)
+        return (
+            origin if is_unchanged and (origin.event.closure is None or self._origin_of(origin.event.closure)) else None
+        )
+
+    def _external_call(self, collector: Collector, event: events.ExternalCall) -> Iterator[None]:
+        if (kept := self._externals.get(event.caller)) is None:
+            return
+        before = Copier(self._files)(event.arguments)
+        yield
+        after = enumerate(zip(leaves(before), leaves(Copier(self._files)(event.arguments)), strict=True))
+        changed = {at: new for at, (old, new) in after if _digest(old) != _digest(new)}
+        kept.append(ExternalCall(event.name, before, changed, Copier(self._files)(event.result)))
 
     def _write(self, call: KeptCall) -> None:
         self._kept += 1
         self._bytes += self._collector.journal.write(call)
 
 
-def _digest(value: Any) -> bytes:
-    return hashlib.sha1(pickle.dumps(value)).digest()
+@functools.lru_cache(maxsize=16)
+def _externals_in(history: LiveHistory) -> frozenset[str]:
+    """Those that the program itself calls. One that a pass brings in is judged by what it replaces."""
+    own: list[tvm.IRModule] = [each.version.module for each in history.links if each.record.step.kind != "pass"]
+    functions = (each for module in own for graph in graphs_of(module) for each in find_all(graph, relax.ExternFunc))
+    return frozenset(name for each in functions if not is_known(name := str(each.global_symbol)))
+
+
+def _digest(*values: Any) -> bytes:
+    return xxhash.xxh3_128_digest(pickle.dumps(values))
 
 
 def _tensors(arguments: Sequence[Any]) -> list[Any]:
     return [each for each in arguments if hasattr(each, "__dlpack__")]
-
-
-def _copied(value: Any, copies: dict[Any, Any]) -> Any:
-    """As NumPy has it. A tensor that is passed twice is copied once. What is not numbers becomes its type's name."""
-    if isinstance(value, tvm_ffi.Shape):
-        return ShapeArgument(value)
-    if isinstance(value, list | tuple | tvm_ffi.Array):
-        return tuple(_copied(each, copies) for each in value)
-    if value is None or isinstance(value, bool | int | float):
-        return value
-    if (array := argument_array(value)) is None:
-        return type(value).__name__
-    return copies.setdefault((array.ctypes.data, array.shape, array.dtype), (np.array(array, order="C"), array))[0]

@@ -40,7 +40,7 @@ class RerunOptions(NamedTuple):
     environment: tuple[tuple[str, str], ...] = ()
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(eq=False)
 class LiveHistory:
     links: list[LineageLink]
     target: str

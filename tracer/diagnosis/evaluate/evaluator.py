@@ -1,30 +1,30 @@
-"""The interpreter, with Relax's high-level operators, and a cache of what each kernel has computed."""
+"""The interpreter, with Relax's high-level operators, recorded external calls and a cache of kernels' results."""
 
-import hashlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import tvm
 import tvm_ffi
+import xxhash
 from tvm import relax, tirx
 
-from tracer.diagnosis.evaluate.rounding import RandomRounding
+from tracer.diagnosis.evaluate.externals import ExternalReplay
+from tracer.diagnosis.evaluate.kernel_cache import KernelCache, digest_of, share_memory
 from tracer.diagnosis.references.operators import Output, evaluate
 from tracer.diagnosis.references.operators.definition import arrays_in
 from tracer.pipeline.interpreter import Fault, Interpreter, Unsupported, operators
 from tracer.pipeline.interpreter.expressions import is_number, kind_of
 from tracer.pipeline.interpreter.frames import Code
 from tracer.pipeline.interpreter.graphs import GraphFunction
-from tracer.pipeline.interpreter.memory import WRITTEN, TrackedArray, map_nested, tracked_copies
+from tracer.pipeline.interpreter.memory import TrackedArray, map_nested, tracked_copies
 from tracer.pipeline.interpreter.modules import ConvertedFunction
+from tracer.pipeline.interpreter.rules import Rules
 from tracer.pipeline.nodes import find_all
-from tracer.store.format.arrays import Array, raw_bytes
+from tracer.store.format.arrays import Array
 
-_MOST_CACHED_BYTES = 1 << 29
 _SMALL_CONSTANT = 16
-_cached: dict[bytes, list[tuple[int, Any, Any]]] = {}
-_cached_bytes = 0
+_cache = KernelCache()
 _legalised: dict[tuple[Any, ...], Any] = {}
 
 
@@ -34,11 +34,12 @@ class Evaluator(Interpreter):
     def __init__(
         self,
         module: Any,
-        rounding: RandomRounding | None = None,
+        rules: Rules | None = None,
         before_kernel: Callable[[str, Sequence[Any]], None] | None = None,
+        externals: ExternalReplay | None = None,
     ) -> None:
-        super().__init__(module, rounding=rounding)
-        self.rounding, self._before_kernel = rounding, before_kernel
+        super().__init__(module, rules=rules)
+        self._before_kernel, self.externals = before_kernel, externals or ExternalReplay(())
         self.lowered_by_tvm: set[str] = set()
         self._hashes: dict[str, int | None] = {}
 
@@ -47,59 +48,35 @@ class Evaluator(Interpreter):
         return _Graph(name, source, self) if isinstance(source, relax.Function) else super()._convert(name)
 
     def _call_from_graph(self, name: str, arguments: Sequence[Any]) -> Any:
-        global _cached_bytes
         if not isinstance(self._sources.get(name), tirx.PrimFunc):
             return self._call(name, arguments)
         if self._before_kernel:
             self._before_kernel(name, arguments)
-        if self.rounding or (key := self._key(name, arguments)) is None:
+        if self.rules.rounding or (kernel := self._hash_of(name)) is None or share_memory(arguments):
             return self._call(name, arguments)
-        if key in _cached:
-            for at, values, flags in _cached[key]:
-                arguments[at].array[...] = values
-                if arguments[at].written is not None:
-                    arguments[at].written[...] = WRITTEN if flags is None else flags
+        digests = list(map(digest_of, arguments))
+        key = xxhash.xxh3_128_digest(repr((kernel, self.rules, digests)).encode())
+        if _cache.restore(key, arguments):
             return None
-        tensors = [(at, each) for at, each in enumerate(arguments) if isinstance(each, TrackedArray)]
-        writable = [(at, each) for at, each in tensors if each.array.flags.writeable]
         if (result := self._call(name, arguments)) is None:
-            _cached_bytes += sum(each.array.nbytes for _, each in writable)
-            if _cached_bytes > _MOST_CACHED_BYTES:
-                _cached.clear()
-                _cached_bytes = 0
-            _cached[key] = [(at, each.array.copy(), _flags(each)) for at, each in writable]
+            _cache.keep(key, arguments, digests)
         return result
 
-    def _key(self, name: str, arguments: Sequence[Any]) -> bytes | None:
-        """None if the outcome depends on more than the kernel and the values: on other kernels, or shared memory."""
+    def _hash_of(self, name: str) -> int | None:
+        """None if what the kernel computes depends on other kernels."""
         if name not in self._hashes:
             source = self._sources[name]
             self._hashes[name] = None if find_all(source, tvm.ir.GlobalVar) else tvm_ffi.structural_hash(source)
-        arrays = [each.array for each in arguments if isinstance(each, TrackedArray)]
-        overlap = any(np.may_share_memory(a, b) for at, a in enumerate(arrays) for b in arrays[:at])
-        if self._hashes[name] is None or overlap:
-            return None
-        digest = hashlib.sha1(repr(self._hashes[name]).encode())
-        for each in arguments:
-            if not isinstance(each, TrackedArray):
-                digest.update(repr(each).encode())
-                continue
-            array, flags = each.array, _flags(each)
-            digest.update(repr((array.dtype, array.shape, array.flags.writeable, flags is None)).encode())
-            if flags is None or flags.any():
-                digest.update(raw_bytes(each.array))
-                digest.update(b"" if flags is None else flags.data)
-        return digest.digest()
-
-
-def _flags(tensor: TrackedArray) -> Any:
-    return None if tensor.written is None or tensor.written.all() else tensor.written.copy()
+        return self._hashes[name]
 
 
 class _Graph(GraphFunction):
     def __init__(self, name: str, function: Any, evaluator: Evaluator) -> None:
         self._evaluator = evaluator
-        super().__init__(name, function, evaluator._call_from_graph)
+        super().__init__(name, function, evaluator._call_from_graph, evaluator.rules)
+
+    def runtime_function(self, name: str) -> Callable[..., Any]:
+        return self._evaluator.externals.function(name) or super().runtime_function(name)
 
     def operator(self, node: Any) -> Code:
         if operators.is_known(name := str(node.op.name)):
@@ -110,10 +87,11 @@ class _Graph(GraphFunction):
         def by_tvm(values: Sequence[Any]) -> Any:
             evaluator.lowered_by_tvm.add(name)
             try:
-                return _as_tvm_lowers_it(node, values, evaluator.rounding)
+                return _as_tvm_lowers_it(node, values, evaluator.rules)
             except Fault as fault:
-                # Only indices and divisors can make an operator's result undefined. Otherwise TVM's kernel is wrong.
-                if fault.kind == "uninitialised" or not any(each.dtype.kind in "iu" for each in arrays_in(values)):
+                # Only integers and casts can make an operator's result undefined. Otherwise TVM's kernel is wrong.
+                may_be_undefined = name == "relax.astype" or any(x.dtype.kind in "iu" for x in arrays_in(values))
+                if fault.kind == "uninitialised" or not may_be_undefined:
                     raise Unsupported(f"{name}, whose kernel {fault.event},", function) from None
                 raise Fault(fault.kind, function, f"computes {binding} with {name}, which {fault.event}") from None
 
@@ -124,7 +102,7 @@ class _Graph(GraphFunction):
                 outputs = evaluate(node, values)
             except Exception:  # An open case, or arguments that no definition foresees. Neither may accuse anyone.
                 return tracked_copies(by_tvm(values))
-            results = [_rounded(each, evaluator.rounding) for each in outputs]
+            results = [_rounded(each, evaluator.rules.rounding) for each in outputs]
             if any(each.is_open.any() for each in outputs):
                 results = list(map(_with_open_elements, outputs, results, arrays_in(by_tvm(values))))
             return _as_declared(node.ty, results)
@@ -132,7 +110,7 @@ class _Graph(GraphFunction):
         return run
 
 
-def _rounded(output: Output, rounding: RandomRounding | None) -> Array:
+def _rounded(output: Output, rounding: Any) -> Array:
     if rounding and output.error_scale and output.values.size:
         return np.asarray(rounding(output.values, output.exact, output.error_scale()))
     return output.values
@@ -148,7 +126,7 @@ def _as_declared(declared: Any, results: list[Array]) -> Any:
     return tracked_copies(results if kind_of(declared) == "TupleType" else results[0])
 
 
-def _as_tvm_lowers_it(node: Any, values: Sequence[Any], rounding: RandomRounding | None) -> Any:
+def _as_tvm_lowers_it(node: Any, values: Sequence[Any], rules: Rules) -> Any:
     parameters: list[Any] = []
     given: list[Any] = []
 
@@ -180,4 +158,4 @@ def _as_tvm_lowers_it(node: Any, values: Sequence[Any], rounding: RandomRounding
                 _legalised[key] = relax.transform.LegalizeOps()(relax.backend.DispatchSortScan()(builder.get()))
         except Exception:
             raise Unsupported(f"the operator {node.op.name}") from None
-    return Interpreter(_legalised[key], rounding=rounding).call("main", *given)
+    return Interpreter(_legalised[key], rules=rules).call("main", *given)

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import ml_dtypes
 import numpy as np
@@ -11,6 +11,7 @@ import tvm_ffi
 from tvm import tirx
 
 _TABLE = 1 << 18
+_COST_OF_A_DRAW = 1000  # In elements, whatever its size.
 _UNITS = 1.5  # In epsilons. Above one, a long sum does not stall where rounding to the nearest would.
 
 
@@ -21,13 +22,24 @@ def limits(dtype: np.dtype[Any]) -> tuple[float, float]:
     return float(info.eps), float(info.smallest_subnormal)
 
 
-class RandomRounding:
-    """`least_epsilon` is for arithmetic that is meant to be coarser than its type."""
+class Noise(NamedTuple):
+    """`least_epsilon` is for arithmetic that is meant to be coarser than its type.
 
-    def __init__(self, seed: int, least_epsilon: float = 0.0) -> None:
+    With `moves_exact_sums`, an operator whose result is exact is not trusted to have had exact partial results.
+    """
+
+    least_epsilon: float = 0.0
+    moves_exact_sums: bool = False
+
+
+class RandomRounding:
+    """`count` measures the work that it has done."""
+
+    def __init__(self, seed: int, noise: Noise) -> None:
         self._random = np.random.default_rng(seed)
         self._table = self._random.uniform(-_UNITS, _UNITS, _TABLE)
-        self._least_epsilon, self._at = least_epsilon, 0
+        self._least_epsilon, self._moves_exact_sums = noise
+        self._at = self.count = 0
 
     def __call__(self, result: Any, exact: Any, scale: Any = None) -> Any:
         """An exact result stays as it is, so whole numbers and `x - x` do. Others move in proportion to `scale`."""
@@ -38,11 +50,14 @@ class RandomRounding:
         size = np.abs(exact) if scale is None else scale
         moved = (exact + (size * max(epsilon, self._least_epsilon) + least) * self._draw(np.shape(exact))).astype(dtype)
         is_exact = np.rint(exact) == exact if dtype.itemsize == 8 else result.astype(np.float64) == exact
+        if self._moves_exact_sums and scale is not None:
+            is_exact = is_exact & (size <= np.abs(exact))
         is_zero_in_any_rounding = scale is None and size < least / 4
         return np.where(is_exact | is_zero_in_any_rounding | ~np.isfinite(exact), result, moved)[()]
 
     def _draw(self, shape: tuple[int, ...]) -> Any:
         count = math.prod(shape)
+        self.count += count + _COST_OF_A_DRAW
         if count > _TABLE // 2:
             return self._random.uniform(-_UNITS, _UNITS, shape)
         self._at = (self._at * 1103515245 + 12345) % (1 << 31)

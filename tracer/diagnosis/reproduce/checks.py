@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import tvm
 
-from tracer.diagnosis.evaluate.judge import distance
+from tracer.diagnosis.evaluate.values import distance
 from tracer.diagnosis.findings import Case
 from tracer.diagnosis.reproduce.literals import MOST_LISTED, ArrayWriter
 from tracer.store.format.arrays import Array, is_float

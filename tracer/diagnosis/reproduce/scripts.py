@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import tvm
 
-from tracer.diagnosis.evidence import ShapeArgument
 from tracer.diagnosis.findings import Case
 from tracer.diagnosis.history import LoadedHistory
+from tracer.diagnosis.kept_values import ShapeArgument
 from tracer.diagnosis.modules import entry_of
 from tracer.diagnosis.references.onnx_models import without_notes
 from tracer.diagnosis.reproduce import tvmscript

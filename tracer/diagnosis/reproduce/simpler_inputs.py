@@ -9,9 +9,10 @@ import tvm
 import tvm_ffi
 from tvm import relax
 
-from tracer.diagnosis.evaluate.judge import Judge, distance, same_shapes, tensors_in
-from tracer.diagnosis.evidence import ShapeArgument
+from tracer.diagnosis.evaluate.judge import Judge
+from tracer.diagnosis.evaluate.values import distance, same_shapes, tensors_in
 from tracer.diagnosis.findings import Case
+from tracer.diagnosis.kept_values import ShapeArgument
 from tracer.diagnosis.modules import with_functions
 from tracer.diagnosis.references.onnx_models import REFERENCES
 from tracer.diagnosis.reproduce.literals import digest, dtype_text, is_small

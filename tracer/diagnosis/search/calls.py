@@ -6,15 +6,18 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tracer.diagnosis.evaluate.judge import distance, farthest, flattened
+from tracer.diagnosis.evaluate.values import distance, farthest, flattened
 from tracer.diagnosis.evidence import Evidence, KeptCall
 from tracer.diagnosis.findings import Finding
 from tracer.diagnosis.investigation import Investigation
+from tracer.diagnosis.search.caches import taken_on_trust
 from tracer.diagnosis.search.results import CallSearch, Expectation
+from tracer.diagnosis.search.unseen_results import obtain_result
 from tracer.diagnosis.verdict import Verdict
 from tracer.errors import TracerError
-from tracer.text.words import counted
+from tracer.text.words import counted, listed
 
+_LARGE = 1 << 24  # In bytes of arguments and IR. Such a module is evaluated in its lowered form once for each shape.
 _FAR = 1e30  # In place of an infinite distance, so that the elements that are so far off are counted.
 
 
@@ -38,6 +41,8 @@ def judge_calls(investigation: Investigation, evidence: Evidence, expect: str | 
     total, unjudged = len(evidence.calls_by_key) + dropped, len(evidence.calls) + dropped - len(verdicts)
     if unjudged:
         verdict.not_evaluated.append(f"{unjudged:,} of the program's {counted(total, 'call')}")
+    if trusted := taken_on_trust(each for call in evidence.calls_by_key.values() for each in call.externals):
+        verdict.not_evaluated.append(f"the calls of {listed(trusted, 400)}, whose results were taken on trust")
     if expect and dropped:
         verdict.outcome = "unknown"
         verdict.not_evaluated.append("--expect, since not all calls were kept")
@@ -63,11 +68,24 @@ def _findings(
 ) -> Iterator[Finding]:
     """One for each call, until the timeout has passed."""
     deadline = time.monotonic() + investigation.timeout
+    signatures: set[tuple[object, ...]] = set()
     for call in calls:
-        is_expected = expectation and expectation.call is call
-        finding = CallSearch(investigation, evidence, call).run(expectation if is_expected else None)
-        if finding.verdict.failure and call.step.use > 1:
-            finding.verdict.details.append(f"in call {call.step.use} of {call.step.name}")
+        was_seen, name, arguments = call.has_result, call.step.name, flattened(call.arguments)
+        if not obtain_result(investigation, evidence, call):
+            yield Finding(Verdict("unknown", "", not_evaluated=[f"the calls of {name} whose result TVM discards"]))
+            continue
+        signature = call.history.file, name, *(each.shape for each in arguments)
+        size = sum(each.nbytes for each in arguments) + (evidence.folder / call.history.file).stat().st_size
+        search = CallSearch(investigation, evidence, call, checks_for_luck=size < _LARGE or signature not in signatures)
+        signatures.add(signature)
+        finding = search.run(expectation if expectation and expectation.call is call else None)
+        if finding.verdict.failure:
+            if call.closure_calls:
+                finding.verdict.details.append(f"it shows in a closure that {name} returned")
+            elif call.step.use > 1:
+                finding.verdict.details.append(f"it shows in call {call.step.use} of {name}")
+            if not was_seen:
+                finding.verdict.details.append("TVM discards this call's result, so blame called the same code once")
         yield finding
         if time.monotonic() > deadline:
             return
@@ -76,6 +94,7 @@ def _findings(
 def _expectation(path: str, evidence: Evidence) -> Expectation:
     """`--expect` is about the last call that has an output of that shape, and the nearest such output."""
     wanted, calls = np.load(path), [call for call in evidence.calls_by_key.values() if call.has_returned]
+    calls = [call for call in calls if call.has_result] or calls
     for call in reversed(calls):
         results, inputs = flattened(call.result), flattened(call.arguments)
         if fitting := [at for at, each in enumerate(results) if each.shape == wanted.shape]:

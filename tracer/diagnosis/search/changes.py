@@ -5,12 +5,15 @@ from typing import NamedTuple
 
 from tracer.adapter.pass_names import RUN_BY_EVERY_COMPILE
 from tracer.diagnosis.collect.collector import RerunOptions
-from tracer.diagnosis.evaluate.judge import distance, farthest, flattened, same_shapes, tensors_in
+from tracer.diagnosis.evaluate.differences import in_types
+from tracer.diagnosis.evaluate.values import distance, farthest, flattened, same_shapes, tensors_in
 from tracer.diagnosis.evidence import Evidence, KeptCall, Step
 from tracer.diagnosis.findings import Finding, Mismatch
 from tracer.diagnosis.investigation import Investigation, ProgramRun
 from tracer.diagnosis.replay import Replay, start_for
 from tracer.diagnosis.search.calls import judge_calls
+from tracer.diagnosis.search.results import outputs_of
+from tracer.diagnosis.search.unseen_results import obtain_result
 from tracer.diagnosis.trials import STOPPED
 from tracer.diagnosis.verdict import CheckKind
 from tracer.store.format.arrays import Array
@@ -84,6 +87,8 @@ class ChangeTester:
         if self._call is None and (name := self._last_step.name) in options.skip:
             obstacle = f"the program made no call that shows what leaving out {name} does"
             return ChangeResult(obstacle="" if name in RUN_BY_EVERY_COMPILE else obstacle)
+        if self._call and not self._call.is_self_contained:
+            return ChangeResult(obstacle="the call needs objects or functions of the program's")
         start = start_for(self._history, options.skip)
         replay = Replay(self._history, self._call, start, options.skip)
         if replay.obstacle:
@@ -128,8 +133,9 @@ class ChangeTester:
         if call is None and not evidence.calls:
             return ChangeResult(check)
         if call and again and mismatch:
-            if _is_within_tolerance(mismatch, flattened(again.result)):
-                has_changed = farthest(flattened(call.result), flattened(again.result)) > 0
+            obtain_result(self._investigation, evidence, again)
+            if _is_within_tolerance(mismatch, outputs_of(again)):
+                has_changed = not _is_identical(outputs_of(call), outputs_of(again))
                 return ChangeResult(check if has_changed else None)
             if not finds_next_culprit and not farthest(flattened(call.arguments), flattened(again.arguments)):
                 return ChangeResult()
@@ -156,6 +162,10 @@ def _written(call: KeptCall) -> set[int]:
     """The ids of the arguments that a kernel has changed."""
     pairs = zip(tensors_in(call.arguments), call.result or (), strict=False)
     return {id(before) for before, after in pairs if farthest([before], [after])}
+
+
+def _is_identical(a: list[Array], b: list[Array]) -> bool:
+    return not farthest(a, b) and not in_types(a, b)
 
 
 def _is_within_tolerance(mismatch: Mismatch, actual: list[Array]) -> bool:

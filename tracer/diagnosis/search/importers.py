@@ -9,7 +9,7 @@ import numpy as np
 import tvm
 from tvm import relax
 
-from tracer.diagnosis.evaluate.judge import Difference
+from tracer.diagnosis.evaluate.differences import Difference
 from tracer.diagnosis.evidence import FailedStep
 from tracer.diagnosis.findings import Case, Finding, Mismatch
 from tracer.diagnosis.investigation import Investigation

@@ -12,9 +12,10 @@ from tvm.tirx.build import codegen_build
 
 from tracer.diagnosis.evaluate.evaluator import Evaluator
 from tracer.diagnosis.evaluate.judge import Judge
-from tracer.diagnosis.evidence import ShapeArgument, StepSource
+from tracer.diagnosis.evidence import StepSource
 from tracer.diagnosis.findings import Case, Finding
 from tracer.diagnosis.investigation import Investigation
+from tracer.diagnosis.kept_values import ShapeArgument
 from tracer.diagnosis.modules import (
     bindings_of,
     changed_functions,
@@ -41,6 +42,8 @@ def narrow(investigation: Investigation, finding: Finding) -> None:
     """For a call that went wrong. What failed earlier, or in the importer, has been narrowed down already."""
     if finding.call and finding.verdict.stage != "importer":
         _Narrowing(investigation, finding).run()
+        if not finding.call.is_self_contained:
+            finding.cases = [each for each in finding.cases if each.arguments is not finding.call.arguments]
 
 
 class _Narrowing:

@@ -1,35 +1,37 @@
 """Judging one call: is its result right, and if not, whose fault is that?"""
 
-import itertools
+import bisect
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numpy as np
 from tvm import relax
 
 from tracer.adapter.pass_names import LEGALIZES
-from tracer.diagnosis.evaluate.judge import (
-    QUICK_SECONDS,
-    Difference,
-    Judge,
-    Outcome,
-    distance,
-    farthest,
-    flattened,
-    tensors_in,
-)
+from tracer.diagnosis.evaluate import externals
+from tracer.diagnosis.evaluate.differences import Difference
+from tracer.diagnosis.evaluate.judge import QUICK_SECONDS, Judge, Undecided
+from tracer.diagnosis.evaluate.outcomes import Outcome
+from tracer.diagnosis.evaluate.values import farthest, flattened
 from tracer.diagnosis.evidence import THE_PROGRAM, Evidence, KeptCall, Step
 from tracer.diagnosis.findings import Finding, Mismatch
 from tracer.diagnosis.history import holds_from
 from tracer.diagnosis.investigation import Investigation
 from tracer.diagnosis.modules import entry_of, tensor_names
+from tracer.diagnosis.search.aliasing import noalias_violation
 from tracer.diagnosis.search.importers import ImporterCheck
+from tracer.diagnosis.search.redefinitions import transforms_weights
 from tracer.diagnosis.search.timeline import Timeline
 from tracer.diagnosis.verdict import Drift, Verdict
 from tracer.probes.console.checks import ill_formed
 from tracer.store.format.arrays import Array
 
 _LEAST_SECONDS_FOR_A_HANG, _MOST_SECONDS_FOR_A_HANG = 1.0, 20.0
+_LLVM_TARGETS = (
+    "llvm",
+    "nvptx",
+    "rocm",
+    "hexagon",
+)  # The others print source code, in which `&&` and `?:` short-circuit.
 
 
 class Expectation(NamedTuple):
@@ -40,29 +42,66 @@ class Expectation(NamedTuple):
     is_whole: bool
 
 
+def outputs_of(call: KeptCall) -> list[Array]:
+    """What the call gave to the program, and then what it gave to external functions."""
+    return [*flattened(call.result), *externals.inputs_of(call.externals)]
+
+
 class CallSearch:
-    """With a `symptom`, the call did not return, or the program died later."""
+    """With a `symptom`, the call did not return, or the program died later.
+
+    Unless it `checks_for_luck`, a right result is taken as it is, without evaluating the lowered module.
+    """
 
     def __init__(
-        self, investigation: Investigation, evidence: Evidence, call: KeptCall, symptom: Verdict | None = None
+        self,
+        investigation: Investigation,
+        evidence: Evidence,
+        call: KeptCall,
+        symptom: Verdict | None = None,
+        checks_for_luck: bool = True,
     ) -> None:
         self._investigation, self._call, self._has_symptom = investigation, call, symptom is not None
+        self._calls, self._checks_for_luck = evidence.returned_calls, checks_for_luck
         self._history = investigation.load(evidence, call.history)
         self._verdict = symptom or Verdict("nothing_wrong", "")
         is_hang = self._verdict.failure == "hang"
-        seconds = min(investigation.timeout, _MOST_SECONDS_FOR_A_HANG) if is_hang else investigation.timeout
-        self._judge = Judge(call.step.name, call.arguments, seconds, is_hang, call.has_returned)
+        self._judge = Judge(
+            call.step.name,
+            call.arguments,
+            min(investigation.timeout, _MOST_SECONDS_FOR_A_HANG) if is_hang else investigation.timeout,
+            is_hang,
+            call.has_returned,
+            self._history.target["kind"] not in _LLVM_TARGETS,
+            call.closure_calls,
+            call.externals,
+        )
         self._finding = Finding(self._verdict, self._history, len(self._history), call, self._judge)
-        self._timeline = Timeline(self._history, call, self._judge, investigation.progress)
-        self._actual = flattened(call.result)
+        self._timeline = Timeline(self._history, self._judge, self._calls, investigation.progress)
+        self._actual = outputs_of(call)
 
     def run(self, expectation: Expectation | None = None) -> Finding:
+        try:
+            finding = self._search(expectation)
+        except Undecided as doubt:
+            self._verdict.not_evaluated.append(str(doubt))
+            return self._cannot_tell(self._timeline.start, len(self._history), [])
+        if finding.verdict.outcome == "nothing_wrong" and self._judge.has_passed_a_gross_error:
+            finding.verdict.not_evaluated.append(
+                f"the result of {self._call.step.name}, since rounding alone can move it by as much as its size"
+            )
+        if finding.at < len(self._history):  # The culprit may come before a step that changed the parameters.
+            arguments = self._judge.arguments_for(self._timeline.modules[finding.at])
+            if arguments is not self._judge.arguments:
+                finding.judge = self._judge.for_call(self._judge.entry, arguments)
+        return finding
+
+    def _search(self, expectation: Expectation | None) -> Finding:
         start, first = self._timeline.start, self._timeline.first
         is_imported = self._history[0].step.kind == "import"
-        has_unjudged_steps = start > (0 if is_imported else 1)  # The module as written is no step, and an import is.
-        if has_unjudged_steps:
+        if self._has_unjudged_steps():
             step, name = self._history[start].step, self._call.step.name
-            self._verdict.not_evaluated.append(f"the steps before {step}, which changed what {name} is")
+            self._verdict.not_evaluated.append(f"{step}, which changed what {name} is, and the steps before it")
 
         unmet = expectation.values if expectation and self._difference_from(expectation.values) else None
         if expectation and expectation.is_whole and not unmet:
@@ -84,6 +123,18 @@ class CallSearch:
             self._report_if_wrong(unmet)
         return self._cannot_tell(start, len(self._history), [start])
 
+    def _has_unjudged_steps(self) -> bool:
+        if transforms_weights(self._call.step.name):  # It is judged together with the function that takes its results.
+            takers = (each for each in self._calls if not transforms_weights(each.step.name))
+            number = self._history[self._timeline.start].step.number
+            if any(step.number == number for each in takers for step in each.history.steps):
+                return False
+        return self._timeline.start > 0 and not self._starts_as_written()
+
+    def _starts_as_written(self) -> bool:
+        kinds = [step.kind for step in self._history.steps[: self._timeline.start + 1]]
+        return len(kinds) == 1 or kinds == ["program", "edit"]
+
     def _compare_with_interpreter(self, first: int, unmet: list[Array] | None) -> Finding:
         """`unmet` are the values that the user or a reference expects, if the real result differs from them."""
         timeline, interpreted = self._timeline, self._timeline.outcome(first)
@@ -92,14 +143,12 @@ class CallSearch:
         if self._judge.expects_a_hang:
             self._judge.seconds = max(_LEAST_SECONDS_FOR_A_HANG, 20 * interpreted.seconds)
         if self._has_symptom:
-            if self._call.has_returned:
-                self._report_if_wrong(interpreted.values)
+            if self._call.has_returned and self._call.has_result:
+                self._report(timeline.error_in(self._actual, first))
             return self._find_step(first)
-        # A large model is far quicker to evaluate before it is lowered, and that is often enough.
-        is_large = interpreted.seconds > QUICK_SECONDS / 2
-        is_known_right = is_large and not timeline.differs(interpreted.values, self._actual, first)
-        if not is_known_right and self._report_if_wrong(interpreted.values):
-            if violation := _noalias_violation(self._judge, timeline.modules[first]):
+        is_known_right = not self._checks_for_luck and timeline.is_plainly_right(first, self._actual)
+        if not is_known_right and self._report(timeline.error_in(self._actual, first)):
+            if violation := noalias_violation(self._judge, timeline.modules[first]):
                 self._verdict.function = self._call.step.name
                 self._verdict.details.append(violation)
                 return self._finding.blame(THE_PROGRAM, first)
@@ -107,41 +156,53 @@ class CallSearch:
         if unmet:
             self._report_if_wrong(unmet)
             return self._wrong_from_the_start(first)
+        if self._checks_for_luck and timeline.outcome(timeline.last).fault:
+            self._verdict.failure = "wrong_result"
+            self._verdict.details.append("the result was right this time, but only by luck")
+            return self._find_step(first)
         if first > timeline.start:
             return self._cannot_tell(timeline.start, first + 1, [timeline.start])
+        return self._found_right(first)
+
+    def _found_right(self, first: int) -> Finding:
+        verdict, interpreted, name = self._verdict, self._timeline.outcome(first), self._call.step.name
         if interpreted.lowered_by_tvm:
-            self._verdict.not_evaluated.append(_whether_lowered_rightly(interpreted))
-        if self._judge.has_left_a_doubt:
-            self._verdict.not_evaluated.append("whether a small error is only rounding, since the time ran out")
-        if error := farthest(interpreted.values, self._actual):
-            self._verdict.details.append(f"rounding moves the result of {self._call.step.name} by up to {error:.1e}")
-        if not is_large:
+            verdict.not_evaluated.append(_whether_lowered_rightly(interpreted))
+        if self._judge.too_slow:
+            verdict.not_evaluated.append(f"the lowered {self._judge.too_slow.obstacle}")
+        if error := farthest(interpreted.values or [], self._actual):
+            verdict.details.append(f"rounding moves the result of {name} by up to {error:.1e}")
+        if self._checks_for_luck and interpreted.seconds <= QUICK_SECONDS / 2:
             self._report_drift(first)
         return self._finding
 
     def _difference_from(self, expected: list[Array]) -> Difference | None:
-        return self._timeline.differs(expected, self._actual, self._timeline.first, self._timeline.last)
+        actual = self._actual[: len(self._actual) - len(externals.input_names(self._call.externals))]
+        return self._timeline.differs(expected, actual, self._timeline.first, self._timeline.last)
 
-    def _report_if_wrong(self, expected: list[Array]) -> bool:
-        if difference := self._difference_from(expected):
-            self._finding.report(Mismatch(expected, difference), self._output_name(difference.output), self._actual)
-        return bool(difference)
+    def _report_if_wrong(self, expected: list[Array]) -> None:
+        difference = self._difference_from(expected)
+        self._report(difference and Mismatch(expected, difference))
+
+    def _report(self, mismatch: Mismatch | None) -> bool:
+        if mismatch:
+            self._finding.report(mismatch, self._output_name(mismatch.difference.output), self._actual)
+        return mismatch is not None
 
     def _output_name(self, output: int) -> str:
-        module = self._timeline.modules[self._timeline.start]
+        module, count = self._timeline.modules[self._timeline.start], len(flattened(self._call.result))
         name = entry_of(module, self._call.step.name)
         if name is None or isinstance(module[name], relax.Function):
-            return "output" if len(self._actual) == 1 else f"output{output}"
-        names = tensor_names(module[name], self._call.arguments)
+            names = ["output"] if count == 1 else [f"output{at}" for at in range(count)]
+            names += [f"({each})" for each in externals.input_names(self._call.externals)]
+        else:
+            names = tensor_names(module[name], self._call.arguments)
         return names[output] if output < len(names) else "output"
 
     def _report_drift(self, first: int) -> None:
         timeline, last, rest = self._timeline, self._timeline.last, "code generation"
-        if (lowered := timeline.outcome(last)).fault:
-            self._verdict.details.append(f"the result is right, but in the lowered code {_what_happens(lowered)}")
-            return
         # Each step of lowering changes every kernel, so it takes long to tell them apart.
-        if lowered.seconds > QUICK_SECONDS and first < self._history.last_graph < last:
+        if timeline.outcome(last).seconds > QUICK_SECONDS and first < self._history.last_graph < last:
             last, rest = self._history.last_graph, "lowering and code generation"
         if (final := timeline.outcome(last).values) is not None:
             steps = [(self._history[b].step.name, timeline.apart(a, b)) for a, b in timeline.changes(first, last)]
@@ -155,8 +216,7 @@ class CallSearch:
             verdict.details.append("every stage computes the same result, and it is not the expected one")
             verdict.not_evaluated.append(_whether_lowered_rightly(outcome))
             return self._cannot_tell(0, 0, [], str(THE_PROGRAM), LEGALIZES)
-        is_as_the_script_wrote_it = start == 0 or (start == 1 and self._history[1].step.kind == "edit")
-        if not is_as_the_script_wrote_it:
+        if not self._starts_as_written():
             verdict.details.append(f"after {self._history[start].step}, {_what_happens(outcome)}")
             return self._cannot_tell(0, start + 1, [])
         verdict.failure = verdict.failure or "wrong_result"
@@ -164,7 +224,12 @@ class CallSearch:
         verdict.details.append(f"before any pass, {_what_happens(outcome)}")
         if outcome.is_endless:
             verdict.details.append("if it is only slow, raise --timeout")
-        return self._finding.blame(THE_PROGRAM, start)
+        return self._blame_the_program(start, outcome)
+
+    def _blame_the_program(self, at: int, outcome: Outcome) -> Finding:
+        self._finding.blame(THE_PROGRAM, at)
+        self._verdict.place = (outcome.fault and outcome.fault.place) or None
+        return self._finding
 
     def _find_step(self, first: int) -> Finding:
         history, verdict, timeline = self._history, self._verdict, self._timeline
@@ -186,7 +251,8 @@ class CallSearch:
         """No pass that could be judged has changed the meaning."""
         history, verdict, count = self._history, self._verdict, len(self._history)
         interpreted = self._timeline.outcome(last).values or []
-        if self._call.has_returned and not self._timeline.differs(interpreted, self._actual, last):
+        has_result = self._call.has_returned and self._call.has_result
+        if has_result and not self._timeline.differs(interpreted, self._actual, last, steps=range(last + 1, count)):
             return Finding(Verdict("nothing_wrong", "", drift=verdict.drift, not_evaluated=verdict.not_evaluated))
         if last < count - 1:  # The interpreter cannot follow the rest, but ill-formed IR explains a call that fails.
             for end in () if self._call.has_returned else (history.last_graph + 1, count):
@@ -198,8 +264,28 @@ class CallSearch:
         if verdict.failure == "exception":
             verdict.details.append("the module is right at every stage, so the fault is in how it is called")
             return self._finding.blame(THE_PROGRAM, self._timeline.start)
+        if finding := self._blame_overflow():
+            return finding
         verdict.details.append(f"the module is right after the last pass, {history[last].step.name}")
         return self._finding.blame(Step("codegen", str(history.target["kind"])), count)
+
+    def _blame_overflow(self) -> Finding | None:
+        """LLVM may assume that no unsigned integer wraps around, and no index, so it is not at fault if one does."""
+        timeline, history = self._timeline, self._history
+
+        def strictly(at: int) -> Outcome:
+            return self._judge.evaluate(timeline.modules[at], checks_all_overflows=True)
+
+        if self._judge.short_circuits or not strictly(len(history) - 1).fault:
+            return None
+        revisions = range(timeline.start, len(history))
+        at = revisions[bisect.bisect(revisions, False, key=lambda at: strictly(at).fault is not None)]
+        outcome, is_own = strictly(at), at == timeline.start
+        if is_own and not self._starts_as_written():
+            return self._cannot_tell(0, at + 1, [])
+        self._verdict.details.append(f"{'before any pass' if is_own else 'after it'}, {_what_happens(outcome)}")
+        self._verdict.function = outcome.fault.function if outcome.fault else None
+        return self._blame_the_program(at, outcome) if is_own else self._finding.blame(history[at].step, at)
 
     def _cannot_tell(self, low: int, high: int, unevaluated: Iterable[int], *other_suspects: str) -> Finding:
         verdict, steps = self._verdict, self._history.steps[low:high]
@@ -219,21 +305,3 @@ def _what_happens(outcome: Outcome) -> str:
     if outcome.fault:
         return f"{outcome.fault.function} {outcome.fault.event}"
     return "the interpreter does not finish it either" if outcome.is_endless else "it computes this same result"
-
-
-def _noalias_violation(judge: Judge, module: Any) -> str:
-    """Says so if the call passes one tensor twice, and that matters. To an elementwise kernel it does not.
-
-    A kernel with `tirx.noalias`, as all from TE are, may be compiled as if its arguments never shared memory.
-    """
-    function, tensors = module[entry_of(module, judge.entry)], tensors_in(judge.arguments)
-    aliased = [(a, b) for a, b in itertools.combinations(range(len(tensors)), 2) if tensors[a] is tensors[b]]
-    if not aliased or not function.attrs.get("tirx.noalias"):
-        return ""
-    copies = [each.copy() if isinstance(each, np.ndarray) else each for each in judge.arguments]
-    shared, apart = judge.outcome(module).values, judge.for_call(judge.entry, copies).outcome(module).values
-    names = tensor_names(function, judge.arguments)
-    for a, b in aliased:
-        if shared and apart and all(distance(shared[a], apart[each]).any() for each in (a, b)):
-            return f"it is given one tensor as both {names[a]} and {names[b]}, which its tirx.noalias forbids"
-    return ""

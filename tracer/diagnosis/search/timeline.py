@@ -1,68 +1,93 @@
 """What one call computes at each revision of its module's history, and where that changes."""
 
-import contextlib
 import functools
-from collections.abc import Callable, Iterator
-from typing import Any
+import itertools
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from tracer.adapter.pass_names import (
-    COARSE_EPSILON,
-    DECOMPOSES_OPERATORS,
-    REDEFINE,
-    REDEFINE_REPEATABLY,
-    TRANSFORMS_LAYOUT,
-)
-from tracer.diagnosis.evaluate.judge import Difference, Judge, Outcome, farthest
+from tracer.adapter.pass_names import COARSE_EPSILON, MIXES_PRECISION, SETS_TRAINING_MODE
+from tracer.diagnosis.evaluate import differences
+from tracer.diagnosis.evaluate.differences import Difference
+from tracer.diagnosis.evaluate.judge import Judge
+from tracer.diagnosis.evaluate.outcomes import Outcome
+from tracer.diagnosis.evaluate.values import farthest
 from tracer.diagnosis.evidence import KeptCall
+from tracer.diagnosis.findings import Mismatch
 from tracer.diagnosis.history import LoadedHistory
-from tracer.diagnosis.modules import accepts, is_packed_anywhere, uses_operator
+from tracer.diagnosis.modules import changed_functions, is_packed_anywhere, uses_operator
+from tracer.diagnosis.search.redefinitions import arguments_before, with_batch_norm_mode
 from tracer.diagnosis.verdict import Drift
 from tracer.store.format.arrays import Array
 
 
 class Timeline:
-    """From `start` on, the revisions are meant to compute what was called.
+    """From `start` on, the revisions are meant to compute what was called. `calls` are all that the program made.
 
     `first` and `last` are the ends of those among them that the interpreter can evaluate.
     """
 
-    def __init__(self, history: LoadedHistory, call: KeptCall, judge: Judge, progress: Callable[[str], None]) -> None:
-        self._history, self._call, self._judge, self._progress = history, call, judge, progress
+    def __init__(
+        self, history: LoadedHistory, judge: Judge, calls: Sequence[KeptCall], progress: Callable[[str], None]
+    ) -> None:
+        self._history, self._judge, self._progress = history, judge, progress
         self.modules = [revision.whole for revision in history.revisions]
-        self.start = next(filter(self._starts_afresh, reversed(range(1, len(history)))), 0)
-        self.first = next(filter(self._can_evaluate, range(self.start, len(history))), None)
+        self._settle_training_mode()
+        self.start = self._find_start(calls)
+        self.first = next(filter(self.can_evaluate, range(self.start, len(history))), None)
 
     @functools.cached_property
     def last(self) -> int:
-        return next(filter(self._can_evaluate, reversed(range(self.start, len(self._history)))), self.start)
+        return next(filter(self.can_evaluate, reversed(range(self.start, len(self._history)))), self.start)
 
     @functools.cached_property
-    def _coarse_epsilons(self) -> list[float]:
-        """For each step, how coarsely it is meant to compute; 0 unless it is such a step, and changed the result."""
-        epsilons = [COARSE_EPSILON.get(step.name, 0.0) for step in self._history.steps]
-        return [each if each and self.apart(at - 1, at) else 0.0 for at, each in enumerate(epsilons)]
+    def _coarsenings(self) -> list[int]:
+        """The steps that are meant to make the arithmetic coarser, and that changed the result."""
+        steps, coarse = self._history.steps, (*COARSE_EPSILON, MIXES_PRECISION)
+        return [at for at in range(self.start + 1, len(steps)) if steps[at].name in coarse and self._has_changed(at)]
 
     def outcome(self, at: int) -> Outcome:
         if not self._judge.has_evaluated(self.modules[at]):
-            self._progress(f"evaluating {self._call.step.name} {'after' if at else 'in'} {self._history[at].step}")
+            self._progress(f"evaluating {self._judge.entry} {'after' if at else 'in'} {self._history[at].step}")
         return self._judge.outcome(self.modules[at])
 
+    def can_evaluate(self, at: int) -> bool:
+        return not self.outcome(at).obstacle
+
     def differs(
-        self, expected: list[Array], actual: list[Array], *history: int | None, steps: slice = slice(None)
+        self, expected: list[Array], actual: list[Array], *history: int | None, steps: range | None = None
     ) -> Difference | None:
-        """By more than rounding at these revisions explains. `steps` are those that lie between the two results."""
+        """By more than rounding at these revisions explains.
+
+        If both results are the module's own, `steps` are those that lie between them. Then their types count too.
+        """
         self._progress("telling rounding from faults")
-        modules = [self.modules[at] for at in history if at is not None]
-        return self._judge.difference(expected, actual, modules, max(self._coarse_epsilons[steps], default=0.0))
+        names = [self._history[at].step.name for at in self._coarsenings if steps is None or at in steps]
+        epsilon = max((COARSE_EPSILON.get(name, 0.0) for name in names), default=0.0)
+        found = self._judge.difference(
+            expected, actual, [self.modules[at] for at in history if at is not None], epsilon
+        )
+        return found or (None if steps is None or MIXES_PRECISION in names else differences.in_types(expected, actual))
+
+    def is_plainly_right(self, at: int, actual: list[Array]) -> bool:
+        """By the rounding of this revision alone, which may be far quicker to evaluate than a lowered one."""
+        return not self._coarsenings and not self.differs(self.outcome(at).values or [], actual, at, steps=range(0))
+
+    def error_in(self, actual: list[Array], first: int) -> Mismatch | None:
+        """The steps around a coarsening are judged apart from it, so that its error excuses none of theirs."""
+        ends = [each for at in self._coarsenings for each in (at - 1, at)]
+        ends = [first, *(at for at in ends if at > first and self.outcome(at).values is not None)]
+        for low, high in itertools.pairwise(ends):
+            if difference := self._differs_between(low, high):
+                return self._error_since(low, actual) or Mismatch(self.outcome(low).values or [], difference)
+        return self._error_since(ends[-1], actual)
 
     def changes(self, low: int, high: int) -> Iterator[tuple[int, int]]:
         """By halves, the neighbours among the evaluable revisions whose outcomes differ in any bit."""
         if self.outcome(low).identity == self.outcome(high).identity:
             return
         between = sorted(range(low + 1, high), key=lambda at: abs(2 * at - low - high))
-        if (middle := next(filter(self._can_evaluate, between), None)) is None:
+        if (middle := next(filter(self.can_evaluate, between), None)) is None:
             yield low, high
         else:
             yield from self.changes(low, middle)
@@ -75,13 +100,7 @@ class Timeline:
             is_still_wrong = suspect and self.apart(good, after) >= self.apart(good, suspect[1]) / 2
             if is_still_wrong:
                 continue
-            right, found = self.outcome(good).values, self.outcome(after).values
-            is_only_rounding = (
-                right is not None
-                and found is not None
-                and not self.differs(right, found, good, after, steps=slice(good + 1, after + 1))
-            )
-            if is_only_rounding:
+            if self.outcome(after).values is not None and not self._differs_between(good, after):
                 drift.append(Drift(self._history[after].step.name, self.apart(good, after)))
                 good, suspect = after, None
                 continue
@@ -101,37 +120,33 @@ class Timeline:
         first, second = self.outcome(a).values, self.outcome(b).values
         return farthest(first, second) if first is not None and second is not None else np.inf
 
-    def _can_evaluate(self, at: int) -> bool:
-        return not self.outcome(at).obstacle
+    def _differs_between(self, low: int, high: int) -> Difference | None:
+        right, found = self.outcome(low).values or [], self.outcome(high).values or []
+        return self.differs(right, found, low, high, steps=range(low + 1, high + 1))
 
-    def _starts_afresh(self, at: int) -> bool:
-        name, call = self._history[at].step.name, self._call
-        fits, fitted = (accepts(self.modules[each], call.step.name, call.arguments) for each in (at, at - 1))
-        changes_the_signature = fits and not fitted and not is_packed_anywhere(self.modules[at])
-        if not (self._redefines(at) or changes_the_signature):
-            return False
-        is_repeatable = name.startswith((*REDEFINE_REPEATABLY, DECOMPOSES_OPERATORS))
-        return not (is_repeatable and self._apply_to_earlier(at))
+    def _error_since(self, at: int, actual: list[Array]) -> Mismatch | None:
+        right = self.outcome(at).values or []
+        difference = self.differs(right, actual, at, self.last, steps=range(at + 1, len(self._history)))
+        return difference and Mismatch(right, difference)
 
-    def _redefines(self, at: int) -> bool:
-        step, before, after = self._history[at].step, self.modules[at - 1], self.modules[at]
-        if step.kind == "edit" and not is_packed_anywhere(before):
-            return not self._can_evaluate(at - 1) or self.outcome(at - 1).identity != self.outcome(at).identity
-        if step.name == TRANSFORMS_LAYOUT:  # Of a parameter, even if its shape stays the same.
-            return _parameters(before) != _parameters(after)
-        if step.name.startswith(DECOMPOSES_OPERATORS):  # It decides between training and inference.
-            return uses_operator(before, "relax.nn.batch_norm")
-        return any(name in REDEFINE for name in (step.name, *step.enclosing.values()))
+    def _has_changed(self, at: int) -> bool:
+        is_unknown = not (self.can_evaluate(at - 1) and self.can_evaluate(at))
+        return is_unknown or self.outcome(at - 1).identity != self.outcome(at).identity
 
-    def _apply_to_earlier(self, at: int) -> bool:
-        """Make the earlier modules comparable by repeating this step on them, if that works."""
-        if (source := self._history[at].step.source) is not None:
-            with contextlib.suppress(Exception):
-                earlier = [self._history.replay([source], each) for each in self.modules[: at - 1]]
-                self.modules[:at] = [*earlier, self.modules[at]]
-                return True
-        return False
+    def _settle_training_mode(self) -> None:
+        for at, step in reversed(list(enumerate(self._history.steps))):
+            if at and step.name in SETS_TRAINING_MODE and uses_operator(self.modules[at - 1], "relax.nn.batch_norm"):
+                changed = changed_functions(self._history[at - 1].whole, self._history[at].whole)
+                is_training = SETS_TRAINING_MODE[step.name]
+                self.modules[:at] = [with_batch_norm_mode(each, changed, is_training) for each in self.modules[:at]]
 
-
-def _parameters(module: Any) -> set[int]:
-    return {each.__chandle__() for function in module.functions.values() for each in getattr(function, "params", ())}
+    def _find_start(self, calls: Sequence[KeptCall]) -> int:
+        arguments = self._judge.arguments
+        for at in reversed(range(1, len(self._history))):
+            if (earlier := arguments_before(self._history, at, self._judge.entry, arguments, calls)) is None:
+                return at
+            self._judge.use_arguments(self.modules[at - 1], arguments := earlier)
+            is_edit = self._history[at].step.kind == "edit" and not is_packed_anywhere(self.modules[at - 1])
+            if is_edit and self._has_changed(at):
+                return at
+        return 0

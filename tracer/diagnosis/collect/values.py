@@ -1,0 +1,63 @@
+"""Copying a call's arguments or results out of the program."""
+
+import itertools
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tvm_ffi
+import xxhash
+
+from tracer.adapter.tensors import argument_array
+from tracer.diagnosis.kept_values import ArrayFile, Opaque, ShapeArgument
+from tracer.store.format.arrays import Array, raw_bytes
+
+_LEAST_BYTES_FOR_A_FILE = 1 << 14
+
+
+class ArrayFiles:
+    """Each distinct large array is written once. `size` counts their bytes."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder, self.size = folder, 0
+
+    def copy(self, array: Array) -> Array | ArrayFile:
+        if array.nbytes < _LEAST_BYTES_FOR_A_FILE:
+            return np.array(array, order="C")
+        data = raw_bytes(array)
+        if not (path := self._folder / f"array-{xxhash.xxh3_128_hexdigest(data)}").exists():
+            with path.open("ab") as file:  # Another thread may write the same bytes, so nothing is truncated.
+                file.write(data)
+            self.size += array.nbytes
+        return ArrayFile(path, array.dtype.newbyteorder("="), array.shape)
+
+
+class Copier:
+    """For values that belong together: a tensor that is among them twice is copied once."""
+
+    def __init__(self, files: ArrayFiles) -> None:
+        self._files = files
+        self._copies: dict[Any, tuple[Any, Array]] = {}
+
+    def __call__(self, value: Any) -> Any:
+        if isinstance(value, tvm_ffi.Shape):
+            return ShapeArgument(value)
+        if isinstance(value, list | tuple | tvm_ffi.Array):
+            return tuple(map(self, value))
+        if value is None or isinstance(value, bool | int | float):
+            return value
+        if isinstance(value, str):
+            return str.__str__(value)
+        if (array := argument_array(value)) is None:
+            return opaque(value)
+        if (key := (array.ctypes.data, array.shape, array.dtype)) not in self._copies:
+            self._copies[key] = self._files.copy(array), array
+        return self._copies[key][0]
+
+    def has_partial_overlap(self) -> bool:
+        pairs = itertools.combinations((original for _, original in self._copies.values()), 2)
+        return any(itertools.starmap(np.may_share_memory, pairs))
+
+
+def opaque(value: Any) -> Opaque:
+    return Opaque(type(value).__name__, value.__chandle__() if isinstance(value, tvm_ffi.Object) else id(value))

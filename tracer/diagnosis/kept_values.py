@@ -1,0 +1,58 @@
+"""The arguments and results of calls, as the collector keeps them."""
+
+import dataclasses
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tracer.store.format.arrays import Array
+
+
+class ShapeArgument(tuple[int, ...]):
+    """An argument that is a shape, and not a tuple of numbers."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Opaque:
+    """An object that holds no numbers which tracer can read, such as a cache or a closure."""
+
+    kind: str
+    address: int
+
+
+@dataclasses.dataclass(frozen=True)
+class ArrayFile:
+    """A large array. Calls share the file of a weight, and it is read back as an array that cannot be written."""
+
+    path: Path
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _mapped, (self.path, self.dtype, self.shape)
+
+
+def _mapped(path: Path, dtype: np.dtype[Any], shape: tuple[int, ...]) -> Array:
+    return np.asarray(np.memmap(path, np.uint8, "r")).view(dtype).reshape(shape)
+
+
+class ExternalCall(NamedTuple):
+    """`changed` has the new values of the tensors that it wrote, by position among the `leaves` of `arguments`."""
+
+    name: str
+    arguments: tuple[Any, ...]
+    changed: dict[int, Any]
+    result: Any
+
+
+class ClosureCall(NamedTuple):
+    """A call of the closure at this `position` among the `leaves` of the last result."""
+
+    position: int
+    arguments: tuple[Any, ...]
+
+
+def leaves(value: Any) -> list[Any]:
+    """What nested tuples hold. A shape is taken apart too."""
+    return [leaf for each in value for leaf in leaves(each)] if isinstance(value, tuple | list) else [value]

@@ -1,0 +1,32 @@
+"""Checking the calls of TVM's plain KV cache against what such a cache is meant to do."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from tracer.diagnosis.evaluate.values import farthest
+from tracer.diagnosis.kept_values import ExternalCall, Opaque
+from tracer.store.format.arrays import Array
+
+_PREFIX = "vm.builtin.attention_kv_cache_"
+
+
+def taken_on_trust(calls: Iterable[ExternalCall]) -> list[str]:
+    """The names of the external functions among these calls, in order, for which nothing vouches."""
+    rows: dict[Opaque, list[Array]] = {}
+    return list(dict.fromkeys(call.name for call in calls if not _is_right(call, rows)))
+
+
+def _is_right(call: ExternalCall, rows: dict[Opaque, list[Array]]) -> bool:
+    """`rows` has what each cache holds. A view must give back what was appended."""
+    match call.name.removeprefix(_PREFIX), call.arguments:
+        case "create", (np.ndarray() as first, _, int(count)) if call.name.startswith(_PREFIX):
+            rows[call.result] = [first if count < 0 else first[:count]]
+            return True
+        case "append", (Opaque() as cache, np.ndarray() as added) if call.result == cache and cache in rows:
+            rows[cache].append(added)
+            return True
+        case "view", (Opaque() as cache, *_) if cache in rows and isinstance(call.result, np.ndarray):
+            held = np.concatenate([each.reshape(-1) for each in rows[cache]])
+            return not farthest([held], [call.result.reshape(-1)])
+    return False
