@@ -5,6 +5,7 @@ import os
 import sys
 import tempfile
 import time
+import traceback
 from pathlib import Path
 
 from tracer.diagnosis import analyser
@@ -40,7 +41,9 @@ class ForkedScript:
                 os.dup2(errors.fileno(), 2)
                 sys.dont_write_bytecode = True
                 os.chdir(tempfile.mkdtemp(dir=self.folder.parent))
-                return run_script([str(self.folder / "reproduce.py")])[0]
+                status, error = run_script([str(self.folder / "reproduce.py")])
+                os.write(2, "".join(traceback.format_exception(error) if error else []).encode())
+                return status
 
             trial = run_trial(run, seconds)
             errors.seek(0)

@@ -1,6 +1,7 @@
 import os
 import re
 import runpy
+import signal
 from pathlib import Path
 
 import ml_dtypes
@@ -94,43 +95,66 @@ def test_an_exception_in_code_generation_starts_from_the_kernel_as_written(blame
     assert "tvm.compile(Module, target)" in lone_script(verdict)
 
 
+def status_of(project, text):
+    return project.python(project.write("pasted.py", text)).returncode
+
+
 @pytest.mark.parametrize(
-    ("value", "remark", "fails"),
+    ("allocation", "value", "remark", "message"),
     [
-        ("A[i + 1]", "reads A[4]", True),
-        ("A[A[i]]", "reads A[5]", False),
-        ("spare[i]", "reads spare[0]", False),
+        ("sblock_alloc_buffer", "A[i + 1]", "reads A[4]", "Out of bounds"),
+        ("sblock_alloc_buffer", "spare[i]", "reads spare[0]", "never written"),
+        ("alloc_buffer", "spare[i]", "reads spare[0]", "never written"),
     ],
-    ids=["past the end", "at an index from the data", "never written"],
+    ids=["past the end", "never written, in a block", "never written"],
 )
-def test_a_fault_of_the_program(blame, project, value, remark, fails):
+def test_a_fault_of_the_program(blame, project, allocation, value, remark, message):
     verdict = blame(f"""
     @T.prim_func(s_tir=True)
     def main(A: T.Buffer((4,), "int32"), B: T.Buffer((4,), "int32")):
-        spare = T.sblock_alloc_buffer((4,), "int32")
+        spare = T.{allocation}((4,), "int32")
         for i in range(4):
             B[i] = {value}
     call_kernel(main, np.int32([0, 1, 5, 2]), np.zeros(4, "int32"))
     """)  # fmt: skip
-    assert verdict["stage"] == "runtime"
     text = lone_script(verdict)
+    assert verdict["stage"] == "runtime"
     assert f"# Undefined: main {remark}" in text
-    assert ("check of the bounds" in verdict["details"][-1]) == fails
-    if fails:
-        with pytest.raises(Exception, match="Out of bounds"):
-            run(project, text)
-        run(project, text.replace("A[i + 1]", "A[i]"))
-    else:
-        assert verdict["details"][-1].endswith("it need not fail")
+    with pytest.raises(Exception, match=message):
         run(project, text)
+    run(project, text.replace(f"= {value}", "= A[i]"))
 
 
-def test_an_index_out_of_range_in_a_graph_is_cut_to_its_binding(blame):
+def test_an_index_out_of_range_in_a_graph_is_cut_to_its_binding_and_aborts(blame, project):
     verdict = blame("""
     x, at = normal(4), np.int64([1, 4])
     call(graph(lambda emit, x, at: R.exp(R.take(R.tanh(x), at, axis=0)), x, at), x, at)
     """)
-    assert re.findall(r"= R\.(\w+)\(", lone_script(verdict)) == ["take"]
+    text = lone_script(verdict)
+    assert re.findall(r"= R\.(\w+)\(", text) == ["take"]
+    assert status_of(project, text) == -signal.SIGABRT
+    assert status_of(project, text.replace("[1, 4]", "[1, 3]")) == 0
+
+
+def test_a_kernel_that_adds_to_its_new_output(blame, project):
+    verdict = blame("""
+    @I.ir_module
+    class Module:
+        @T.prim_func(private=True, s_tir=True)
+        def accumulate(A: T.Buffer((4,), "float32"), B: T.Buffer((4,), "float32")):
+            for i in range(4):
+                B[i] = B[i] + A[i]
+
+        @R.function
+        def main(x: R.Tensor((4,), "float32")):
+            return R.exp(R.call_tir(Module.accumulate, (x,), R.Tensor((4,), "float32")))
+    call(Module, normal(4))
+    """)
+    text = lone_script(verdict)
+    assert "R.exp" not in text
+    with pytest.raises(AssertionError, match="never written"):
+        run(project, text)
+    run(project, text.replace("B[i] + A[i]", "A[i]"))
 
 
 @pytest.mark.parametrize("dtype", ["float16", "float32", "float64", ml_dtypes.bfloat16, "int8", "uint64", "bool"])

@@ -17,6 +17,10 @@ from tracer.store.format.arrays import Array
 
 _STAGES: dict[str, CulpritStage] = {"import": "importer", "schedule": "schedule", "pass": "pass", "codegen": "codegen"}
 
+Goal = Literal[
+    "apply", "verify", "compile", "load", "call", "compare", "check_bounds", "check_indices", "check_reads", "show"
+]
+
 
 @dataclasses.dataclass
 class Case:
@@ -28,7 +32,7 @@ class Case:
 
     input: Any
     sources: Sequence[StepSource]
-    goal: Literal["apply", "verify", "check_bounds", "compile", "load", "call", "compare", "show"]
+    goal: Goal
     entry: str = "main"
     arguments: Sequence[Any] = ()
     expected: Sequence[Array] = ()
@@ -38,6 +42,8 @@ class Case:
     is_race: bool = False
     script: str = ""
     remark: str = ""  # What is undefined. With the goal "show", the script makes the call and need not fail.
+    unwritten: Sequence[int] = ()  # For "check_reads": the arguments whose contents must not change the `outputs`.
+    outputs: Sequence[int] = ()
     formulas: dict[bytes, str] = dataclasses.field(default_factory=dict)  # For its seeded arrays, by their digests.
 
     @property

@@ -1,6 +1,7 @@
 """Trying cases in quick trials, and writing those that show the fault as briefly as they still do."""
 
 import runpy
+import signal
 import traceback
 from collections.abc import Iterator
 from pathlib import Path
@@ -23,8 +24,11 @@ _MARGIN_ON_OTHER_INPUTS = 4  # Times the tolerance. Nothing but this trial says 
 
 
 class Draft(NamedTuple):
+    """When it shows the fault, it dies of a signal or fails with the `sign` in its standard error."""
+
     case: Case
     folder: Path
+    sign: str
 
 
 class _Ending(NamedTuple):
@@ -61,27 +65,31 @@ class Drafter:
         simpler: Case | None = run_trial(lambda: with_simpler_inputs(case, seconds), seconds).value
         return simpler
 
-    def _tried(self, case: Case, margin: float = 1.0) -> tuple[Script, list[Output] | None] | None:
-        """Its script and the outputs of that, if it shows the fault."""
+    def _tried(self, case: Case, margin: float = 1.0) -> tuple[Script, _Ending] | None:
+        """Its script and how that ended, if it shows the fault."""
         limit, timeout = self.seconds if self._is_hang else None, self._investigation.timeout
         # IR that a faulty pass has made may crash the printer.
         if not case.script and case.import_options is None and not run_trial(case.input.script, timeout).value:
             return None
         script, folder = Script(case, self._finding.history, limit, self.redactor), self._investigation.new_folder()
         if self._is_hang and not any(each.definitions for each in case.sources):
-            return script, None
+            return script, _Ending(None)
         script.write(folder)
         seconds = _SECONDS_FOR_EFFECTS if self._is_hang else self.seconds
         trial = run_trial(lambda: _run(folder / SCRIPT, script.results), seconds, self._investigation.folder)
         ending = trial.value or _Ending(trial.status)
         is_shown = trial.status != STOPPED and (self._is_hang or self._shows_fault(case, ending, margin))
-        return (script, ending.outputs) if is_shown else None
+        return (script, ending) if is_shown else None
 
     def _shows_fault(self, case: Case, ending: _Ending, margin: float) -> bool:
         if case.goal == "verify":
             return "well_formed(" in ending.lines
         if case.goal == "check_bounds":
             return "OOBChecker()(" in ending.lines and "bounds" in ending.lines.rpartition("Error message")[2]
+        if case.goal == "check_indices":
+            return ending.status == -signal.SIGABRT
+        if case.goal == "check_reads":
+            return ending.error.startswith("AssertionError")
         if case.goal == "show":
             return not ending.error
         if case.script and self._verdict.failure == "wrong_result":
@@ -92,11 +100,13 @@ class Drafter:
             return case.is_race or is_wrong(case, ending.outputs, margin)
         return bool(ending.status)
 
-    def _finished(self, script: Script, outputs: list[Output] | None) -> Iterator[Draft]:
-        case = script.case
-        for check in self._checks(script, outputs):
+    def _finished(self, script: Script, ending: _Ending) -> Iterator[Draft]:
+        for check in self._checks(script, ending.outputs):
             script.write(folder := self._investigation.new_folder(), self._verdict.summary, check)
-            yield Draft(case, folder)
+            # A script that fails in some other way, as by a slip in its own text, shows nothing.
+            has_crashed = ending.status is not None and ending.status < 0
+            sign = "AssertionError" if check or has_crashed else ending.error.partition(":")[0]
+            yield Draft(script.case, folder, "Timeout (" if self._is_hang else sign)
 
     def _checks(self, script: Script, outputs: list[Output] | None) -> Iterator[str]:
         case = script.case

@@ -12,6 +12,7 @@ import numpy as np
 from tracer.store.format.arrays import Array, is_float
 
 MOST_LISTED = 64
+_MOST_KEPT = 16  # A seeded array reads better than a longer list, if it shows the fault too.
 ARRAYS_FILE = "arrays.npz"
 _WIDTH = 100
 
@@ -44,7 +45,7 @@ def digest(array: Array) -> bytes:
 
 
 def is_small(array: Array) -> bool:
-    return array.size <= MOST_LISTED or _is_uniform(array)
+    return array.size <= _MOST_KEPT or _is_uniform(array)
 
 
 def literal(array: Array) -> str | None:

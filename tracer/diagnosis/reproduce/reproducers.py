@@ -25,7 +25,11 @@ from tracer.store.files.permissions import allowed_mode
 _SECONDS_TO_START = 60
 _FAILS = "It exits with a status other than 0 while the fault exists."
 _NEED_NOT_FAIL = "the reproducer makes the faulty call and says what is undefined, but it need not fail"
-_BY_THE_CHECKER = "the reproducer fails in TVM's own check of the bounds, since the compiled code need not fail"
+_CAVEATS = {
+    "check_bounds": "the reproducer fails in TVM's own check of the bounds, since the compiled code need not fail",
+    "check_indices": "the reproducer adds a check of each index, which aborts, since the compiled code need not fail",
+    "check_reads": "the reproducer fails if the result changes with what the unwritten memory holds",
+}
 
 
 class Reproducer:
@@ -49,9 +53,9 @@ class Reproducer:
             if draft.case.goal == "show" and status is not None and status <= 0:
                 self._keep(draft, report, _NEED_NOT_FAIL)
                 return
-            is_as_expected = b"Timeout (" in errors if self._verdict.failure == "hang" else draft.case.goal != "show"
-            if status and is_as_expected:
-                self._keep(draft, report, _BY_THE_CHECKER if draft.case.goal == "check_bounds" else "")
+            is_crash = status is not None and status < 0 and self._verdict.failure != "hang"
+            if status and draft.case.goal != "show" and (is_crash or draft.sign.encode() in errors):
+                self._keep(draft, report, _CAVEATS.get(draft.case.goal, ""))
                 return
             self.begin()
         reason = "the fault does not show" if self._finding.cases else "a step cannot be made again"

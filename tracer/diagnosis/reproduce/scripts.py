@@ -14,7 +14,7 @@ from tracer.diagnosis.kept_values import ShapeArgument
 from tracer.diagnosis.modules import entry_of
 from tracer.diagnosis.references.onnx_models import without_notes
 from tracer.diagnosis.reproduce import tvmscript
-from tracer.diagnosis.reproduce.literals import ARRAYS_FILE, ArrayWriter, number_text
+from tracer.diagnosis.reproduce.literals import ARRAYS_FILE, ArrayWriter, dtype_text, number_text
 from tracer.diagnosis.reproduce.onnx_source import model_source
 from tracer.diagnosis.reproduce.paths import PathRemover
 from tracer.diagnosis.reproduce.step_code import StepWriter, target_text
@@ -38,13 +38,17 @@ _IMPORTS = {
     "tir_to_runtime": "from tvm.tirx.build import split_host_device_mods, tir_to_runtime",
     **tvmscript.IMPORTS,
 }
-_OWN_NAMES = "HERE Module arrays executable expected graph model module result target tolerance".split()
+_OWN_NAMES = (
+    "HERE Module arrays executable expected graph leftover model module result results target tolerance".split()
+)
 _CHECKERS = {
     "verify": ["tvm.relax.analysis.well_formed({}, check_ty=False)", "tvm.s_tir.analysis.verify_well_formed({})"],
     "check_bounds": ["tvm.s_tir.analysis.OOBChecker()({})"],
     "apply": [],
 }
+_CALLING = "call", "compare", "check_indices", "check_reads", "show"
 _DEFAULT_CONTEXT = "tvm.transform.PassContext(opt_level=2)"
+_SAME_RESULTS = 'np.testing.assert_equal(results(0), results(77), "it depends on memory that was never written")'
 _RACING = """os.environ.setdefault("TVM_NUM_THREADS", str(max(2, os.cpu_count())))
 for _ in range(200):  # A race may not show at once.
 """
@@ -66,7 +70,7 @@ class Script:
         options = f", {case.import_options}" if case.import_options else ""
         timer = f"faulthandler.dump_traceback_later({seconds:g}, exit=True)\n" if seconds else ""
         self._building = timer + self._build(redactor.source(f"from_onnx(model{options})") if is_model else "")
-        self._calling = self._call() if case.goal in ("call", "compare", "show") else ""
+        self._calling = self._call() if case.goal in _CALLING else ""
 
     def write(self, folder: Path, title: str = "", check: str = "") -> None:
         text = self._redactor.source(self.case.script) if self.case.script else self._text(title, check)
@@ -87,7 +91,7 @@ class Script:
         opening = f'arrays = np.load(HERE / "{ARRAYS_FILE}")\n' if 'arrays["' in body else ""
         opening = f"HERE = Path(__file__).parent\n{opening}\n" if "HERE" in _names_read(opening + body) else ""
         used = _names_read(opening + body)
-        imports = dict.fromkeys([*(line for name, line in _IMPORTS.items() if name in used), *self._steps.imports])
+        imports = _joined([*(line for name, line in _IMPORTS.items() if name in used), *self._steps.imports])
         heading = self._comment(f"{title[:1].upper()}{title[1:]}, with TVM {tvm.__version__}.")
         return "\n".join([heading, *imports, "", "", opening + body, ""])
 
@@ -158,22 +162,40 @@ class Script:
                 return number_text(np.float64(value) if isinstance(value, float) else value)
             if id(value) not in names:
                 name = names[id(value)] = self.arrays.new_name(wanted)
-                lines.append(f"{name} = tvm.runtime.tensor({self.arrays.expression(value, name)})")
+                is_unwritten = any(value is case.arguments[at] for at in case.unwritten)
+                filled = f"np.full({value.shape}, leftover, {dtype_text(value.dtype)})"
+                values = filled if is_unwritten else self.arrays.expression(value, name)
+                lines.append(f"{name} = tvm.runtime.tensor({values})")
             return names[id(value)]
 
         wanted = self._parameters()
         wanted = wanted if len(wanted) == len(case.arguments) else [f"x{at}" for at in range(len(case.arguments))]
         call = f"{self._callee()}({', '.join(map(argument, case.arguments, wanted))})"
         tensors = [names[id(each)] for each in case.arguments if isinstance(each, np.ndarray)]
+        if case.goal == "check_reads":
+            outputs = ", ".join(f"{names[id(case.arguments[at])]}.numpy()" for at in case.outputs)
+            body = textwrap.indent("\n".join([*lines, call, f"return [{outputs}]"]), "    ")
+            return f"\ndef results(leftover):\n{body}\n\n\n{self._comment(case.remark)}\n{_SAME_RESULTS}"
         self.results = ["result"] if case.calls_a_graph else tensors
         lines += [self._comment(case.remark)] if case.remark else []
-        return "\n".join([*lines, f"result = {call}" if case.calls_a_graph and case.goal != "call" else call])
+        return "\n".join(
+            [*lines, f"result = {call}" if case.calls_a_graph and case.goal in ("compare", "show") else call]
+        )
 
     def _parameters(self) -> list[str]:
         module = self.case.input
         if self.case.import_options is not None:
             return [each.name for each in module.graph.input][: len(self.case.arguments)]
         return [str(each.name) for each in module[entry_of(module, self.case.entry) or "main"].params]
+
+
+def _joined(imports: list[str]) -> list[str]:
+    """With one line for all the plain names from one module, after the imports of whole modules."""
+    names: dict[str, list[str]] = {}
+    for line in sorted(dict.fromkeys(imports), key=lambda line: line.startswith("from ")):
+        start, _, name = line.rpartition(" ")
+        names.setdefault(start if start.endswith(" import") else f"{start} {name}", []).append(name)
+    return [f"{start} {', '.join(each)}" if start.endswith(" import") else start for start, each in names.items()]
 
 
 def _names_read(source: str) -> set[str]:

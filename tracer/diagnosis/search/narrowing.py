@@ -2,6 +2,7 @@
 
 import bisect
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -25,7 +26,7 @@ from tracer.diagnosis.modules import (
     symbol_of,
     with_functions,
 )
-from tracer.diagnosis.search import subgraphs
+from tracer.diagnosis.search import subgraphs, undefined
 from tracer.diagnosis.search.excerpts import changed_lines
 from tracer.diagnosis.search.readable import is_part_of_compiling, readable_graph, readable_kernels
 from tracer.diagnosis.trials import run_trial
@@ -35,7 +36,6 @@ from tracer.pipeline.nodes import functions_of, has_graph
 from tracer.probes.console.checks import ill_formed
 
 _LEAST_SECONDS_FOR_CUTTING = 5
-_POISON = 77  # For outputs, so that an element that is not written shows.
 
 
 def narrow(investigation: Investigation, finding: Finding) -> None:
@@ -82,10 +82,21 @@ class _Narrowing:
         remark, pieces = f"Undefined: {fault.function} {fault.event}.", [(module, self._judge)]
         pieces[:0] = filter(None, [self._faulty_kernel(module, fault.function) or self._faulty_binding(module)])
         calls = [Case(piece, [], "call", judge.entry, judge.arguments, remark=remark) for piece, judge in pieces]
-        cases = calls if self._verdict.failure != "wrong_result" else []
+        cases: list[Case | None] = [*calls] if self._verdict.failure != "wrong_result" else []
         if fault.kind == "out_of_bounds" and isinstance(functions_of(module).get(fault.function), tirx.PrimFunc):
-            cases = [*cases, Case(lone_kernel(module, fault.function), [], "check_bounds", remark=remark)]
-        self._finding.cases = [*cases, *(dataclasses.replace(each, goal="show") for each in calls)]
+            cases.append(Case(lone_kernel(module, fault.function), [], "check_bounds", remark=remark))
+        if fault.kind == "out_of_bounds":
+            cases += map(undefined.with_checked_indices, calls)
+        elif fault.kind == "uninitialised":
+            cases.append(undefined.with_a_scratch_parameter(calls[0], fault.buffer) or self._unwritten(module, remark))
+        self._finding.cases = [*filter(None, cases), *(dataclasses.replace(each, goal="show") for each in calls)]
+
+    def _unwritten(self, module: Any, remark: str) -> Case | None:
+        if not has_graph(module):
+            return None
+        case_for = functools.partial(undefined.with_unwritten_outputs, module, remark=remark)
+        judge = self._first_faulty_call(module, list(functions_of(module)), lambda judge: bool(case_for(judge)))
+        return case_for(judge) if judge and judge is not self._judge else None
 
     def _faulty_kernel(self, module: Any, name: str) -> tuple[Any, Judge] | None:
         if not has_graph(module) or not isinstance(functions_of(module).get(name), tirx.PrimFunc):
@@ -288,5 +299,5 @@ def _as_argument(value: Any) -> Any:
         return value.item() if isinstance(value, np.generic) else value
     array = value.array.copy()
     if value.written is not None:
-        array[~value.written.reshape(*array.shape, array.itemsize).all(-1)] = _POISON
+        array[~value.written.reshape(*array.shape, array.itemsize).all(-1)] = undefined.POISON
     return array
