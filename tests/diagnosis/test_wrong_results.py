@@ -201,15 +201,29 @@ def test_what_cannot_be_evaluated_is_not_judged(blame, project):
     assert verdict["range"][0] == "the module as written"
 
 
-def test_a_fault_among_stages_that_cannot_be_evaluated_gets_a_range(blame):
-    verdict = blame(SCALE, SWAP_IN_KERNELS, """
-    @tirx.transform.prim_func_pass(opt_level=0, name="Hide")
-    def hide(function, *_):
-        return function.with_body(tirx.SeqStmt([tirx.Evaluate(tirx.call_extern("int32", "getpid")), function.body]))
-    call_kernel(tidy(hide(tvm.IRModule({"main": main}))), np.ones(8, "float32"), np.zeros(8, "float32"))
+HIDING = """
+@tirx.transform.prim_func_pass(opt_level=0, name="Hide")
+def hide(function, *_):
+    return function.with_body(tirx.SeqStmt([tirx.Evaluate(tirx.call_extern("int32", "getpid")), function.body]))
+"""
+
+
+def test_steps_that_cannot_be_evaluated_are_compared_by_compiling(blame):
+    program = 'call_kernel(tidy(hide(tvm.IRModule({"main": main}))), np.ones(8, "float32"), np.zeros(8, "float32"))'
+    verdict = blame(SCALE, SWAP_IN_KERNELS, HIDING, program)
+    assert named(verdict) == ("wrong_result", "pass", "Tidy", "main")
+    assert "getpid" in verdict["details"][0]
+
+
+def test_a_fault_that_compiling_cannot_place_gets_a_range(blame):
+    verdict = blame(HIDING, """
+    a = te.placeholder((2,), "float32")
+    kernel = te.create_prim_func([a, te.compute((2,), lambda i: tirx.isnan(a[i]).astype("int32"))])
+    target = tvm.target.Target({"kind": "llvm", "fast-math": True})
+    call_kernel(hide(tvm.IRModule({"main": kernel})), np.float32([1, np.nan]), np.zeros(2, "int32"), target=target)
     """)  # fmt: skip
     assert named(verdict, "outcome", "failure", "pass", "reproducer") == ("unknown", "wrong_result", None, None)
-    assert verdict["range"][:2] == ["Hide", "Tidy"]
+    assert (verdict["range"][0], verdict["range"][-1]) == ("Hide", "code generation")
     assert "getpid" in verdict["not_evaluated"][0]
 
 

@@ -84,6 +84,22 @@ class RuleChoice(Event):
     rule: str
 
 
+class ExpressionDefinition(Event):
+    """`te.compute` has made this `operation`."""
+
+    operation: Any
+    script_line: str
+
+
+class KernelCreation(Event):
+    """A call of `te.create_prim_func`. `script_line` is empty if TVM made it."""
+
+    args: Sequence[Any]
+    kwargs: Mapping[str, Any]
+    script_line: str
+    function: Any = None
+
+
 class ScheduleStep(Event):
     """A primitive of a schedule. A subscriber may set `is_skipped` as it begins."""
 

@@ -14,6 +14,7 @@ from tracer.adapter import (
     passes,
     schedule_rules,
     schedules,
+    tensor_expressions,
 )
 
 
@@ -35,6 +36,7 @@ def install_for_blame() -> None:
     install()
     schedules.install()
     pass_factories.install()
+    tensor_expressions.install()
 
 
 def _name_operators() -> None:

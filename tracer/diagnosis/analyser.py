@@ -8,7 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from tracer.diagnosis.collect import limit_memory
-from tracer.diagnosis.collect.collector import error_text
+from tracer.diagnosis.collect.exceptions import error_text
 from tracer.diagnosis.evidence import Evidence, Request, Step, count_reruns
 from tracer.diagnosis.investigation import Investigation, ProgramRun
 from tracer.diagnosis.reproduce.reproducers import Reproducer

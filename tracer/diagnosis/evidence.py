@@ -13,7 +13,7 @@ from typing import Any, Literal, NamedTuple
 from tracer.diagnosis.kept_values import ClosureCall, ExternalCall, Opaque, leaves
 from tracer.diagnosis.redaction import Redactor
 
-StepKind = Literal["program", "edit", "import", "schedule", "pass", "codegen", "call", "saving"]
+StepKind = Literal["program", "edit", "import", "function", "schedule", "pass", "codegen", "call", "saving"]
 StepKey = tuple[str, str, int]
 RERUN_PREFIX = "rerun-"  # Of the folder in which a rerun leaves its evidence.
 
@@ -59,6 +59,7 @@ class Step:
             "program": "the module as written",
             "edit": "the script's own edit of the module",
             "import": "the ONNX importer",
+            "function": self.name,
             "schedule": f"the schedule step {self.name}",
             "pass": f"the pass {self.name}",
             "codegen": f"{self.name} code generation",
@@ -142,13 +143,15 @@ class Growth(NamedTuple):
 
 
 class ExitRecord(NamedTuple):
-    """The exception that ended the program and its place, and how many calls were not kept.
+    """The exception that ended the program, its place and the function of TVM's that raised it, if any.
 
-    `reached` has the steps that the program came to, including those that a trial left out.
+    `dropped` counts the calls that were not kept. `reached` has the steps that the program came to, including those
+    that a trial left out.
     """
 
     uncaught: str = ""
     place: str = ""
+    tvm_function: str = ""
     dropped: int = 0
     reached: frozenset[StepKey] = frozenset()
 

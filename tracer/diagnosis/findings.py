@@ -15,7 +15,13 @@ from tracer.diagnosis.modules import entry_of
 from tracer.diagnosis.verdict import CulpritStage, Verdict
 from tracer.store.format.arrays import Array
 
-_STAGES: dict[str, CulpritStage] = {"import": "importer", "schedule": "schedule", "pass": "pass", "codegen": "codegen"}
+_STAGES: dict[str, CulpritStage] = {
+    "import": "importer",
+    "function": "function",
+    "schedule": "schedule",
+    "pass": "pass",
+    "codegen": "codegen",
+}
 
 Goal = Literal[
     "apply", "verify", "compile", "load", "call", "compare", "check_bounds", "check_indices", "check_reads", "show"

@@ -14,7 +14,7 @@ from pathlib import Path
 from types import FrameType
 from typing import Any, NamedTuple
 
-from tracer.diagnosis.collect.collector import error_text
+from tracer.diagnosis.collect.exceptions import error_text
 
 Exit = tuple[int, BaseException | None]  # A status, and the exception that nothing caught.
 STOPPED = 77  # The exit status of a trial that was about to have an effect outside blame's folder.

@@ -15,7 +15,7 @@ from tracer.text.lines import Line, Styled, dim, plain_text
 from tracer.text.words import counted, element, listed, path_text, printable, with_tilde
 
 FailureKind = Literal["wrong_result", "exception", "crash", "hang"]
-CulpritStage = Literal["importer", "schedule", "pass", "codegen", "runtime"]
+CulpritStage = Literal["importer", "function", "schedule", "pass", "codegen", "runtime"]
 CheckKind = Literal["kept_inputs", "kept_module", "model", "rerun"]
 
 _CHECKS = {

@@ -5,10 +5,8 @@ import contextlib
 import dataclasses
 import itertools
 import os
-import re
 import threading
 import time
-import traceback
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -19,11 +17,11 @@ import tvm_ffi
 from tracer.adapter import dispatch, events
 from tracer.adapter.kernels import Build
 from tracer.diagnosis import evidence
+from tracer.diagnosis.collect.exceptions import causes, error_text, place_of, tvm_function_of
 from tracer.diagnosis.collect.lineage import LineageLink, ModuleVersion, StepRecord, idle_passes, lineage
 from tracer.diagnosis.collect.step_sources import context_text
 from tracer.diagnosis.evidence import FailedStep, Growth, Journal, SavedHistory, Step, StepInput, StepKey, StepKind
 
-_OPERATOR = re.compile(r'ir\.Op\(span[^"]*"([^"]+)".*?support_level=\d+\)')  # TVM prints all that it knows of one.
 _MOST_RECORDS = 4096
 _NOTICEABLE_SECONDS = 0.005
 _LEAST_SECONDS_FOR_A_STALL = 0.5
@@ -161,13 +159,17 @@ class Collector:
         if os.getpid() != self._pid:
             return
         if failed := self._failed:
-            was_caught = failed.error not in map(error_text, _causes(uncaught))
+            was_caught = failed.error not in map(error_text, causes(uncaught))
             has_gone_on = was_caught and failed.latest_number != self._latest_number
             if not has_gone_on:
                 saved = self.save(failed.history) if failed.history else None
                 self.journal.write(FailedStep(failed.step, saved, failed.error, was_caught))
         reached = frozenset(self._reached)
-        self.journal.write(evidence.ExitRecord(error_text(uncaught), _place_of(uncaught), self.dropped, reached))
+        self.journal.write(
+            evidence.ExitRecord(
+                error_text(uncaught), place_of(uncaught), tvm_function_of(uncaught), self.dropped, reached
+            )
+        )
 
     def at_node(self, node: str) -> None:
         if steps := self.open_steps():
@@ -250,29 +252,6 @@ def _size_of(function: Any) -> int:
         function, [(kinds, lambda _: tvm_ffi.VisitInterrupt() if next(counter) >= LARGEST_COUNT else None)]
     )
     return next(counter) - 1
-
-
-def error_text(error: BaseException | None) -> str:
-    """Its type and first line."""
-    if error is None:
-        return ""
-    line = f"{type(error).__name__}: {str(error).strip()}".partition("\n")[0].removesuffix(": ")
-    return _OPERATOR.sub(r"\1", line[:10_000])[:400]
-
-
-def _place_of(error: BaseException | None) -> str:
-    """The innermost line that is not in an installed package."""
-    frames = traceback.extract_tb(error.__traceback__) if error else []
-    own = [each for each in frames if "site-packages" not in each.filename and os.path.isfile(each.filename)]
-    return f"{own[-1].filename}:{own[-1].lineno}" if own else ""
-
-
-def _causes(error: BaseException | None) -> Sequence[BaseException]:
-    found: list[BaseException] = []
-    while error is not None and error not in found:
-        found.append(error)
-        error = error.__cause__ or error.__context__
-    return found
 
 
 def _with_source(record: StepRecord) -> Step:

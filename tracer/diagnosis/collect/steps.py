@@ -14,6 +14,7 @@ from tracer.diagnosis.collect.calls import Calls
 from tracer.diagnosis.collect.collector import Collector, RerunOptions
 from tracer.diagnosis.collect.imports import Imports
 from tracer.diagnosis.collect.step_sources import StepSources, schedule_source
+from tracer.diagnosis.collect.tensor_expressions import TensorExpressions
 from tracer.probes import install as probes
 from tracer.probes.crash_flush import before_dying
 
@@ -27,6 +28,7 @@ def install(folder: Path, options: RerunOptions) -> Collector:
     collector = Collector(folder, options)
     _Steps(collector)
     Calls(collector)
+    TensorExpressions(collector)
     if options.skip:
         passes.allow_skipping()
     passes.watch_current_context()
@@ -83,7 +85,7 @@ class _Steps:
     def _generate_bytecode(self, collector: Collector, event: events.BytecodeGeneration) -> Iterator[None]:
         if collector.open_steps():
             return
-        record = collector.begin(event, "codegen", "bytecode", event.module)
+        record = collector.begin(event, "codegen", "VM", event.module)
         yield
         collector.end(event)
         has_kernels = any(isinstance(each, tvm.tirx.PrimFunc) for each in event.module.functions.values())

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tracer.diagnosis.collect.collector import error_text
+from tracer.diagnosis.collect.exceptions import error_text
 from tracer.diagnosis.findings import Case, Finding
 from tracer.diagnosis.investigation import Investigation
 from tracer.diagnosis.reproduce.checks import Output, is_wrong, outputs_in, short_check, whole_check

@@ -14,6 +14,9 @@ from tracer.diagnosis.verdict import Verdict
 from tracer.errors import TracerError
 from tracer.recording.endings import FAULT_SIGNALS
 
+# If one of their own checks fails, they are named as a pass would be. The runtime's checks are about files and devices.
+_COMPILER_PACKAGES = "te.", "topi.", "tirx.", "s_tir.", "arith.", "relax.analysis.", "relax.frontend."
+
 
 def diagnose(investigation: Investigation, run: ProgramRun) -> Finding:
     finding = _Ending(investigation, run).explain()
@@ -39,11 +42,16 @@ class _Ending:
             return finding
         if verdict.outcome == "nothing_wrong":
             verdict.details.insert(0, "every call that was judged computes what its module says")
-            if not uncaught or uncaught.startswith("AssertionError"):
+            if not uncaught or (uncaught.startswith("AssertionError") and not self._evidence.exit.tvm_function):
                 verdict.details.insert(1, "if the program expects another result, give that with --expect")
         verdict.outcome, verdict.error = "unknown", uncaught or f"exit status {self._status}"
         verdict.ended_in, verdict.place = self._place(None), self._evidence.exit.place or None
         verdict.failure = verdict.failure or ("exception" if uncaught else None)
+        if (function := self._evidence.exit.tvm_function) and verdict.failure == "exception":
+            verdict.ended_in = function
+            if uncaught.startswith("InternalError") and function.startswith(_COMPILER_PACKAGES):
+                return Finding(verdict).blame(Step("function", function, place=verdict.place or ""), 0)
+            verdict.range = [function, "the way that the program calls it"]
         return finding
 
     def _after_an_exception(self, failure: FailedStep) -> Finding:

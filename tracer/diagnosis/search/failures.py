@@ -28,7 +28,8 @@ def generate(module):
 _LOOK_UP_KERNELS = """
     for function in module.functions.values():
         library.get_function(function.attrs["global_symbol"].removeprefix("__tvm_ffi_"))"""
-_GENERATORS = {"bytecode": _BYTECODE, "just-in-time": StepSource("generate", _GENERATE + _LOOK_UP_KERNELS)}
+_VM_OPERATORS = "relax.vm.", "relax.call_builtin_with_ctx", "relax.null_value"
+_GENERATORS = {"VM": _BYTECODE, "just-in-time": StepSource("generate", _GENERATE + _LOOK_UP_KERNELS)}
 
 
 def explain(investigation: Investigation, evidence: Evidence, failure: FailedStep, verdict: Verdict) -> Finding:
@@ -40,6 +41,8 @@ def explain(investigation: Investigation, evidence: Evidence, failure: FailedSte
         finding.at = len(history) - 1
         _Reduction(investigation, finding, history).run()
         _blame_ill_formed_input(finding, history)
+        if failure.step.key[:2] == ("codegen", "VM") and (left := _unlowered_operators(history[-1].module)):
+            verdict.details.insert(0, f"no pass has lowered {', '.join(left)}")
     return finding
 
 
@@ -113,6 +116,11 @@ class _Reduction:
         if not piece.inputs and (fault := Judge(name, (), self._investigation.timeout).outcome(piece.module).fault):
             self._verdict.details.append(f"the model itself is at fault there: {fault.function} {fault.event}")
         return [piece.module]
+
+
+def _unlowered_operators(module: Any) -> list[str]:
+    names = {name for graph in graphs_of(module) for name in operators_in(graph.body)}
+    return sorted(name for name in names if name.startswith("relax.") and not name.startswith(_VM_OPERATORS))
 
 
 def _blame_ill_formed_input(finding: Finding, history: LoadedHistory) -> None:

@@ -18,6 +18,7 @@ from tracer.diagnosis.history import holds_from
 from tracer.diagnosis.investigation import Investigation
 from tracer.diagnosis.modules import entry_of, tensor_names
 from tracer.diagnosis.search.aliasing import noalias_violation
+from tracer.diagnosis.search.compiling import first_wrong_when_compiled
 from tracer.diagnosis.search.importers import ImporterCheck
 from tracer.diagnosis.search.redefinitions import transforms_weights
 from tracer.diagnosis.search.timeline import Timeline
@@ -242,7 +243,9 @@ class CallSearch:
             verdict.details.append(f"after it, {_what_happens(outcome)}")
         is_one_known_step = after == before + 1 and history[after].step.kind != "edit"
         if not is_one_known_step:
-            return self._cannot_tell(before + 1, after + 1, range(before + 1, after))
+            return self._blame_by_compiling(before, after) or self._cannot_tell(
+                before + 1, after + 1, range(before + 1, after)
+            )
         if not ill_formed(history[before].module) and (complaint := ill_formed(history[after].module)):
             verdict.details.append(f"its output is ill-formed: {complaint}")
         return self._finding.blame(history[after].step, after)
@@ -260,7 +263,8 @@ class CallSearch:
                 if last < at < end and history[at].step.kind == "pass":
                     verdict.details.append(f"its output is ill-formed: {ill_formed(history[at].module)}")
                     return self._finding.blame(history[at].step, at)
-            return self._cannot_tell(last + 1, count, [last + 1], "code generation")
+            finding = self._blame_by_compiling(last, count - 1)
+            return finding or self._cannot_tell(last + 1, count, [last + 1], "code generation")
         if verdict.failure == "exception":
             verdict.details.append("the module is right at every stage, so the fault is in how it is called")
             return self._finding.blame(THE_PROGRAM, self._timeline.start)
@@ -268,6 +272,26 @@ class CallSearch:
             return finding
         verdict.details.append(f"the module is right after the last pass, {history[last].step.name}")
         return self._finding.blame(Step("codegen", str(history.target["kind"])), count)
+
+    def _blame_by_compiling(self, right: int, last: int) -> Finding | None:
+        """Among the steps after the revision `right`, which the interpreter cannot follow."""
+        timeline, expected = self._timeline, self._timeline.outcome(right).values
+        if self._finding.mismatch is None or expected is None:
+            return None
+
+        def is_wrong(values: list[Array]) -> Difference | None:
+            return timeline.differs(expected, values, right, timeline.last)
+
+        at = first_wrong_when_compiled(
+            self._investigation, self._history, self._call, range(right + 1, last + 1), is_wrong
+        )
+        if at is None:
+            return None
+        self._verdict.details.append(
+            f"the interpreter cannot evaluate {timeline.outcome(right + 1).obstacle}, so blame compiled the module just"
+            " before and just after this step, with no optional pass: only the first is right"
+        )
+        return self._finding.blame(self._history[at].step, at)
 
     def _blame_overflow(self) -> Finding | None:
         """LLVM may assume that no unsigned integer wraps around, and no index, so it is not at fault if one does."""

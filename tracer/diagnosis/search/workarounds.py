@@ -20,7 +20,11 @@ _MOST_REPEATS = 3
 
 
 def find_workaround(investigation: Investigation, finding: Finding, run: ProgramRun) -> None:
-    if finding.history and finding.verdict.stage not in ("importer", "runtime") and not finding.verdict.workaround:
+    if (
+        finding.history
+        and finding.verdict.stage not in ("importer", "function", "runtime")
+        and not finding.verdict.workaround
+    ):
         _Workarounds(investigation, finding, run).find()
 
 

@@ -31,12 +31,23 @@ def ill_formed(module: Any) -> str:
         if any(isinstance(each, relax.Function) for each in module.functions.values()):
             relax.analysis.well_formed(module, check_ty=False)
         for name, function in module.functions_items():
+            if isinstance(function, relax.Function) and (sizes := _undefined_sizes(function)):
+                return f"no parameter of {name.name_hint} has {sizes[0]} alone as a size, so nothing defines it"
             if isinstance(function, tirx.PrimFunc):
                 where = f"in {name.name_hint}, "
                 s_tir.analysis.verify_well_formed(_without_pragmas(function))
     except Exception as error:
         return where + _first_line(error)
     return ""
+
+
+def _undefined_sizes(function: Any) -> list[str]:
+    """TVM's own check lets them pass."""
+    signature = tvm.ir.TupleType([each.ty for each in function.params])
+    defined = [*relax.analysis.definable_tir_vars_in_type(signature), *function.params]
+    return [
+        str(each.name) for each in relax.analysis.tir_vars_in_type(signature) if not any(map(each.same_as, defined))
+    ]
 
 
 def _without_pragmas(function: Any) -> Any:
