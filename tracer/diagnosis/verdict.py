@@ -12,6 +12,7 @@ from tracer.diagnosis.redaction import Redactor
 from tracer.store.format.model_nodes import ModelNode
 from tracer.text.as_json import plain
 from tracer.text.lines import Line, Styled, dim, plain_text
+from tracer.text.model_nodes import nodes_text
 from tracer.text.words import counted, element, listed, path_text, printable, with_tilde
 
 FailureKind = Literal["wrong_result", "exception", "crash", "hang"]
@@ -128,6 +129,7 @@ class Verdict(msgspec.Struct, rename={"pass_name": "pass"}):
 
     def _sections(self) -> list[tuple[str, list[str]]]:
         found: dict[str, Any] = {
+            "in model": self.nodes and [nodes_text(self.nodes, _WIDTH - _TITLE_WIDTH)],
             "result": self.index is not None and [self._wrong_element()],
             "error": self.error and [f"{self.error}, in {self.ended_in}" if self.ended_in else self.error],
             "why": self.details,

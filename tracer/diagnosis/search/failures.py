@@ -17,7 +17,7 @@ from tracer.diagnosis.search.excerpts import changed_lines, line_of
 from tracer.diagnosis.search.readable import cases_from_readable_ir, is_part_of_compiling, part_with, readable_start
 from tracer.diagnosis.trials import run_trial
 from tracer.diagnosis.verdict import Verdict
-from tracer.pipeline.nodes import functions_of
+from tracer.pipeline.nodes import functions_of, graphs_of, operators_in
 from tracer.probes.console.checks import ill_formed
 
 _BYTECODE = StepSource("(lambda module: tvm.relax.build(module, tvm.target.Target.current(), relax_pipeline=None))")

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from tvm import s_tir, tirx
 
-from tracer.diagnosis.evaluate.judge import Judge, distance
+from tracer.diagnosis.evaluate.judge import Judge
+from tracer.diagnosis.evaluate.values import distance
 from tracer.diagnosis.evidence import StepSource
 from tracer.diagnosis.findings import Case
 from tracer.diagnosis.modules import entry_of, lone_kernel, symbol_of, with_functions
