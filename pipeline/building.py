@@ -36,9 +36,9 @@ from tracer.settings.values import shown
 
 
 def compile(source: Any, *, shapes: Shapes | None = None, stages: Stages | None = None, **settings: Any) -> Routine:
-    """Compile an IRModule, a PrimFunc, TE tensors, a TVMScript file, or an ONNX model or its path.
+    """Compile an IRModule, a PrimFunc, TE tensors, a TVMScript file, or an ONNX or PyTorch model or its path.
 
-    `shapes` fixes the sizes of an ONNX model's inputs, by name. `stages` is what `pipeline.stages()` returned,
+    `shapes` fixes the sizes of a model's inputs, by name. `stages` is what `pipeline.stages()` returned,
     with your changes. `settings`, such as `backend="cuda"`, hold for this routine only.
     """
     job = _Job(source, shapes, stages, settings)

@@ -1,4 +1,4 @@
-"""The inputs of a model that `tracer run` calls: from `--input` files, or made from the seed."""
+"""The inputs of a model that `tracer run` calls: from `--input` files, the model's examples, or the seed."""
 
 import math
 import re
@@ -7,7 +7,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from tracer.errors import TracerError
-from tracer.pipeline.onnx_models import Input, Model
+from tracer.pipeline.models import Input, Model
 from tracer.pipeline.passes.index_width import MOST_ELEMENTS, too_large
 from tracer.settings.schema import Settings
 from tracer.store.format.arrays import Array, is_float
@@ -28,6 +28,9 @@ def model_inputs(
                 f"--shape gives {name} the shape {list(shapes[name])}, but its file has {list(array.shape)}. "
                 "Leave one out."
             )
+    for name, array in model.examples.items():
+        if name not in given and shapes.setdefault(name, array.shape) == array.shape:
+            given[name] = array
     model.check_shapes(shapes)
     fixed = {name: _fixed_shape(declared) for name, declared in model.inputs.items() if name not in shapes}
     if free := [name for name, shape in fixed.items() if shape is None]:

@@ -1,4 +1,4 @@
-"""The program that `tracer run MODEL.onnx` runs: import the model, compile it, and call it once."""
+"""The program that `tracer run MODEL` runs: import the model, compile it, and call it once."""
 
 import sys
 from collections.abc import Sequence
@@ -21,12 +21,12 @@ def main() -> None:
 
 
 def run_model(path: str, shapes: Sequence[str], files: Sequence[str], settings: Settings) -> None:
-    # In here, so that a missing onnx package is refused like any bad input.
+    # In here, so that a missing package is refused like any bad input.
     from tracer.pipeline import compile
     from tracer.pipeline.model_inputs import model_inputs
-    from tracer.pipeline.onnx_models import Model
+    from tracer.pipeline.sources import read_model
 
-    model = Model(path)
+    model = read_model(path)
     inputs = model_inputs(model, shapes, files, settings)
     routine = compile(model, shapes={name: array.shape for name, array in inputs.items()})
     if settings.automatic_host_transfers:

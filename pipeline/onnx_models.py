@@ -2,20 +2,17 @@
 
 import contextlib
 import io
-import numbers
 import os
 import re
 from collections.abc import Mapping, Sequence
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import xxhash
-from tvm import tirx
 
-from tracer.errors import TracerError, unknown
+from tracer.errors import TracerError
+from tracer.pipeline.models import Input, Model
 from tracer.pipeline.refusals import reason_of
-from tracer.pipeline.signatures import Parameter, Signature
 from tracer.recording.source_files import keep_if_watched
 
 try:
@@ -26,20 +23,9 @@ except ImportError:
     raise TracerError("ONNX models need the onnx package. Install it with `pip install onnx`.") from None
 
 
-class Input(NamedTuple):
-    """`sizes` holds a number for a fixed size and a name for a free one. It is None if even the rank is free."""
-
-    dtype: np.dtype[Any]
-    sizes: list[int | str] | None
-
-    def __str__(self) -> str:
-        return f"{self.dtype}[{'…' if self.sizes is None else ', '.join(map(str, self.sizes))}]"
-
-
-class Model:
+class OnnxModel(Model):
     def __init__(self, source: Any) -> None:
-        self.is_file = isinstance(source, str | os.PathLike)
-        self.name = os.fspath(source) if self.is_file else "the model"
+        super().__init__(source)
         self._file_hash: str | None
         self._proto, self._file_hash = _load(self.name) if self.is_file else (source, None)
         graph = self._proto.graph
@@ -52,7 +38,7 @@ class Model:
             for axis, size in enumerate(each.type.tensor_type.shape.dim)
             if not _is_fixed(size) and not size.dim_param
         }
-        self.outputs: list[str] = [each.name for each in graph.output]
+        self.outputs = [each.name for each in graph.output]
 
     def digest(self) -> str:
         """Of the graph and its weights, external ones included."""
@@ -66,53 +52,6 @@ class Model:
         for part in [*self._proto.opset_import, *self._proto.functions]:
             digest.update(part.SerializeToString())
         return digest.hexdigest()
-
-    def check_name(self, name: str) -> None:
-        if name not in self.inputs:
-            raise unknown("input", name, self.inputs, self.name)
-
-    def check_shapes(self, shapes: Mapping[str, Sequence[int]]) -> None:
-        named_sizes: dict[str, tuple[int, str]] = {}
-        for name, shape in shapes.items():
-            self.check_name(name)
-            if not (np.iterable(shape) and all(isinstance(size, numbers.Integral) and size >= 0 for size in shape)):
-                raise TracerError(
-                    f"the shape of {name} cannot be {shape!r}. Give each size as a whole number, such as (1, 16); "
-                    "an input that is left out keeps its free sizes."
-                )
-            declared = self.inputs[name]
-            sizes = declared.sizes if declared.sizes is not None else list(shape)
-            pairs = list(zip(sizes, shape, strict=False))
-            if len(sizes) != len(shape) or any(isinstance(want, int) and want != have for want, have in pairs):
-                raise TracerError(
-                    f"the input {name} of {self.name} is {declared}, so its shape cannot be {list(shape)}."
-                )
-            for size, have in pairs:
-                if isinstance(size, str) and size != "?":
-                    earlier, other = named_sizes.setdefault(size, (have, name))
-                    if earlier != have:
-                        raise TracerError(
-                            f"{size} is {earlier} in the shape of {other}, but {have} in that of {name}. "
-                            "Make them agree."
-                        )
-
-    def sizes(self, shapes: Mapping[str, Sequence[int]]) -> dict[str, list[Any]]:
-        """Of each input, as numbers and variables. Sizes without a name are taken to agree if they are of one axis."""
-        variables: dict[str, Any] = {}
-
-        def size(name: str, axis: int, declared: int | str) -> Any:
-            if not isinstance(declared, str):
-                return tirx.const(int(declared), "int64")
-            declared = f"size_{axis}" if (name, axis) in self._unnamed else declared
-            variable = tirx.Var(declared, "int64")
-            return variable if declared == "?" else variables.setdefault(declared, variable)
-
-        found = {}
-        for name, declared in self.inputs.items():
-            if (sizes := shapes.get(name, declared.sizes)) is None:
-                raise TracerError(f"{self.name} does not say how many axes its input {name} has. Give it in shapes.")
-            found[name] = [size(name, *each) for each in enumerate(sizes)]
-        return found
 
     def to_module(self, shapes: Mapping[str, Sequence[int]]) -> Any:
         from tvm.relax.frontend.onnx import from_onnx
@@ -187,23 +126,3 @@ def _load(path: str) -> tuple[Any, str]:
     if not model.graph.output:
         raise not_onnx
     return model, digest.hexdigest()
-
-
-class ModelSource:
-    """It imports the model only when asked for the module, which a cache hit never does."""
-
-    def __init__(self, model: Model, shapes: Mapping[str, Sequence[int]]) -> None:
-        model.check_shapes(shapes)
-        self._model, self._shapes = model, shapes
-        self.name = Path(model.name).stem if model.is_file else "model"
-        parameters = []
-        for name, shape in model.sizes(shapes).items():
-            origin = f"the shape given for {name}" if name in shapes else f"the input {name} of {model.name}"
-            parameters.append(Parameter(name, "tensor", origin, model.inputs[name].dtype.name, shape))
-        self.signature = Signature("main", parameters, is_graph=True)
-
-    def module(self) -> Any:
-        return self._model.to_module(self._shapes)
-
-    def fingerprint(self) -> str:
-        return f"{self._model.digest()} {sorted((name, list(shape)) for name, shape in self._shapes.items())}"

@@ -16,6 +16,7 @@ from tvm import relax, te, tirx
 
 from tracer.adapter.tensors import as_array
 from tracer.errors import TracerError
+from tracer.pipeline.models import Model, ModelSource
 from tracer.pipeline.nodes import functions_of
 from tracer.pipeline.signatures import Signature, signature_of
 from tracer.store.format import arrays
@@ -38,14 +39,26 @@ def read_source(source: Any, shapes: Shapes | None, default_dtype: str) -> Sourc
         raise TracerError('shapes takes a shape for each input by name, such as {"x": (1, 16)}.')
     is_path = isinstance(source, str | os.PathLike)
     is_script = is_path and Path(source).suffix.lower() == ".py"
-    if (is_path and not is_script) or type(source).__name__ in ("ModelProto", "Model"):
-        from tracer.pipeline.onnx_models import Model, ModelSource  # onnx is an optional dependency.
-
-        return ModelSource(source if isinstance(source, Model) else Model(source), shapes or {})
+    if isinstance(source, Model):
+        return ModelSource(source, shapes or {})
+    if (is_path and not is_script) or type(source).__name__ in ("ModelProto", "ExportedProgram"):
+        return ModelSource(read_model(source), shapes or {})
     if shapes:
-        raise TracerError("shapes is for ONNX models; other sources declare their own.")
+        raise TracerError("shapes is for ONNX and PyTorch models; other sources declare their own.")
     module = _as_module(_from_script(Path(source)) if is_script else source)
     return ModuleSource(module, Path(source).stem if is_script else None, default_dtype)
+
+
+def read_model(source: Any) -> Model:
+    """The frameworks are optional dependencies, and only the one that is needed is loaded."""
+    is_path = isinstance(source, str | os.PathLike)
+    if Path(source).suffix.lower() == ".pt2" if is_path else type(source).__name__ == "ExportedProgram":
+        from tracer.pipeline.torch_models import ExportedModel
+
+        return ExportedModel(source)
+    from tracer.pipeline.onnx_models import OnnxModel
+
+    return OnnxModel(source)
 
 
 def entry_name(module: Any) -> str:
@@ -103,7 +116,7 @@ def _as_module(source: Any) -> Any:
         return tvm.IRModule.from_expr(te.create_prim_func(_with_placeholders(list(tensors))))
     raise TracerError(
         f"cannot compile a {type(source).__name__}. "
-        "Give an IRModule, a PrimFunc, TE tensors, a TVMScript file, or an ONNX model or its path."
+        "Give an IRModule, a PrimFunc, TE tensors, a TVMScript file, or an ONNX or PyTorch model or its path."
     )
 
 

@@ -39,12 +39,21 @@ def call_kernel(module, *inputs, target="llvm", **options):
 """
 
 
-@pytest.fixture(scope="session")
-def server():
-    command = [sys.executable, Path(__file__).with_name("server.py")]
+def serving(*modules):
+    command = [sys.executable, Path(__file__).with_name("server.py"), *modules]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
         yield process
         process.stdin.close()
+
+
+@pytest.fixture(scope="session")
+def server():
+    yield from serving()
+
+
+@pytest.fixture(scope="session")
+def server_with_torch():
+    yield from serving("torch._dynamo", "torch.export._trace", "tvm.relax.frontend.torch")
 
 
 @pytest.fixture

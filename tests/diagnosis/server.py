@@ -1,5 +1,6 @@
 """Analyses one script after another. Each runs in a fork, so that the tests load TVM once and not three times each."""
 
+import importlib
 import json
 import os
 import sys
@@ -51,6 +52,8 @@ class ForkedScript:
 
 
 reproducers.ScriptProcess = ForkedScript
+for name in sys.argv[1:]:
+    importlib.import_module(name)
 answers = os.fdopen(os.dup(1), "w")
 os.dup2(2, 1)
 for line in iter(sys.stdin.readline, ""):

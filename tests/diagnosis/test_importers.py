@@ -56,3 +56,16 @@ def test_an_import_that_raises(blame):
     verdict = blame(MODEL, CONVERT.format("1 / 0"), "from_onnx(model)")
     assert (verdict["failure"], verdict["stage"], verdict["culprit"]) == ("exception", "importer", "makes_b")
     assert verdict["error"].startswith("ZeroDivisionError")
+
+
+def test_an_importer_without_a_reference_is_not_judged(blame):
+    """TensorFlow is not installed, so a graph stands in for what its importer would make."""
+    verdict = blame("""
+    from tracer.adapter import importers
+
+    x = normal(3)
+    module = importers._import("from_tflite", lambda _: graph(lambda emit, x: relax.op.abs(x), x), object())
+    call(module, x)
+    """)  # fmt: skip
+    assert verdict["outcome"] == "unknown"
+    assert verdict["not_evaluated"] == ["the TFLite importer, since blame has no reference for its models"]

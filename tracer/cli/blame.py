@@ -28,7 +28,7 @@ from tracer.text.lines import dim
 )
 @program_options
 @json_option
-@click.argument("target", nargs=-1, metavar="(SCRIPT.py [ARGS]... | MODEL.onnx)")
+@click.argument("target", nargs=-1, metavar="(SCRIPT.py [ARGS]... | MODEL.onnx | MODEL.pt2)")
 def command(
     timeout: float,
     expect: str | None,

@@ -37,12 +37,12 @@ def program_options(function: Callable[..., Any]) -> Any:
 
 @subcommand("run", ProgramCommand)
 @program_options
-@click.argument("target", nargs=-1, metavar="(SCRIPT.py [ARGS]... | -m MODULE [ARGS]... | MODEL.onnx)")
+@click.argument("target", nargs=-1, metavar="(SCRIPT.py [ARGS]... | -m MODULE [ARGS]... | MODEL.onnx | MODEL.pt2)")
 def command(label: str | None, shapes: tuple[str, ...], inputs: tuple[str, ...], target: tuple[str, ...]) -> int:
     """Run a program unchanged, and record it.
 
     Options come before a script; what follows it is the script's. The exit status is the program's.
-    An ONNX model is imported, compiled and called, on inputs made from the seed unless they are given.
+    A model is imported, compiled and called. Inputs that are not given are its examples, or are made from the seed.
 
     \b
       tracer run --label baseline train.py --epochs 2

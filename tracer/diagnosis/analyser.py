@@ -15,10 +15,9 @@ from tracer.diagnosis.reproduce.reproducers import Reproducer
 from tracer.diagnosis.search.endings import diagnose
 from tracer.diagnosis.search.narrowing import narrow
 from tracer.diagnosis.search.workarounds import check_for_a_race, find_workaround
-from tracer.diagnosis.verdict import Verdict
+from tracer.diagnosis.verdict import VERBS, Verdict
 from tracer.errors import TracerError
 
-_VERBS = {"wrong_result": "breaks", "exception": "raises on", "crash": "crashes on", "hang": "stalls on"}
 _SYMPTOMS = {"wrong_result": "the result is wrong", "exception": "it raises", "crash": "it crashes", "hang": "it hangs"}
 
 
@@ -52,7 +51,7 @@ def analyse(investigation: Investigation, run: ProgramRun, deliver: Callable[[Ve
         return verdict.redacted(investigation.request.redactor)
 
     tasks: dict[str, Callable[[], object]] = {
-        "finding the function": lambda: narrow(investigation, finding),
+        "finding the function": finding.reduce or (lambda: narrow(investigation, finding)),
         "writing a reproducer": reproducer.begin,
         "looking for a workaround": lambda: find_workaround(investigation, finding, run),
         "saving the reproducer": lambda: reproducer.finish(so_far()),
@@ -69,16 +68,13 @@ def analyse(investigation: Investigation, run: ProgramRun, deliver: Callable[[Ve
 
 def _summary(verdict: Verdict) -> str:
     where = verdict.function or "the module"
-    if verdict.outcome == "nothing_wrong":
+    if verdict.outcome == "nothing_wrong" or verdict.stage == "importer":
         return verdict.summary
     if verdict.outcome == "unknown":
         question = f"why {_SYMPTOMS[verdict.failure]}" if verdict.failure else "whether the program is right"
         return f"could not tell {question}"
     if verdict.stage == "runtime":
         return f"the program itself is at fault, in {where}"
-    if verdict.stage == "importer":
-        where = f"the node {verdict.culprit}" if verdict.culprit else "the model"
-    kind = "import" if verdict.stage is None or verdict.stage == "importer" else verdict.stage
-    culprit = str(Step(kind, verdict.culprit or ""))
-    verb = _VERBS[verdict.failure or "wrong_result"] if verdict.ended_in == culprit else "breaks"
+    culprit = str(Step(verdict.stage or "program", verdict.culprit or ""))
+    verb = VERBS[verdict.failure or "wrong_result"] if verdict.ended_in == culprit else "breaks"
     return f"{culprit} {verb} {where}"

@@ -50,7 +50,7 @@ def blame(
     db: PathLike | None = None,
     **settings: Any,
 ) -> Verdict:
-    """Find what broke a script, which is run with these `arguments`, or an ONNX model.
+    """Find what broke a script, which is run with these `arguments`, or a .onnx or .pt2 model.
 
     `timeout` limits each run of it, in seconds. `expect` is a .npy file of the right result. `shapes` and `inputs`,
     which are .npy files, are a model's. The program's output goes to standard error.
@@ -72,7 +72,7 @@ def blame(
 def find_culprit(request: Request, configuration: Configuration, database: Path | None, label: str | None) -> Verdict:
     target, timeout = request.target, request.timeout
     if not target or target[0].startswith("-"):
-        raise TracerError("name a script or an ONNX model.")
+        raise TracerError("name a script, or a model that ends in .onnx or .pt2.")
     if not 0 < timeout <= _LONGEST_TIMEOUT:
         raise TracerError(f"the timeout cannot be {timeout:g}. It takes seconds, above 0 and up to a million.")
     check_tvm("tracer blame")

@@ -16,6 +16,13 @@ from tracer.diagnosis.redaction import Redactor
 StepKind = Literal["program", "edit", "import", "function", "schedule", "pass", "codegen", "call", "saving"]
 StepKey = tuple[str, str, int]
 RERUN_PREFIX = "rerun-"  # Of the folder in which a rerun leaves its evidence.
+_FORMATS = {
+    "from_onnx": "ONNX",
+    "from_exported_program": "PyTorch",
+    "from_fx": "PyTorch FX",
+    "from_tflite": "TFLite",
+    "from_stablehlo": "StableHLO",
+}
 
 
 class StepSource(NamedTuple):
@@ -45,7 +52,7 @@ class Step:
     place: str = ""  # Where the script called it, unless TVM did.
     source: StepSource | None = None
     owner: int = 0
-    node: str = ""  # The name and the operator of the ONNX node that an import is at.
+    node: str = ""  # The first value of the model's node that an import is at.
     enclosing: dict[int, str] = dataclasses.field(default_factory=dict)  # The steps that it ran inside, by number.
     context: str = ""  # Python for its pass context.
 
@@ -58,8 +65,8 @@ class Step:
         return {
             "program": "the module as written",
             "edit": "the script's own edit of the module",
-            "import": "the ONNX importer",
             "function": self.name,
+            "import": f"the {_FORMATS.get(self.name, self.name)} importer",
             "schedule": f"the schedule step {self.name}",
             "pass": f"the pass {self.name}",
             "codegen": f"{self.name} code generation",
@@ -72,7 +79,7 @@ THE_PROGRAM = Step("program", "program")
 
 
 class SavedHistory(NamedTuple):
-    """A module's history. `file` has the module after each of the `steps`, then the values of any ONNX nodes."""
+    """A module's history. `file` has the module after each of the `steps`, then the values of an import's nodes."""
 
     file: str
     steps: list[Step]

@@ -1,7 +1,7 @@
 """What the search has found: a verdict, what it rests on, and candidates for the reproducer."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Literal, NamedTuple
 
 from tvm import relax
@@ -33,7 +33,7 @@ class Case:
     """A candidate for the reproducer: apply the `sources` to an IRModule or ONNX model, and go on to the `goal`.
 
     If it `is_lowered`, the sources include the pipeline that `tvm.compile` would run. A ready-made `script` is used as
-    it is. It must raise what the program raised, or for a wrong result fail an assertion or exit.
+    it is. It must raise what the program raised, or with the goal "compare" fail an assertion or exit.
     """
 
     input: Any
@@ -77,6 +77,7 @@ class Finding:
     mismatch: Mismatch | None = None
     is_race: bool = False
     cases: list[Case] = dataclasses.field(default_factory=list)  # Candidates for the reproducer, the smallest first.
+    reduce: Callable[[], None] | None = None  # Finds the cases and a workaround, in place of the usual search.
 
     def report(self, mismatch: Mismatch, output: str, actual: list[Array]) -> None:
         """Put the first wrong element in the verdict."""

@@ -13,20 +13,27 @@ from tracer.recording.launcher import Program
 from tracer.recording.output.capture import python_running
 from tracer.settings import secrets
 
+_MODEL_SUFFIXES = ".onnx", ".pt2"
+_CHECKPOINT_SUFFIXES = ".pt", ".pth"
+
 
 def is_model(target: str) -> bool:
-    return target.lower().endswith(".onnx")
+    return target.lower().endswith(_MODEL_SUFFIXES)
 
 
 def program_of(target: tuple[str, ...], shapes: Sequence[str] = (), inputs: Sequence[str] = ()) -> Program:
     """`shapes` and `inputs` are a model's, as `NAME=1,16` and `NAME=FILE.npy`."""
     if not target:
-        raise TracerError("name a script, a module after -m, or an ONNX model.")
+        raise TracerError("name a script, a module after -m, or a model that ends in .onnx or .pt2.")
     secrets.remember(target)
     if is_model(target[0]):
         return _model(target, shapes, inputs)
+    if target[0].lower().endswith(_CHECKPOINT_SUFFIXES):
+        raise TracerError(
+            f"{target[0]} is named like a checkpoint. Save the model with torch.export.save, as a .pt2 file."
+        )
     if shapes or inputs:
-        raise TracerError(f"--shape and --input are for a model, and {target[0]} does not end in .onnx.")
+        raise TracerError(f"--shape and --input are for a model, and {target[0]} does not end in .onnx or .pt2.")
     return _module(target) if target[0].startswith("-") else _script(target)
 
 
@@ -75,7 +82,7 @@ def _check_file(name: str, what: str) -> None:
     if os.path.isdir(path):
         raise TracerError(f"{name} is a folder, not a {what}. Name a file in it.")
     if not os.path.exists(path):
-        neighbours = (str(each) for each in path.parent.glob("*.py" if what == "script" else "*.onnx"))
+        neighbours = (str(each) for each in path.parent.glob("*.py" if what == "script" else f"*{path.suffix}"))
         raise TracerError(f"there is no {what} {name}.{suggestion(name, neighbours) or ' Check the path.'}")
     if not os.access(path, os.R_OK):
         raise TracerError(f"cannot read the {what} {name}. Check its permissions.")

@@ -8,6 +8,8 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
+import tvm
+
 from tracer.adapter.callers import line_outside_tvm
 from tracer.adapter.dispatch import during, innermost, is_watched
 from tracer.adapter.events import Import, NodeImport
@@ -18,6 +20,7 @@ from tracer.intercept import around, intercept
 def follow(package: ModuleType) -> None:
     intercept(package.exported_program_translator.ExportedProgramImporter, "from_exported_program", _import_program)
     intercept(package.fx_translator.TorchFXImporter, "from_fx", _import_graph_module)
+    package.dynamo.relax_build = tvm.relax.build  # It may have been taken before that was patched.
 
 
 def graph_inputs(graph: Any) -> list[Any]:

@@ -7,7 +7,7 @@ import itertools
 import os
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -77,6 +77,7 @@ class Collector:
         self._reached: set[StepKey] = set()
         self._running: list[StepRecord] = []  # The open steps of the thread that last began or ended one.
         self._saved_inputs: set[int] = set()
+        self.when_nothing_was_saved: list[Callable[[], None]] = []
         self._began = time.monotonic()
         self.journal.write(self._began)
 
@@ -142,6 +143,13 @@ class Collector:
             self._mark()
         return history.saved
 
+    def save_alone(self, record: StepRecord) -> SavedHistory | None:
+        """A history that has only this step, which made its module from nothing."""
+        assert record.after
+        return self.save(
+            LiveHistory([LineageLink(record, record.after)], self.target, context_text(record.context), {})
+        )
+
     def may_have_stalled(self) -> bool:
         """Whether a step has taken a third of all the time. Few can, so little is saved in vain."""
         running = self._running[-1:]  # Another thread may replace the list.
@@ -164,6 +172,8 @@ class Collector:
             if not has_gone_on:
                 saved = self.save(failed.history) if failed.history else None
                 self.journal.write(FailedStep(failed.step, saved, failed.error, was_caught))
+        for save in self.when_nothing_was_saved if next(self._files) == 0 else ():
+            save()
         reached = frozenset(self._reached)
         self.journal.write(
             evidence.ExitRecord(

@@ -92,7 +92,7 @@ class Drafter:
             return ending.error.startswith("AssertionError")
         if case.goal == "show":
             return not ending.error
-        if case.script and self._verdict.failure == "wrong_result":
+        if case.script and case.goal == "compare":
             return bool(ending.status) and (not ending.error or ending.error.startswith("AssertionError"))
         if ending.error or case.goal in ("apply", "compile", "load"):
             return shows(self._verdict, ending.status, ending.error)

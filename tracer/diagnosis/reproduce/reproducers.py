@@ -112,8 +112,10 @@ def _save(draft: Path, wanted: Path, database: Path) -> Path:
 
 def _write_report(folder: Path, verdict: Verdict, effect: str) -> None:
     versions = {"TVM": tvm.__version__, "tvm-ffi": tvm_ffi.__version__, "NumPy": np.__version__}
-    if verdict.stage == "importer":
-        versions["ONNX"] = importlib.metadata.version("onnx")
+    script = (folder / SCRIPT).read_text(encoding="utf-8")
+    for title, package in ("ONNX", "onnx"), ("PyTorch", "torch"):
+        if f"from tvm.relax.frontend.{package} import" in script:
+            versions[title] = importlib.metadata.version(package)
     versions |= {"Python": platform.python_version(), "System": f"{platform.system()} {platform.machine()}"}
     table = "".join(f"| {name} | {version} |\n" for name, version in versions.items())
     steps = f"Run `python {SCRIPT}` in this folder. {effect}"

@@ -14,7 +14,7 @@ from tracer.diagnosis.evaluate.values import distance, same_shapes, tensors_in
 from tracer.diagnosis.findings import Case
 from tracer.diagnosis.kept_values import ShapeArgument
 from tracer.diagnosis.modules import with_functions
-from tracer.diagnosis.references.onnx_models import REFERENCES
+from tracer.diagnosis.references.onnx_runners import RUNNERS
 from tracer.diagnosis.reproduce.literals import digest, dtype_text, is_small
 from tracer.pipeline.nodes import functions_of
 from tracer.store.format.arrays import Array, is_float
@@ -112,7 +112,7 @@ def _judged_by_references(case: Case) -> Case | None:
     weights = {each.name for each in case.input.graph.initializer}
     names = [each.name for each in case.input.graph.input if each.name not in weights]
     feeds = dict(zip(names, case.arguments, strict=True))
-    first, second = ([np.asarray(each) for each in run(case.input, feeds)] for run in REFERENCES.values())
+    first, second = ([np.asarray(each) for each in run(case.input, feeds)] for run in RUNNERS.values())
     scales = [np.abs(each[np.isfinite(each)]).max(initial=0) if is_float(each.dtype) else 0 for each in first]
     tolerances = [
         np.full(each.shape, _MODEL_TOLERANCE * float(scale)) for each, scale in zip(first, scales, strict=True)

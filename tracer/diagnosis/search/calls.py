@@ -11,6 +11,7 @@ from tracer.diagnosis.evidence import Evidence, KeptCall
 from tracer.diagnosis.findings import Finding
 from tracer.diagnosis.investigation import Investigation
 from tracer.diagnosis.search.caches import taken_on_trust
+from tracer.diagnosis.search.importers.results import judge_uncalled
 from tracer.diagnosis.search.results import CallSearch, Expectation
 from tracer.diagnosis.search.unseen_results import obtain_result
 from tracer.diagnosis.verdict import Verdict
@@ -26,7 +27,7 @@ def judge_calls(investigation: Investigation, evidence: Evidence, expect: str | 
     dropped = evidence.exit.dropped
     if not evidence.returned_calls:
         reasons = [] if dropped else ["the program called no function that it had compiled"]
-        return Finding(Verdict("unknown", "", not_evaluated=reasons))
+        return judge_uncalled(investigation, evidence) or Finding(Verdict("unknown", "", not_evaluated=reasons))
     expectation = _expectation(expect, evidence) if expect and not dropped else None
     first = expectation.call if expectation else None
     calls, verdicts = sorted(evidence.returned_calls, key=lambda call: call is not first), []

@@ -1,5 +1,6 @@
 """An import, a schedule step, a pass or a code generator has raised, crashed or hung."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,8 +13,9 @@ from tracer.diagnosis.findings import Case, Finding
 from tracer.diagnosis.history import LoadedHistory, holds_from
 from tracer.diagnosis.investigation import Investigation
 from tracer.diagnosis.modules import bindings_of, only
-from tracer.diagnosis.search import importers, subgraphs
+from tracer.diagnosis.search import subgraphs
 from tracer.diagnosis.search.excerpts import changed_lines, line_of
+from tracer.diagnosis.search.importers.failures import blames_the_import, explain_failure
 from tracer.diagnosis.search.readable import cases_from_readable_ir, is_part_of_compiling, part_with, readable_start
 from tracer.diagnosis.trials import run_trial
 from tracer.diagnosis.verdict import Verdict
@@ -35,10 +37,12 @@ _GENERATORS = {"VM": _BYTECODE, "just-in-time": StepSource("generate", _GENERATE
 def explain(investigation: Investigation, evidence: Evidence, failure: FailedStep, verdict: Verdict) -> Finding:
     finding = Finding(verdict).blame(failure.step, 0)
     if failure.step.kind == "import":
-        importers.explain_failure(finding, failure, evidence.folder)
+        explain_failure(investigation, finding, evidence.folder, failure.step)
     elif failure.history:
         history = finding.history = investigation.load(evidence, failure.history)
         finding.at = len(history) - 1
+        if blames_the_import(investigation, finding, functools.partial(shows, verdict)):
+            return finding
         _Reduction(investigation, finding, history).run()
         _blame_ill_formed_input(finding, history)
         if failure.step.key[:2] == ("codegen", "VM") and (left := _unlowered_operators(history[-1].module)):

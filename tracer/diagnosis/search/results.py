@@ -19,7 +19,7 @@ from tracer.diagnosis.investigation import Investigation
 from tracer.diagnosis.modules import entry_of, tensor_names
 from tracer.diagnosis.search.aliasing import noalias_violation
 from tracer.diagnosis.search.compiling import first_wrong_when_compiled
-from tracer.diagnosis.search.importers import ImporterCheck
+from tracer.diagnosis.search.importers.results import ImporterCheck
 from tracer.diagnosis.search.redefinitions import transforms_weights
 from tracer.diagnosis.search.timeline import Timeline
 from tracer.diagnosis.verdict import Drift, Verdict
@@ -108,9 +108,11 @@ class CallSearch:
         if expectation and expectation.is_whole and not unmet:
             return self._finding
 
-        if is_imported and self._call.has_returned:
-            importer = ImporterCheck(self._investigation, self._finding, self._actual)
-            if importer.finds_a_fault():
+        if is_imported:
+            importer = ImporterCheck(
+                self._investigation, self._finding, self._actual if self._call.has_returned else None
+            )
+            if importer.settles_the_verdict():
                 return self._finding
             references_replace_interpreter = start == 0 and first != 0
             if references_replace_interpreter and importer.results and not unmet:

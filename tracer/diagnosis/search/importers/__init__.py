@@ -1,0 +1,1 @@
+"""Judging an importer, node by node, against the model's own framework."""

@@ -1,0 +1,55 @@
+"""Showing the fault of a PyTorch importer in one operator, and finding a spelling of it that is imported rightly."""
+
+import functools
+import importlib
+import itertools
+from collections.abc import Iterator
+
+from tracer.diagnosis.findings import Case, Finding
+from tracer.diagnosis.investigation import Investigation
+from tracer.diagnosis.references.pytorch.scripts import WRONG, LoneOperator, Script
+from tracer.diagnosis.references.pytorch.spellings import familiar_spelling, other_spellings
+from tracer.diagnosis.trials import run_trial
+
+_MOST_SPELLINGS = 6
+_SLOW_TO_IMPORT = "torch._dynamo", "torch.export._trace", "tvm.relax.frontend.torch"
+
+
+def reduce_to_one_operator(investigation: Investigation, finding: Finding, operator: LoneOperator) -> None:
+    verdict, seconds = finding.verdict, investigation.timeout
+    investigation.progress("trying the operator alone")
+    for name in _SLOW_TO_IMPORT:  # Once, and not in each trial.
+        importlib.import_module(name)
+    for script in _variants(operator, run_trial(functools.partial(familiar_spelling, operator), seconds).value):
+        trial = run_trial(script.run, seconds)
+        fails_as_the_program = verdict.failure != "wrong_result" and (trial.error or trial.status != 0)
+        if trial.value == WRONG or fails_as_the_program:
+            break
+    else:
+        verdict.details.append("that operator alone is imported rightly, so the fault needs the nodes around it")
+        return
+    finding.cases = [Case(None, [], "compare" if trial.value == WRONG else "call", script=script.text(verdict.summary))]
+    investigation.progress("trying other spellings of the operator")
+    spellings = run_trial(functools.partial(other_spellings, operator), seconds).value or []
+    changes = [
+        (f"write {script.expression} as {each}", script._replace(expression=each))
+        for each in spellings[:_MOST_SPELLINGS]
+    ]
+    if script.importer == "from_fx" or not script.decomposes:
+        advice = "import the model with from_exported_program, and let it decompose the operators"
+        changes.append((advice, script._replace(importer="from_exported_program", decomposes=True)))
+    for advice, changed in changes:
+        if run_trial(changed.is_right_for_real_values, seconds).value:
+            verdict.workaround, verdict.workaround_check = advice, "node"
+            return
+
+
+def _variants(operator: LoneOperator, familiar: str | None) -> Iterator[Script]:
+    """The most readable first."""
+    plain = Script(operator, operator.expression(), operator.importer)
+    may_be_undecomposed = operator.importer == "from_exported_program"
+    firsts = [plain._replace(expression=familiar)] if familiar else []
+    lasts = [plain._replace(decomposes=False)] if may_be_undecomposed else []
+    lasts += [plain._replace(has_free_sizes=True)] if may_be_undecomposed and any(operator.free_axes) else []
+    for script, is_random in itertools.product([*firsts, plain, *lasts], operator.kinds_of_inputs()):
+        yield script._replace(has_random_inputs=is_random)
