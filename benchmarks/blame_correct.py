@@ -27,7 +27,13 @@ _FRONT_ENDS = {
 _TYPES = {"float32": 9, "float16": 5, "float64": 1, "int32": 4, "int64": 1}
 _TARGETS = [{}, {}, {}, {"opt-level": 1}, {"opt-level": 3}, {"fast-math": True}]
 _CALLS = {calling.plain: 4, calling.timed: 1, calling.saved: 1, calling.stateful: 1, calling.closure: 1}
-_PARAMETER_PASSES = {"no parameter pass": 3, "BindParams": 2, "LiftTransformParams": 1, "BundleModelParams": 1}
+_PARAMETER_PASSES = {
+    "no parameter pass": 3,
+    "BindParams": 1,
+    "BindParams by name": 1,
+    "LiftTransformParams": 1,
+    "BundleModelParams": 1,
+}
 _OPTIONAL_PASSES = """CanonicalizeBindings EliminateCommonSubexpr AdjustMatmulOrder CombineParallelMatmul FoldConstant
     DeadCodeElimination DecomposeOpsForInference InlinePrivateFunctions""".split()
 
@@ -107,15 +113,16 @@ class Program:
         self._graph(module, weights, [(each, with_numpy.result_of(model, [each, *weights])) for each in inputs])
 
     def _graph(self, module, weights, examples):
-        passes = relax.transform
+        passes, call = relax.transform, self.choose(_CALLS)
+        module = calling.with_a_closure(module) if call is calling.closure else module
         for name in _OPTIONAL_PASSES:
             module = getattr(passes, name)()(module) if self.sometimes(0.2, name) else module
         if self.dtype == "float32" and self.sometimes(0.15, "FastMathTransform"):
             module = passes.FastMathTransform()(module)
-        parameter_pass = self.choose(_PARAMETER_PASSES) if weights else None
+        # These passes change the parameters of main, and leave a closure of it as it was.
+        parameter_pass = self.choose(_PARAMETER_PASSES) if weights and call is not calling.closure else None
         module, weights = _with_parameter_pass(module, parameter_pass, list(map(tvm.runtime.tensor, weights)))
-        call = self.choose(_CALLS)
-        executable = self._compile(calling.with_a_closure(module) if call is calling.closure else module)
+        executable = self._compile(module)
         machine = relax.VirtualMachine(calling.reloaded(executable) if self.is_reloaded else executable, calling.CPU)
         if parameter_pass == "LiftTransformParams":
             weights = machine["main_transform_params"](weights)
@@ -142,8 +149,9 @@ def _draw(chance, options):
 
 def _with_parameter_pass(module, name, weights):
     """The module, and what is left to pass after the input."""
-    if name == "BindParams":
-        values = dict(zip(module["main"].params[1:], weights, strict=True))
+    if name in ("BindParams", "BindParams by name"):
+        keys = [each if name == "BindParams" else each.name for each in module["main"].params[1:]]
+        values = dict(zip(keys, weights, strict=True))
         return relax.transform.BindParams("main", values)(module), []
     if name in ("LiftTransformParams", "BundleModelParams"):
         module = module.clone()

@@ -48,6 +48,8 @@ def any_rows(rows, width, dtype):
 
 
 def scripted_product(rows, width, dtype):
+    zero = te.const(0, dtype)
+
     @T.prim_func(s_tir=True)
     def main(a: T.Buffer((rows, width), dtype), b: T.Buffer((16, width), dtype), out: T.Buffer((rows, 16), dtype)):
         total = T.sblock_alloc_buffer((rows, 16), dtype)
@@ -55,7 +57,7 @@ def scripted_product(rows, width, dtype):
             with T.sblock("total"):
                 vi, vj, vk = T.axis.remap("SSR", [i, j, k])
                 with T.init():
-                    total[vi, vj] = T.Cast(dtype, 0)
+                    total[vi, vj] = zero
                 total[vi, vj] = total[vi, vj] + a[vi, vk] * b[vj, vk]
         for i, j in T.grid(rows, 16):
             with T.sblock("out"):

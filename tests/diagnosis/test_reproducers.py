@@ -173,3 +173,29 @@ def test_paths_go_and_what_only_looks_like_one_stays(tmp_path):
     assert PathRemover().text(text) == (
         "at model.py:3, in a.py, the node /encoder/Add is ~x / y, see https://tvm.org/usr/a"
     )
+
+
+def test_a_pass_that_is_given_variables_can_be_made_again(blame):
+    verdict = blame("""
+    x, weight = normal(4), normal(4)
+    module = graph(lambda emit, x, weight: x - weight, x, weight)
+    call(relax.transform.BindParams("main", {module["main"].params[1]: weight})(module), x)
+    """)
+    assert verdict["outcome"] == "nothing_wrong"
+
+
+def test_an_exception_is_cut_to_the_graph_that_is_called(blame):
+    verdict = blame("""
+    @I.ir_module
+    class Module:
+        @R.function
+        def inner(x: R.Tensor((4,), "float16")):
+            return R.clip(x, 0, 7e4)
+
+        @R.function
+        def caller(x: R.Tensor((4,), "float16")):
+            return Module.inner(x)
+    tvm.compile(Module, "llvm")
+    """)
+    assert verdict["function"] == "inner"
+    assert "caller" not in lone_script(verdict)

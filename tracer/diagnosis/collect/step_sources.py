@@ -7,11 +7,14 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import tvm
+
 from tracer.adapter.events import PassCreation
 from tracer.diagnosis.collect.source_writer import SourceWriter, is_library
 from tracer.diagnosis.evidence import StepSource
 
 _MOST_PASSES = 100_000
+_TAKE_NAMES = ".BindParams", ".BindSymbolicVars"  # In place of variables.
 
 Maker = Callable[[], StepSource | None]
 
@@ -59,7 +62,22 @@ def _creation(event: PassCreation, writer: SourceWriter) -> str:
     callee = event.factory
     if event.body is not None:
         callee = f"{writer.call(callee, (), event.options)}({writer.definition(event.body, is_bare=True)})"
-    return callee if event.arguments is None else writer.call(callee, *event.arguments)
+    if event.arguments is None:
+        return callee
+    args, kwargs = event.arguments
+    if callee.endswith(_TAKE_NAMES):
+        args, kwargs = tuple(map(_by_name, args)), {name: _by_name(each) for name, each in kwargs.items()}
+    return writer.call(callee, args, kwargs)
+
+
+def _by_name(value: Any) -> Any:
+    """A variable that is saved by itself comes back as another one, which is in no module."""
+    if not isinstance(value, Mapping):
+        return value
+    named = {str(key.name) if isinstance(key, tvm.ir.Var) else key: each for key, each in value.items()}
+    if len(named) < len(value):
+        raise ValueError("two variables have one name")
+    return named
 
 
 def schedule_source(trace: Any, length: int, last_call: str | None = "") -> StepSource | None:

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from tvm import relax
@@ -89,6 +90,12 @@ class _Reduction:
         # Each trial of a hang would take the whole timeout.
         if verdict.failure != "hang" and self._fails(lambda: module):
             kept = subgraphs.smallest(len(names), lambda kept: self._fails(lambda: part(kept)))
+            # A graph that these call may fail by itself.
+            called = [
+                names.index(name) for name in functions_of(part(kept)) if isinstance(module[name], relax.Function)
+            ]
+            called.sort(key=lambda at: len(part([at]).functions))
+            kept = next(([at] for at in called if at not in kept and self._fails(partial(part, [at]))), kept)
             modules.insert(0, part(kept))
             verdict.function = names[kept[-1]]
             if len(kept) == 1 and isinstance(module[verdict.function], relax.Function):

@@ -93,6 +93,7 @@ def _with_bound_values(history: LoadedHistory, binding: Step, function: Any, arg
         args, kwargs = history.arguments_in(binding.source)
         bound, given = kwargs.get("params") or args[1], iter(arguments)
         names = [str(each.name) for each in function.params]
+        assert sum(name not in bound for name in names) == len(arguments)  # Two parameters may have one name.
         return [tuple(_as_array(bound[name]) if name in bound else next(given) for name in names)]
     return []
 
