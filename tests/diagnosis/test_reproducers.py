@@ -199,3 +199,25 @@ def test_an_exception_is_cut_to_the_graph_that_is_called(blame):
     """)
     assert verdict["function"] == "inner"
     assert "caller" not in lone_script(verdict)
+
+
+def test_tensor_expressions_need_no_module_beside_them(blame, project):
+    text = lone_script(blame("""
+    a = te.placeholder((4,), "int32", "A")
+    te.create_prim_func([a, te.compute((4,), lambda i: a[i] + 1500000000 + 1200000000, "B")])
+    """))  # fmt: skip
+    assert "ir_module" not in text
+    with pytest.raises(ValueError, match="exceeds range"):
+        run(project, text)
+    run(project, text.replace("1200000000", "12"))
+
+
+def test_a_fault_in_tensor_expressions_is_shown_in_them(blame, project):
+    text = lone_script(blame("""
+    a, k = te.placeholder((4,), "float32", "A"), te.reduce_axis((0, 40), "k")
+    square = te.compute((4,), lambda i: a[i] * a[i], "square")
+    call_kernel(te.create_prim_func([a, te.compute((1,), lambda i: te.sum(square[k], k))]), normal(4), normal(1))
+    """))  # fmt: skip
+    with pytest.raises(Exception, match="Out of bounds"):
+        run(project, text)
+    run(project, text.replace("reduce_axis((0, 40)", "reduce_axis((0, 4)"))

@@ -31,6 +31,7 @@ class StepSource(NamedTuple):
     expression: str
     definitions: str = ""
     imports_tracer: bool = False  # Then it serves for a replay, and not for a reproducer.
+    ignores_input: bool = False  # It makes its module from nothing, and may be called without one.
 
     def for_kernel(self, name: str) -> "StepSource":
         """Of a schedule. A kernel that was taken out of its module to be scheduled had another name there."""

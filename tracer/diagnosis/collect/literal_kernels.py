@@ -37,7 +37,8 @@ class LiteralKernel:
         options = f", {self._index_type!r}" if self._index_type else ""
         lines.append(f'return tvm.IRModule({{"main": tvm.te.create_prim_func([{names}]{options})}})')
         body = "".join(f"    {line}\n" for line in lines)
-        return StepSource("from_expressions", f"from tvm.script import tirx as T\ndef from_expressions(_):\n{body}")
+        definitions = f"from tvm.script import tirx as T\ndef from_expressions(_=None):\n{body}"
+        return StepSource("from_expressions", definitions, ignores_input=True)
 
     def _buffer(self, tensor: Any) -> Any:
         if (operation := tensor.op) not in self._buffers:

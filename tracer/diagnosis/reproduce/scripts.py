@@ -66,7 +66,8 @@ class Script:
         if case.script:
             return
         is_model = case.import_options is not None
-        self._definition = self._model() if is_model else self._module()
+        needs_module = not (case.sources and case.sources[0].ignores_input)
+        self._definition = self._model() if is_model else self._module() if needs_module else ""
         options = f", {case.import_options}" if case.import_options else ""
         timer = f"faulthandler.dump_traceback_later({seconds:g}, exit=True)\n" if seconds else ""
         self._building = timer + self._build(redactor.source(f"from_onnx(model{options})") if is_model else "")
@@ -92,7 +93,7 @@ class Script:
         opening = f"HERE = Path(__file__).parent\n{opening}\n" if "HERE" in _names_read(opening + body) else ""
         used = _names_read(opening + body)
         imports = _joined([*(line for name, line in _IMPORTS.items() if name in used), *self._steps.imports])
-        heading = self._comment(f"{title[:1].upper()}{title[1:]}, with TVM {tvm.__version__}.")
+        heading = self._comment(f"With TVM {tvm.__version__}, {title}.")
         return "\n".join([heading, *imports, "", "", opening + body, ""])
 
     def _comment(self, text: str) -> str:
@@ -117,7 +118,7 @@ class Script:
             return imported
         module = "module" if imported else "Module"
         for source in case.sources:
-            steps.append(f"module = {self._steps.expression(source)}({module})")
+            steps.append(f"module = {self._steps.expression(source)}({'' if source.ignores_input else module})")
             module = "module"
         steps += [each.format(module) for each in (_CHECKERS[case.goal] if case.goal in _CHECKERS else self._compile())]
         if case.goal == "check_bounds":

@@ -22,6 +22,7 @@ from tracer.diagnosis.trials import run_trial
 _SAVED_VALUE = re.compile(r"""load\(["'](value-\w+\.\w+)["']\)""")
 _TARGET = re.compile(r"tvm\.target\.Target\((\{[^()]*\})\)")
 _IMPORT = re.compile(r"^import .*\n?", re.MULTILINE)
+_IMPORTED_BY_THE_SCRIPT = re.compile(r"^(import numpy as np|from tvm\.script import tirx as T)$", re.MULTILINE)
 _PARSE_SECONDS = 20
 
 
@@ -41,7 +42,7 @@ class StepWriter:
         return self._expressions[source]
 
     def _define(self, expression: str, definitions: str) -> str:
-        definitions = re.sub(r"^import numpy as np$", "", definitions, flags=re.MULTILINE).strip()
+        definitions = _IMPORTED_BY_THE_SCRIPT.sub("", definitions).strip()
         if "nonlocal " not in definitions:
             symbols = symtable.symtable(definitions, "step", "exec").get_symbols()
             names = {each.get_name() for each in symbols if each.is_local()} - {"tvm"}

@@ -67,7 +67,8 @@ class _Narrowing:
                 self._in_a_kernel(before, after, changed)
 
     def _as_written(self) -> None:
-        module, judge = self._history[self._at if self._at < len(self._history) else 0].whole, self._judge
+        history, at = self._history, self._at if self._at < len(self._history) else 0
+        module, judge = history[at].whole, self._judge
         case = Case(module, [], "call", judge.entry, judge.arguments, is_race=self._finding.is_race)
         if mismatch := self._finding.mismatch:
             case.expected, case.tolerances = mismatch.values, mismatch.difference.tolerances
@@ -76,6 +77,11 @@ class _Narrowing:
         self._finding.cases = [case]
         if fault := judge.outcome(module).fault:
             self._undefined(module, fault)
+        making = history[at + 1].step.source if at + 1 < len(history) else None
+        if making and making.ignores_input:  # The program wrote tensor expressions, and so does the script.
+            cases = [each for each in self._finding.cases if not each.unwritten]
+            restated = [dataclasses.replace(each, sources=[making, *each.sources]) for each in cases]
+            self._finding.cases = sorted([*restated, *self._finding.cases], key=lambda each: each.goal == "show")
 
     def _undefined(self, module: Any, fault: Fault) -> None:
         """Compiled code checks for few of the things that have no defined result."""
