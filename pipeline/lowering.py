@@ -7,6 +7,7 @@ from typing import Any
 import tvm
 from tvm import relax, s_tir, tirx
 
+from tracer.adapter.builds import generate_bytecode
 from tracer.adapter.pass_names import OPTIONAL_IN_PIPELINE, PARTITIONS_LOOPS, REMOVES_BLOCKS
 from tracer.adapter.passes import inner_context
 from tracer.errors import TracerError, suggestion, unknown
@@ -56,7 +57,9 @@ class Lowering:
                 if stage == "lowered" and is_graph and self._backend.generates_code:
                     if weights_apart:
                         module, self.weights = without_weights(module)
-                    module = _kernels_of(tvm.get_global_func("relax.VMCodeGen")(self.program, module))
+                    module = _kernels_of(
+                        generate_bytecode(tvm.get_global_func("relax.VMCodeGen"), self.program, module)
+                    )
                 for each in self.stages[stage]:
                     if (is_graph or not is_for_graphs(each)) and self._is_enabled(each):
                         self._check_survives(each, module)

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Sequence
+from typing import Any
 
 from tracer.errors import TracerError
 from tracer.log import state
@@ -33,5 +34,11 @@ def run_model(path: str, shapes: Sequence[str], files: Sequence[str], settings: 
         results = routine(*inputs.values())
     else:
         results = routine.to_host(routine(*map(routine.to_device, inputs.values())))
-    for name, result in zip(model.outputs, results if isinstance(results, tuple) else [results], strict=False):
-        print(f"{name}: {result.dtype}{list(result.shape)}" if hasattr(result, "dtype") else f"{name}: {result}")
+    for name, result in zip(model.outputs, [results] if len(model.outputs) == 1 else results, strict=False):
+        print(f"{name}: {_described(result)}")
+
+
+def _described(result: Any) -> str:
+    if isinstance(result, tuple) and any(hasattr(each, "dtype") for each in result):
+        return ", ".join(map(_described, result))
+    return f"{result.dtype}{list(result.shape)}" if hasattr(result, "dtype") else str(result)

@@ -38,7 +38,7 @@ def install() -> None:
     intercept(kernels, "build", _build_tir)
     tvm.relax.build, tvm.tirx.build = graphs.build, kernels.build
     tvm.register_global_func("tirx.build", tvm.tirx.build, override=True)  # FoldConstant builds through this.
-    intercept(graphs, "_vmcodegen", _generate_bytecode)
+    intercept(graphs, "_vmcodegen", generate_bytecode)
     intercept(kernels, "codegen_build", generate_code)
     intercept(tvm.target.codegen, "build_module", generate_code)
     intercept(tvm.runtime.Executable, "jit", _jit)
@@ -139,7 +139,7 @@ def _open_build() -> Build:
     return event.build if event else Build()
 
 
-def _generate_bytecode(generate: Callable[..., Any], builder: Any, module: Any, /, *args: Any) -> Any:
+def generate_bytecode(generate: Callable[..., Any], builder: Any, module: Any, /, *args: Any) -> Any:
     if passes.thread.folding_into or not is_watched(BytecodeGeneration):
         return generate(builder, module, *args)
     with during(BytecodeGeneration(module, _open_build())):

@@ -44,12 +44,12 @@ def in_types(expected: list[Array], actual: list[Array]) -> Difference | None:
 
 def beyond_spreads(expected: list[Array], actual: list[Array], spreads: list[Array]) -> Difference | None:
     """`spreads` tell how far rounding was seen to move each element."""
-    return _beyond(expected, actual, list(map(tolerance, expected, actual, spreads)))
+    return beyond(expected, actual, list(map(tolerance, expected, actual, spreads)))
 
 
 def gross(expected: list[Array], actual: list[Array]) -> Difference | None:
     """An error that is a large share both of its element and of the tensor's typical one."""
-    return _beyond(expected, actual, list(map(_gross_error, expected, actual)))
+    return beyond(expected, actual, list(map(_gross_error, expected, actual)))
 
 
 def tolerance(expected: Array, actual: Array, spread: Array) -> Array:
@@ -75,7 +75,7 @@ def _gross_error(expected: Array, actual: Array) -> Array:
     return np.asarray(np.maximum(_GROSS_SHARE * np.maximum(size, typical), _LAST_PLACES * epsilon))
 
 
-def _beyond(expected: list[Array], actual: list[Array], tolerances: list[Array]) -> Difference | None:
+def beyond(expected: list[Array], actual: list[Array], tolerances: list[Array]) -> Difference | None:
     for output, (a, b, allowed) in enumerate(zip(expected, actual, tolerances, strict=True)):
         apart = distance(a, b)
         if (wrong := apart > allowed).any():

@@ -42,6 +42,10 @@ class SourceModel(abc.ABC):
         """The values of these names, which may be those of weights and inputs too."""
 
     @abc.abstractmethod
+    def run_node(self, reference: str, node: Node, name: str, values: Values) -> Any:
+        """One output of one node, from these values of its inputs."""
+
+    @abc.abstractmethod
     def results(self, reference: str, feeds: Values) -> list[tuple[str, Any]]:
         """The name and the value of each output."""
 
@@ -79,10 +83,6 @@ class SourceModel(abc.ABC):
             if found.intersection(node.inputs):
                 found.update(node.outputs)
         return found
-
-    def run_node(self, reference: str, node: Node, name: str, values: Values) -> Any:
-        """One output of one node, from these values of its inputs. Only a second reference is asked for it."""
-        raise NoReference("it cannot run one node")
 
     def is_small(self, feeds: Values) -> bool:
         """Whether a slow reference can run all of it."""

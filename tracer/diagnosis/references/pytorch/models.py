@@ -46,6 +46,9 @@ class TorchModel(SourceModel):
                 break
         return found
 
+    def run_node(self, reference: str, node: Node, name: str, values: Values) -> Any:
+        return as_numpy(_result(node.source, {each: as_tensor(values[each]) for each in node.inputs}))
+
     def results(self, reference: str, feeds: Values) -> list[tuple[str, Any]]:
         import torch
 
@@ -123,6 +126,7 @@ class TorchModel(SourceModel):
             right.dtype.name if isinstance(right, np.ndarray) else None,
             importer,
             free_axes,
+            _scale_of(right),
         )
 
     def weight(self, name: str) -> Array | None:
@@ -142,6 +146,11 @@ class TorchModel(SourceModel):
         node = self.makers[name]
         is_one_of_several = _takes_a_result(node) and isinstance(values.get(node.inputs[0]), list)
         return self.makers.get(node.inputs[0], node) if is_one_of_several else node
+
+
+def _scale_of(value: Any) -> float:
+    sizes = np.abs(value.astype(np.float64)) if isinstance(value, np.ndarray) else np.ones(1)
+    return min(float(sizes[np.isfinite(sizes)].max(initial=0)) or 1.0, 1.0)
 
 
 def _takes_a_result(node: Node) -> bool:

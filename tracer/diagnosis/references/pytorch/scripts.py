@@ -48,6 +48,7 @@ class LoneOperator:
     dtype: str | None
     importer: str
     free_axes: list[list[int]]
+    scale: float = 1.0  # The size of the right result, if that is less than 1.
 
     def expression(self, operation: Operation | None = None) -> str:
         return call_text(operation or self.operation, "self.layer") + self.selection
@@ -126,5 +127,7 @@ class Script(NamedTuple):
         return f"from_exported_program(torch.export.export(model, inputs{sizes}), {options})"
 
     def _check(self) -> str:
-        most = _TOLERANCES.get(self.operator.dtype or "")
-        return _CHECK.format(tolerances=f", rtol={most:g}, atol={most:g}, equal_nan=True" if most else "")
+        if not (most := _TOLERANCES.get(self.operator.dtype or "")):
+            return _CHECK.format(tolerances="")
+        scale = 1.0 if self.has_random_inputs else self.operator.scale
+        return _CHECK.format(tolerances=f", rtol={most:g}, atol={most * scale:.0e}, equal_nan=True")

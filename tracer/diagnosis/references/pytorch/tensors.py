@@ -12,7 +12,7 @@ def as_tensor(array: Any) -> Any:
     import torch
 
     if not isinstance(array, np.ndarray):
-        return array
+        return list(map(as_tensor, array)) if isinstance(array, list) else array
     if array.dtype.kind != "V":
         return torch.from_numpy(array.copy())
     return torch.from_numpy(array.view(f"u{array.itemsize}").copy()).view(getattr(torch, array.dtype.name))

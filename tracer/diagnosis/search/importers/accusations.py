@@ -109,6 +109,7 @@ class Accusation:
         verdict, step = self._verdict, self._saved.step
         verdict.pass_name = verdict.pass_use = None
         self._finding.blame(step, 0)
+        verdict.place = None if self._imported.investigation.is_model else verdict.place
         verdict.function = "main" if self._graph else None
         verdict.culprit, verdict.summary = None, f"{step} {verb} the model"
         if node is None:

@@ -2,13 +2,14 @@
 
 import bisect
 import dataclasses
+import functools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from tvm import relax
 
-from tracer.diagnosis.evaluate.differences import Difference
+from tracer.diagnosis.evaluate.differences import Difference, beyond
 from tracer.diagnosis.evaluate.judge import Judge
 from tracer.diagnosis.evaluate.outcomes import Outcome
 from tracer.diagnosis.evaluate.values import distance
@@ -16,6 +17,7 @@ from tracer.diagnosis.modules import returning
 from tracer.diagnosis.references.source_models import Node, Values, arrays_of
 from tracer.diagnosis.saved_imports import DeclaredType
 from tracer.diagnosis.search.importers.imported import ImportedGraph, ImportedModel, leaves
+from tracer.diagnosis.search.importers.precision import is_coarse, tolerance_of
 from tracer.store.format.arrays import Array, is_float
 from tracer.text.words import counted, element
 
@@ -68,7 +70,8 @@ class NodeSearch:
 
     def __init__(self, imported: ImportedModel, graph: ImportedGraph, judge: Judge, right: Values) -> None:
         self._imported, self._model, self._graph = imported, imported.model, graph
-        self._judge, self._right = judge, right
+        # It does not excuse a check that fails on the ground that the real call has passed it.
+        self._judge, self._right = Judge("main", judge.arguments, judge.seconds), right
         self._found: dict[str, list[Array]] = {}
         self._leaves = {
             name: parts
@@ -78,7 +81,7 @@ class NodeSearch:
 
     def wrong_values(self, outputs: Sequence[str]) -> Iterator[WrongValue]:
         """In order. None depends on an earlier one."""
-        names = [name for node in self._model.behind(outputs) for name in node.outputs if name in self._leaves]
+        names = self._names_behind(outputs)
         while first := self._first_wrong(names):
             if self._reaches(first.name, outputs):
                 yield self._cause_of(first)
@@ -88,14 +91,42 @@ class NodeSearch:
             if wrong := self._misfit(name, is_strict=True):
                 yield self._cause_of(wrong, is_strict=True)
 
+    def imprecise_values(self, outputs: Sequence[str], reference: str) -> Iterator[WrongValue]:
+        """Those that have lost digits which their inputs still had, and which the reference keeps."""
+        names = self._names_behind(outputs)
+        if (values := self._evaluated(names)[1].values) is None:
+            return
+        self._keep(names, values)
+        found = {
+            name: each[0]
+            for name in names
+            if self._is_tensor(name) and self._expected(name) and (each := self._found[name])
+        }
+        found = {name: each.reshape(np.shape(self._right[name])) for name, each in found.items()}
+        coarse = [name for name, each in found.items() if is_coarse(np.asarray(self._right[name]), each)]
+        for name in coarse:
+            node, right = self._model.makers[name], self._right[name]
+            if set(node.inputs).isdisjoint(coarse) and node is self._model.origin(name, self._right):
+                given = {each: found[each] for each in node.inputs if each in found}
+                measure = functools.partial(tolerance_of, self._model, reference, node, name, self._right, given)
+                tolerance = self._imported.ask(reference, measure)
+                if tolerance is not None and (difference := beyond([right], [found[name]], [tolerance])):
+                    yield self._wrong(name, f"loses digits: it {wrong_element(difference)}", [tolerance])
+
+    def _names_behind(self, outputs: Sequence[str]) -> list[str]:
+        return [name for node in self._model.behind(outputs) for name in node.outputs if name in self._leaves]
+
+    def _keep(self, names: Sequence[str], values: Sequence[Array]) -> None:
+        arrays = iter(values)
+        self._found |= {name: [next(arrays) for _ in self._leaves[name]] for name in names}
+
     def _first_wrong(self, names: list[str]) -> WrongValue | None:
         module, outcome = self._evaluated(names)
         count, stop = len(names), outcome
         if outcome.values is None:  # Compare only as far as the graph has a defined result.
             count = bisect.bisect(range(1, count), False, key=lambda end: not self._evaluated(names[:end])[1].values)
             stop, (module, outcome) = self._evaluated(names[: count + 1])[1], self._evaluated(names[:count])
-        arrays = iter(outcome.values or ())
-        self._found |= {name: [next(arrays) for _ in self._leaves[name]] for name in names[:count]}
+        self._keep(names[:count], outcome.values or ())
         misshapen = next((at for at, name in enumerate(names[:count]) if self._expected(name) is None), count)
         owners = [name for name in names[:count] for _ in self._leaves[name]]
         expected = [each for name in names[:misshapen] for each in self._expected(name) or ()]

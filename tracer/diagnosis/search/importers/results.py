@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from tracer.diagnosis.evaluate.differences import Difference
+from tracer.diagnosis.evaluate.differences import Difference, beyond
 from tracer.diagnosis.evaluate.judge import Judge, Undecided
 from tracer.diagnosis.evaluate.outcomes import Outcome
-from tracer.diagnosis.evaluate.values import distance
+from tracer.diagnosis.evaluate.values import distance, same_shapes
 from tracer.diagnosis.evidence import Evidence
 from tracer.diagnosis.findings import Finding, Mismatch
 from tracer.diagnosis.investigation import Investigation
@@ -21,6 +21,7 @@ from tracer.diagnosis.saved_imports import saved_imports
 from tracer.diagnosis.search.importers.accusations import Accusation
 from tracer.diagnosis.search.importers.imported import ImportedGraph, ImportedModel
 from tracer.diagnosis.search.importers.nodes import LEAST_EPSILON, NodeSearch, WrongValue, form_of, misfit
+from tracer.diagnosis.search.importers.precision import coarse_error
 from tracer.diagnosis.verdict import Verdict
 from tracer.pipeline.nodes import functions_of
 from tracer.store.format.arrays import Array, is_float
@@ -75,6 +76,8 @@ class ImporterCheck:
         if has_symptom and not imported.fault:  # Wrong values do not explain it.
             return False
         if imported.values is not None and not self._wrong_outputs(right, imported.values):
+            if self._finds_lost_digits(right, imported):
+                return True
             self._ask_the_others(right, imported.values)
             return False
         is_right_by_luck = imported.fault and imported.fault.kind == "out_of_bounds"
@@ -123,15 +126,12 @@ class ImporterCheck:
         found = self._actual if imported.obstacle else imported.values
         wrong = range(len(right)) if found is None else self._wrong_outputs(right, found)
         outputs = list(dict.fromkeys(self._names[at] for at in wrong))
-        names = [name for node in self._model.behind(outputs) for name in (*node.inputs, *node.outputs)]
-        values = self._imported.ask(self._reference, lambda: self._model.run(self._reference, names, self._feeds))
-        self._investigation.progress("comparing the nodes")
-        graph, is_disputed = ImportedGraph(self._history), False
-        accusation = Accusation(self._imported, self._finding, graph, self._feeds)
-        for each in NodeSearch(self._imported, graph, self._judge, values or {}).wrong_values(outputs):
-            if witnesses := self._witnesses(each, values or {}):
+        values, search, accusation = self._nodes_behind(outputs)
+        is_disputed = False
+        for each in search.wrong_values(outputs):
+            if witnesses := self._witnesses(each, values):
                 self._report(right, imported)
-                accusation.of_a_value(each, values or {}, witnesses, imported.lowered_by_tvm)
+                accusation.of_a_value(each, values, witnesses, imported.lowered_by_tvm)
                 return True
             is_disputed = True
         if is_disputed:
@@ -143,6 +143,33 @@ class ImporterCheck:
         self._report(right, imported)
         accusation.of_the_outputs(outputs, self._reference)
         return True
+
+    def _finds_lost_digits(self, right: list[Array], imported: Outcome) -> bool:
+        found = self._actual if self._actual and same_shapes(right, self._actual) else imported.values or []
+        tolerances = [np.full(each.shape, coarse_error(each)) for each in right]
+        if not (difference := beyond(right, found, tolerances)):
+            return False
+        outputs = [self._names[difference.output]]
+        values, search, accusation = self._nodes_behind(outputs)
+        for each in search.imprecise_values(outputs, self._reference):
+            if witnesses := self._witnesses(each, values):
+                self._finding.report(
+                    Mismatch(right, difference), self._model.title(self._names, difference.output), found
+                )
+                accusation.of_a_value(each, values, witnesses)
+                return True
+        return False
+
+    def _nodes_behind(self, outputs: Sequence[str]) -> tuple[Values, NodeSearch, Accusation]:
+        names = [name for node in self._model.behind(outputs) for name in (*node.inputs, *node.outputs)]
+        values = self._imported.ask(self._reference, lambda: self._model.run(self._reference, names, self._feeds))
+        if values is None:
+            reason = self._imported.refusals[self._reference]
+            raise NoReference(f"its result is not {self._reference}'s, and that cannot run the nodes singly ({reason})")
+        self._investigation.progress("comparing the nodes")
+        graph = ImportedGraph(self._history)
+        search = NodeSearch(self._imported, graph, self._judge, values)
+        return values, search, Accusation(self._imported, self._finding, graph, self._feeds)
 
     def _witnesses(self, wrong: WrongValue, values: Values) -> list[str]:
         """The references by which this value is wrong. There are none if they disagree where TVM differs."""
