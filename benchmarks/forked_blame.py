@@ -1,5 +1,6 @@
 """Blame in a fork of this process, for sweeps of many small programs. TVM and the frameworks are loaded only once."""
 
+import gc
 import os
 import tempfile
 import time
@@ -24,8 +25,12 @@ class _ForkedScript:
         self._script = str(folder / "reproduce.py")
 
     def ending(self, seconds: float) -> tuple[int | None, bytes]:
-        trial = run_trial(lambda: run_script([self._script])[0], seconds)
-        return trial.status if trial.value is None else trial.value, b""
+        def run() -> tuple[int, bytes]:
+            status, error = run_script([self._script])
+            return status, repr(error).encode()
+
+        trial = run_trial(run, seconds)
+        return trial.value or (trial.status, b"")
 
 
 def blame(program: str, prepare: Callable[[Path], object] = str) -> tuple[Verdict, str]:
@@ -34,6 +39,7 @@ def blame(program: str, prepare: Callable[[Path], object] = str) -> tuple[Verdic
         folder = Path(name)
         (folder / "program.py").write_text(program)
         prepare(folder)
+        gc.freeze()  # Or each fork copies every page as it looks for garbage.
         trial = run_trial(lambda: _analyse(folder), 10 * TIMEOUT)
         truth = (folder / "truth").read_text() if (folder / "truth").exists() else ""
     return trial.value or Verdict("unknown", f"blame failed: {trial.error or trial.status}"), truth

@@ -1,5 +1,7 @@
 from pathlib import Path
 
+import pytest
+
 MODEL = """
 import onnx.parser
 from tvm.relax.frontend.onnx import from_onnx, onnx_frontend
@@ -69,3 +71,61 @@ def test_an_importer_without_a_reference_is_not_judged(blame):
     """)  # fmt: skip
     assert verdict["outcome"] == "unknown"
     assert verdict["not_evaluated"] == ["the TFLite importer, since blame has no reference for its models"]
+
+
+def test_a_sequence_is_right(blame):
+    verdict = blame(MODEL, """
+    text = "(float[2, 2] x) => (seq(float[2, 2]) y) { a = Relu(x) b = Neg(x) y = SequenceConstruct(a, b) }"
+    call(from_onnx(model_of(text)), x)
+    """)  # fmt: skip
+    assert verdict["outcome"] == "nothing_wrong"
+
+
+@pytest.mark.parametrize("operator", ["Softmax", "LogSoftmax", "Hardmax"])
+def test_an_old_softmax_takes_all_later_axes_as_one(blame, operator):
+    verdict = blame(MODEL, f"""
+    model = model_of("(float[1, 2, 3] x) => (float[1, 2, 3] y) {{ y = {operator}<axis=1>(x) }}")
+    model.opset_import[0].version, model.ir_version = 11, onnx.IR_VERSION
+    call(from_onnx(model), normal(1, 2, 3))
+    """)  # fmt: skip
+    assert verdict["outcome"] == "nothing_wrong"
+
+
+def test_references_that_disagree_elsewhere_still_name_a_wrong_node(blame):
+    verdict = blame(MODEL, CONVERT.format("inputs[1] - inputs[0]"), """
+    text = "(float[3] x, float[3] z) => (int64[1] at, float[3] y) { at = ArgMax(x) a = Neg(z) y = Sub(a, z) }"
+    call(from_onnx(model_of(text)), np.float32([1, np.nan, 2]), normal(3))
+    """)  # fmt: skip
+    assert (verdict["stage"], verdict["culprit"]) == ("importer", "makes_y")
+
+
+def test_one_output_of_several_has_the_wrong_shape(blame):
+    verdict = blame(MODEL, """
+    text = "(float[2, 2] x, float[2] g) => (float[2, 2] y, float[2, 1] mean) { y, mean = LayerNormalization(x, g) }"
+    call(from_onnx(model_of(text)), x, normal(2))
+    """)  # fmt: skip
+    assert [node["op"] for node in verdict["nodes"]] == ["LayerNormalization"]
+    assert "its output mean has the shape [], not [2, 1]" in verdict["details"][1]
+
+
+@pytest.mark.parametrize(("sizes", "culprit"), [([2, 3, 4], None), ([2, 1, 4], "makes_y")])
+def test_a_shape_that_depends_on_values(blame, sizes, culprit):
+    verdict = blame(MODEL, f"""
+    model = model_of("(float[3, 1] x, int64[3] to) => (float[2, 3, 4] y) {{ y = Expand(x, to) }}")
+    call(relax.transform.DecomposeOpsForInference()(from_onnx(model)), normal(3, 1), np.array({sizes}))
+    """)  # fmt: skip
+    assert (verdict["outcome"], verdict["culprit"]) == ("culprit" if culprit else "nothing_wrong", culprit)
+
+
+def test_a_model_without_kernels(blame):
+    verdict = blame(MODEL, """
+    from tracer import pipeline
+    pipeline.compile(model_of("(float[2, 2] x) => (int64 y) { y = Size(x) }"))(x)
+    """)  # fmt: skip
+    assert verdict["outcome"] == "nothing_wrong"
+
+
+def test_an_invalid_model_is_not_the_importers_fault(blame):
+    verdict = blame(MODEL, 'from_onnx(model_of("(float[2, 3] x) => (float[2, 3] y) { y = MatMul(x, x) }"))')
+    assert (verdict["outcome"], verdict["stage"]) == ("unknown", None)
+    assert verdict["details"][0].startswith("ONNX's own check refuses the model")

@@ -157,3 +157,16 @@ def test_other_weights_than_the_models_accuse_nobody(blame):
 def test_a_model_that_draws_random_numbers_is_not_judged(blame):
     verdict = blame(PRELUDE, "call(traced(torch.nn.Dropout(0.5)), x.numpy())")
     assert verdict["outcome"] == "unknown" and "draws random numbers" in verdict["not_evaluated"][0]
+
+
+def test_a_formula_that_loses_digits(blame):
+    program = """
+    class Small(torch.nn.Module):
+        def forward(self, x):
+            return {}
+
+    call(from_exported_program(torch.export.export(Small(), (x,))), x.numpy())
+    """
+    verdict = blame(PRELUDE, program.format("torch.expm1(x * 1e-6)"))
+    assert (verdict["stage"], verdict["culprit"]) == ("importer", "expm1") and verdict["reproducer"]
+    assert blame(PRELUDE, program.format("torch.exp(x * 1e-6) - 1"))["outcome"] != "culprit", "so does the model's own"

@@ -1,6 +1,7 @@
 """Showing the fault of a PyTorch importer in one operator, and finding a spelling of it that is imported rightly."""
 
 import functools
+import gc
 import importlib
 import itertools
 from collections.abc import Iterator
@@ -20,6 +21,7 @@ def reduce_to_one_operator(investigation: Investigation, finding: Finding, opera
     investigation.progress("trying the operator alone")
     for name in _SLOW_TO_IMPORT:  # Once, and not in each trial.
         importlib.import_module(name)
+    gc.freeze()  # Or each trial copies all their pages as it looks for garbage.
     for script in _variants(operator, run_trial(functools.partial(familiar_spelling, operator), seconds).value):
         trial = run_trial(script.run, seconds)
         fails_as_the_program = verdict.failure != "wrong_result" and (trial.error or trial.status != 0)
