@@ -42,8 +42,8 @@ class Program:
     def __init__(self, seed):
         self.chance, self.numbers = random.Random(seed), np.random.default_rng(seed)
         self.front_end = self.choose(_FRONT_ENDS)
-        # The importer makes a float of PyTorch's product of integer matrices.
-        self.dtype = self.choose(["float32", "float16"] if self.front_end == "torch" else _TYPES)
+        # TVM's importer gives each of PyTorch's matrix products the type float32.
+        self.dtype = self.choose(["float32"] if self.front_end == "torch" else _TYPES)
         self.precision = self.dtype
         self.target = tvm.target.Target({"kind": "llvm"} | (options := self.chance.choice(_TARGETS)))
         self.say(*options)
@@ -72,6 +72,8 @@ class Program:
         print(with_numpy.MATCHES)
 
     def _check(self, actual, expected):
+        if actual.dtype != self.dtype and self.precision != "mixed":
+            raise SystemExit(f"the result has the type {actual.dtype}")
         if (error := with_numpy.error_of(actual, expected)) > with_numpy.tolerance_for(self.precision):
             raise SystemExit(f"the result is off by {error:.2g} of its largest value")
 

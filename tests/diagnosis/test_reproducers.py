@@ -175,11 +175,11 @@ def test_paths_go_and_what_only_looks_like_one_stays(tmp_path):
     )
 
 
-def test_a_pass_that_is_given_variables_can_be_made_again(blame):
+def test_a_pass_that_is_given_variables_and_tensors_can_be_made_again(blame):
     verdict = blame("""
     x, weight = normal(4), normal(4)
     module = graph(lambda emit, x, weight: x - weight, x, weight)
-    call(relax.transform.BindParams("main", {module["main"].params[1]: weight})(module), x)
+    call(relax.transform.BindParams("main", {module["main"].params[1]: tvm.runtime.tensor(weight)})(module), x)
     """)
     assert verdict["outcome"] == "nothing_wrong"
 

@@ -107,7 +107,7 @@ class SourceWriter:
             return self.call("__import__('functools').partial", (value.func, *value.args), value.keywords)
         if callable(value) and not isinstance(value, tvm.ir.Expr):
             return self.definition(value)
-        if isinstance(value, tvm_ffi.Object):
+        if isinstance(value, tvm_ffi.Object | tvm_ffi.Tensor | tvm_ffi.Array | tvm_ffi.Map):
             return self._saved(".json", lambda path: path.write_text(tvm.ir.save_json(value)))
         # These are spelled out, so that secrets and the home folder can be found in them.
         if isinstance(value, PurePath):
