@@ -51,13 +51,14 @@ def _as_argument(value):
 
 
 def onnx_layers(biases):
-    """Each layer is `softmax(log(x + bias))`."""
+    """Each layer is `softmax(log(x + bias))`, and is a result too, which keeps TVM from fusing it with the next."""
     nodes, weights, x = [], [], "x"
     for number, bias in enumerate(biases):
         weights.append(numpy_helper.from_array(np.full(4, bias, "float32"), f"layer{number}.bias"))
         for op, more in [("Add", [weights[-1].name]), ("Log", []), ("Softmax", [])]:
             name = f"/layer{number}/{op}"
             nodes.append(helper.make_node(op, [x, *more], [x := f"{name}_output"], name=name))
-    ends = [[helper.make_tensor_value_info(name, TensorProto.FLOAT, [2, 4])] for name in ("x", x)]
+    names = ["x"], [node.output[0] for node in nodes if node.op_type == "Softmax"]
+    ends = [[helper.make_tensor_value_info(name, TensorProto.FLOAT, [2, 4]) for name in each] for each in names]
     graph = helper.make_graph(nodes, "layers", *ends, weights)
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)

@@ -34,20 +34,21 @@ def diff(
     pass_name: str | None = None,
     function: str | None = None,
     kernel: str | None = None,
+    node: str | None = None,
     everything: bool = False,
     **settings: Any,
 ) -> DiffResult:
     """Find where run `b` parts from run `a`. They may come from different databases.
 
-    `only` (`ir`, `values` or `logs`), `pass_name`, `function` and `kernel` narrow the comparison, and `same` with
-    it. With `everything`, the result holds every difference. `settings` are those of the diff, such as
-    `diff_rtol`; one that is given nowhere is taken from the newer run.
+    `only` (`ir`, `values` or `logs`), `pass_name`, `function`, `kernel` and a `node` or module of the model narrow the
+    comparison, and `same` with it. With `everything`, the result holds every difference. `settings` are those of the
+    diff, such as `diff_rtol`; one that is given nowhere is taken from the newer run.
     """
     if not (isinstance(a, Run) and isinstance(b, Run)):
         raise TracerError("tracer.diff() takes two runs, such as tracer.open().run('prev') and tracer.open().run().")
     if invalid := [name for name in settings if name not in SETTINGS_OF_DIFF]:
         raise unknown("setting of tracer.diff()", invalid[0], SETTINGS_OF_DIFF)
-    focus = Focus(only, pass_name, function, kernel, everything)
+    focus = Focus(only, pass_name, function, kernel, everything, node)
     given = process.current().with_arguments(settings)
     old, new = reader_of(a, fresh=True), reader_of(b, fresh=True)
     newer = max(old.info, new.info, key=lambda info: (info.started, info.id))

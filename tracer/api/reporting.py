@@ -7,12 +7,14 @@ from pathlib import Path
 
 from tracer.errors import unknown
 from tracer.render.run.descriptions import Describer
+from tracer.render.run.filters import NodeView
 from tracer.render.run.tree import text_report_lines
 from tracer.render.run.view import View
 from tracer.settings.schema import Settings
 from tracer.store.files.output_files import output_file
 from tracer.store.files.own_files import OwnFiles
 from tracer.store.files.spool import Spool
+from tracer.store.read.model_nodes import NodeFilter
 from tracer.store.read.reader import RunReader
 from tracer.text.lines import line_text
 from tracer.text.words import with_tilde
@@ -21,22 +23,31 @@ SUFFIXES = {"text": ".txt", "markdown": ".md", "html": ".html"}
 _MOST_LINES = {"text": 1000, "markdown": 10, "html": 1000}  # Of IR and of routine logs, under one entry.
 
 
-def view_of(reader: RunReader, settings: Settings, *, fold: bool = False) -> View:
+def view_of(reader: RunReader, settings: Settings, *, fold: bool = False, node: str | None = None) -> View:
     """With the differences from the baseline marked, if the settings name one."""
-    if settings.prev_run_prefix is None:
-        return View(reader, settings, fold=fold)
-    from tracer.api.baselines import differences  # It loads NumPy.
+    baseline = None
+    if settings.prev_run_prefix is not None:
+        from tracer.api.baselines import differences  # It loads NumPy.
 
-    return View(reader, settings, baseline=differences(reader, settings), fold=fold)
+        baseline = differences(reader, settings)
+    if chosen := NodeFilter.checked(node, reader):
+        return NodeView(reader, settings, chosen, baseline)
+    return View(reader, settings, baseline=baseline, fold=fold)
 
 
 def report_text(
-    reader: RunReader, settings: Settings, format: str, folder: Path, *, everything: bool = False
+    reader: RunReader,
+    settings: Settings,
+    format: str,
+    folder: Path,
+    *,
+    everything: bool = False,
+    node: str | None = None,
 ) -> Iterator[str]:
     """The lines of a report that is to lie in `folder`."""
     if format not in SUFFIXES:
         raise unknown("report format", format, SUFFIXES)
-    view = view_of(reader, settings, fold=format != "text" and not everything)
+    view = view_of(reader, settings, fold=format != "text" and not everything, node=node)
     most_lines = None if everything else _MOST_LINES[format]
     describer = Describer(view, most_lines=most_lines, report_folder=os.path.abspath(folder))
     if format == "html":

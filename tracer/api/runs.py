@@ -21,6 +21,7 @@ from tracer.store.database import catalog
 from tracer.store.database.catalog import RunInfo
 from tracer.store.database.connection import Connection
 from tracer.store.read.entries import Entry, entry_of
+from tracer.store.read.model_nodes import NodeFilter
 from tracer.store.read.passes import Pass, PassTree
 from tracer.store.read.reader import RunReader
 from tracer.store.read.stores import Stores, select_stores
@@ -98,24 +99,46 @@ class Run:
         """The routine logs, or those that match all that is given."""
         return select_stores(reader_of(self), kernel, buffer, None if index is None else tuple(index), nonfinite)
 
-    def tensors(self, *, nonfinite: bool = False) -> list[Tensor]:
-        """The tensors of calls and log events, in order. With `nonfinite`, only those with a NaN or an inf."""
-        return [tensor for tensor in all_tensors(reader_of(self)) if not nonfinite or tensor.nan or tensor.inf]
+    def tensors(self, *, nonfinite: bool = False, node: str | None = None) -> list[Tensor]:
+        """The tensors of calls and log events, in order. With `nonfinite`, only those with a NaN or an inf.
+
+        With `node`, only those that a node or module of the model made or read.
+        """
+        reader = reader_of(self)
+        chosen = NodeFilter.checked(node, reader)
+        tensors = (tensor for tensor in all_tensors(reader) if not nonfinite or tensor.nan or tensor.inf)
+        return [tensor for tensor in tensors if not chosen or chosen.finds(tensor.nodes + tensor.call_nodes)]
 
     def why(
-        self, *, buffer: str, index: Sequence[int], kernel: str | None = None, call: int | None = None, depth: int = 8
+        self,
+        *,
+        buffer: str | None = None,
+        index: Sequence[int],
+        kernel: str | None = None,
+        call: int | None = None,
+        node: str | None = None,
+        depth: int = 8,
     ) -> Cause:
-        """The stores that led to one element, as a tree. It starts from the last call that matches."""
-        return why(reader_of(self), buffer, tuple(index), kernel, call, depth)
+        """The stores that led to one element, as a tree. It starts from the last call that matches.
 
-    def search(self, pattern: str) -> Iterator[Match]:
-        """The log entries, and then the lines of IR, in which a regular expression matches."""
+        With a `node` or module of the model, `buffer` is by default the result of the last call behind that.
+        """
+        return why(reader_of(self), buffer, tuple(index), kernel, call, node, depth)
+
+    def search(self, pattern: str, *, node: str | None = None) -> Iterator[Match]:
+        """The model's nodes, the log entries and then the lines of IR in which a regular expression matches.
+
+        With `node`, only the nodes and the IR behind that node or module.
+        """
         reader = reader_of(self)
-        return search(reader, compile_pattern(pattern, "search"), fill_limit_for(reader))
+        return search(
+            reader, compile_pattern(pattern, "search"), fill_limit_for(reader), NodeFilter.checked(node, reader)
+        )
 
-    def stats(self) -> Stats:
-        """The passes and kernels by name, costliest first."""
-        return stats_of(reader_of(self))
+    def stats(self, *, node: str | None = None) -> Stats:
+        """The passes and kernels by name, costliest first. With `node`, only the calls behind that node or module."""
+        reader = reader_of(self)
+        return stats_of(reader, NodeFilter.checked(node, reader))
 
     def report(
         self,
@@ -123,17 +146,19 @@ class Run:
         *,
         format: str | None = None,
         everything: bool = False,
+        node: str | None = None,
         **settings: Any,
     ) -> str | None:
         """Write a report to `path`, or without one return it. `settings` are such as `debug_highlights`.
 
         `format` is `text`, `markdown` or `html`; by default, what the path's suffix suggests, or text.
-        With `everything`, nothing is folded, and no IR diff or routine log is cut short.
+        With `everything`, nothing is folded, and no IR diff or routine log is cut short. With `node`, it has
+        only the calls behind that node or module of the model.
         """
         reader, file = reader_of(self), None if path is None else Path(path).expanduser()
         chosen = shown_settings(reader, settings, uncut=everything)
         folder = file.parent if file else Path.cwd()
-        lines = report_text(reader, chosen, format or format_of(file), folder, everything=everything)
+        lines = report_text(reader, chosen, format or format_of(file), folder, everything=everything, node=node)
         if file is None:
             return "".join(f"{line}\n" for line in lines)
         save(lines, file, [self.path])

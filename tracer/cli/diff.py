@@ -58,6 +58,7 @@ def _skipping_on_trouble(bisect: bool) -> Iterator[None]:
 @click.option("--pass", "pass_name", metavar="PASS", help="Compare only the IR after this pass, and show all of it.")
 @click.option("--function", metavar="NAME", help="Compare only this function, and show all of it.")
 @click.option("--kernel", metavar="NAME", help="Compare only the values of this kernel.")
+@click.option("--node", metavar="NAME", help="Compare only the values of this node or module of the model.")
 @click.option("--unified", "-u", "layout", flag_value="unified", help="Put changed lines under each other (default).")
 @click.option("--side-by-side", "-y", "layout", flag_value="sides", help="Put changed lines beside each other.")
 @click.option("--format", "form", type=click.Choice(["text", "html"]), help="html is one page with every difference.")

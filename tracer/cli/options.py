@@ -24,6 +24,9 @@ if TYPE_CHECKING:
     from tracer.api.runs import Run
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, and nothing else.")
+node_option = click.option(
+    "--node", metavar="NAME", help="Only what is behind this node, module, operator or FILE:LINE of the model."
+)
 run_argument = click.argument("which", metavar="[RUN]", default="last")
 
 _FLAGS, _DATABASE = "tracer.flags", "tracer.database"

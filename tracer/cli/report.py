@@ -4,7 +4,7 @@ import click
 
 from tracer.api.reporting import SUFFIXES, format_of, report_text
 from tracer.api.runs import reader_of
-from tracer.cli.options import run_argument, run_named, subcommand
+from tracer.cli.options import node_option, run_argument, run_named, subcommand
 from tracer.cli.output import say, write_text
 from tracer.render.run.report_markdown import LONGEST_ISSUE
 from tracer.text.settings import shown_settings
@@ -17,7 +17,8 @@ _LARGE_PAGE = 20 << 20
 @click.option("--format", type=click.Choice(list(SUFFIXES)), help="By default, what FILE's name suggests, or text.")
 @click.option("-o", "--output", metavar="FILE", help="Write it here, and not to standard output.")
 @click.option("--all", "everything", is_flag=True, help="Fold nothing, and include every IR diff and routine line.")
-def command(which: str, format: str | None, output: str | None, everything: bool) -> None:
+@node_option
+def command(which: str, format: str | None, output: str | None, everything: bool, node: str | None) -> None:
     """Write a run as a report to read or send.
 
     The HTML is one file that works offline. The Markdown is made for a GitHub issue.
@@ -29,7 +30,7 @@ def command(which: str, format: str | None, output: str | None, everything: bool
     run, path = run_named(which), Path(output).expanduser() if output and output != "-" else None
     format = format or format_of(path)
     settings, folder = shown_settings(reader := reader_of(run), uncut=everything), path.parent if path else Path.cwd()
-    write_text(report_text(reader, settings, format, folder, everything=everything), path, [run.path])
+    write_text(report_text(reader, settings, format, folder, everything=everything, node=node), path, [run.path])
     if path is None:
         return
     say(f"wrote {path}")

@@ -5,7 +5,7 @@ import msgspec
 
 from tracer.api.reporting import view_of
 from tracer.api.runs import Run, reader_of
-from tracer.cli.options import json_option, run_argument, run_named, subcommand
+from tracer.cli.options import json_option, node_option, run_argument, run_named, subcommand
 from tracer.cli.output import has_no_reader, page_lines, print_json_lines, print_lines
 from tracer.errors import TracerError, unknown
 from tracer.query.following import follow
@@ -41,6 +41,7 @@ def _kinds(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> set
     "--kind", "kinds", multiple=True, callback=_kinds, metavar="KIND", help=f"Only these: {', '.join(_KINDS)}."
 )
 @click.option("--level", type=click.Choice(get_args(Severity), False), help="Leave out log events below this.")
+@node_option
 @click.option("--all", "everything", is_flag=True, help="Fold nothing, and list every record and routine line.")
 @click.option("--follow", "-f", "following", is_flag=True, help="Print entries as they arrive, until the run ends.")
 @click.option("--no-pager", is_flag=True, help="Do not page long output on a terminal.")
@@ -51,6 +52,7 @@ def command(
     scope: int,
     kinds: set[str],
     level: str | None,
+    node: str | None,
     everything: bool,
     following: bool,
     no_pager: bool,
@@ -69,10 +71,11 @@ def command(
     settings = shown_settings(reader, uncut=everything)
     most_lines = None if everything else _MOST_LINES
     if following:
-        if scope != TOP:
-            raise TracerError("--follow shows a whole run. Leave out --scope, or narrow it with --depth or --kind.")
+        if scope != TOP or node is not None:
+            option = "--scope" if node is None else "--node"
+            raise TracerError(f"--follow shows a whole run. Leave out {option}, or narrow it with --depth or --kind.")
         return _follow(run, settings, depth, kinds, level, most_lines, as_json)
-    view = view_of(reader, settings, fold=not (everything or as_json or kinds))
+    view = view_of(reader, settings, fold=not (everything or as_json or kinds), node=node)
     walk: Walk = view.walk(scope, depth)
     if kinds or level:
         walk = filtered(walk, kinds, level, with_paths=not as_json)

@@ -1,6 +1,6 @@
 import click
 
-from tracer.cli.options import json_option, run_argument, run_name, run_named, subcommand
+from tracer.cli.options import json_option, node_option, run_argument, run_name, run_named, subcommand
 from tracer.cli.output import print_json, print_lines, say
 from tracer.render import stats
 from tracer.text.lines import Line, Styled
@@ -10,16 +10,17 @@ from tracer.text.lines import Line, Styled
 @run_argument
 @click.argument("other", metavar="[OTHER]", required=False)
 @click.option("--top", type=click.IntRange(1), default=10, metavar="N", help="How many to list of each; 10 by default.")
+@node_option
 @json_option
-def command(which: str, other: str | None, top: int, as_json: bool) -> None:
-    """List a run's costliest passes and kernels; for two runs, those whose cost changed most.
+def command(which: str, other: str | None, top: int, node: str | None, as_json: bool) -> None:
+    """List a run's costliest passes, layers and kernels; for two runs, those whose cost changed most.
 
     \b
       tracer stats
       tracer stats prev last
     """
     runs = [run_named(each) for each in (which, other) if each is not None]
-    found, names = [run.stats() for run in runs], [f"run {run_name(run)}" for run in runs]
+    found, names = [run.stats(node=node) for run in runs], [f"run {run_name(run)}" for run in runs]
     if as_json:
         return print_json(found[0] if other is None else {"a": found[0], "b": found[1]})
     heading: list[Line] = [
@@ -27,6 +28,6 @@ def command(which: str, other: str | None, top: int, as_json: bool) -> None:
     ]
     tables = stats.tables(found[0], top) if other is None else stats.paired_tables(found[0], found[1], names, top)
     print_lines([*heading, *stats.table_lines(tables)])
-    if not any(each.passes or each.kernels for each in found):
-        say("no pass or call was recorded")
+    if not any(each.passes or each.kernels or each.schedules for each in found):
+        say(f"no call of {node} was recorded" if node else "no pass or call was recorded")
     return None

@@ -6,7 +6,7 @@ import click
 import numpy as np
 
 from tracer.api.runs import reader_of
-from tracer.cli.options import json_option, run_argument, run_named, subcommand
+from tracer.cli.options import json_option, node_option, run_argument, run_named, subcommand
 from tracer.cli.output import print_json_lines, print_lines, say
 from tracer.render.tables import nonfinite_lines, tensor_lines
 from tracer.store.files.output_files import output_file
@@ -14,34 +14,37 @@ from tracer.store.read.tensors import Tensor
 from tracer.text.stores import naming_for
 from tracer.text.words import counted
 
-_KEYS = "kernel call role buffer label dtype shape hash whole min max mean nan inf makes_nonfinite"
+_KEYS = "kernel call role buffer label dtype shape hash whole min max mean nan inf makes_nonfinite nodes"
 
 
 @subcommand("tensors")
 @run_argument
 @click.option("--nonfinite", is_flag=True, help="Only those with NaN or inf, and the kernel that first made one.")
+@node_option
 @click.option("--save", metavar="FILE.npz", help="Also write their values to this file.")
 @json_option
-def command(which: str, nonfinite: bool, save: str | None, as_json: bool) -> None:
+def command(which: str, nonfinite: bool, node: str | None, save: str | None, as_json: bool) -> None:
     """List the values that calls read and wrote. At log_level 2, that is every kernel's.
 
     \b
       tracer run --log-level=2 script.py
       tracer tensors --nonfinite
+      tracer tensors --node h.3.attn
     """
     run = run_named(which)
-    reader, tensors = reader_of(run), run.tensors(nonfinite=nonfinite)
+    reader, tensors = reader_of(run), run.tensors(nonfinite=nonfinite, node=node)
     if save:
         _save(tensors, save, run.path)
     if as_json:
         print_json_lines({key: getattr(tensor, key) for key in _KEYS.split()} for tensor in tensors)
     elif tensors:
         naming = naming_for(reader)
-        print_lines(nonfinite_lines(tensors, naming) if nonfinite else [])
+        if nonfinite:  # The first of the whole run, whatever is listed.
+            print_lines(nonfinite_lines(tensors if node is None else run.tensors(nonfinite=True), naming))
         print_lines(tensor_lines(tensors, naming))
     else:
-        say(f"run {run.id} holds no tensor{' with NaN or inf' if nonfinite else ''}")
-    if nonfinite and reader.info.setting("log_level") < 2:
+        say(f"run {run.id} holds no tensor{' with NaN or inf' if nonfinite else ''}{f' of {node}' if node else ''}")
+    if (nonfinite or node) and reader.info.setting("log_level") < 2:
         say("the kernels inside a Relax function have their tensors recorded only with --log-level=2")
 
 

@@ -8,7 +8,9 @@ import msgspec
 from tracer.compare.rules import Focus
 from tracer.compare.sequences import Stretch
 from tracer.store.database.catalog import RunInfo
+from tracer.store.format.model_nodes import ModelNode
 from tracer.store.read.stores import Store
+from tracer.text.as_json import plain
 
 Side = Literal["a", "b"]
 Effect = Literal["introduced", "carried", "removed", "renamed"]
@@ -104,6 +106,7 @@ class IRDifference(msgspec.Struct, frozen=True):
     constants: list[str] = []
     renames: list[tuple[str, str]] = []
     is_after_cut: bool = False
+    nodes: list[ModelNode] = []  # Of the model, behind the kernel or the first bindings that differ.
 
 
 class CodeDifference(msgspec.Struct, frozen=True):
@@ -154,6 +157,7 @@ class ValueDifference(msgspec.Struct, frozen=True):
     caller: Caller | None = None
     stores: tuple[Store, Store] | None = None
     tensors: tuple[str, str] | None = None  # Their keys.
+    nodes: list[ModelNode] = []  # Of the model: those that made the tensor, or the weight that it is.
 
     @property
     def is_tolerated(self) -> bool:
@@ -219,9 +223,9 @@ class Comparison(msgspec.Struct):
         return {
             "same": self.same,
             "settings": [_keys(each, "name", "a", "b") for each in self.settings],
-            "ir": ir and {"pass": ir.pass_name, "function": ir.function},
+            "ir": ir and {"pass": ir.pass_name, "function": ir.function, "nodes": plain(ir.nodes)},
             "code": _keys(self.code, "function"),
-            "value": _keys(self.value, "kernel", "buffer", "index", "a", "b"),
+            "value": self.value and _value_dict(self.value, "kernel", "buffer", "index", "a", "b"),
             "log": _keys(self.log, "a", "b"),
             "not_compared": self.not_compared,
             "runs": {"a": self.a.id, "b": self.b.id},
@@ -244,6 +248,10 @@ def _keys(found: Any, *names: str) -> dict[str, Any] | None:
     return found and {name: getattr(found, name) for name in names}
 
 
+def _value_dict(found: ValueDifference, *names: str) -> dict[str, Any]:
+    return {name: getattr(found, name) for name in names} | {"nodes": plain(found.nodes)}
+
+
 def _lines(stretches: list[Stretch]) -> dict[str, list[str]]:
     changed = [each for each in stretches if not each.same]
     return {
@@ -263,4 +271,4 @@ def _pass_dict(found: PassEffect) -> dict[str, Any]:
 def _tensor_dict(found: ValueDifference) -> dict[str, Any]:
     names = ("kernel", "call", "buffer", "role", "graph_value", "index", "a", "b", "differing", "size", "nonfinite")
     errors = {"absolute": found.greatest_error, "relative": found.relative_error, "ulp": found.ulp_error}
-    return {name: getattr(found, name) for name in names} | errors | {"sample": found.is_sample}
+    return _value_dict(found, *names) | errors | {"sample": found.is_sample}

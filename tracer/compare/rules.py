@@ -33,19 +33,25 @@ class Focus(msgspec.Struct, frozen=True):
     function: str | None = None
     kernel: str | None = None
     everything: bool = False
+    node: str | None = None
 
     def __post_init__(self) -> None:
         if self.only not in (None, *get_args(Part)):
             raise unknown("part of a run", str(self.only), get_args(Part))
         if self.only and (other := sorted(self._implied() - {self.only})):
-            names = "a pass or a function" if other[0] == "ir" else "a kernel"
+            names = "a pass or a function" if other[0] == "ir" else "a kernel or a node"
             raise TracerError(f"{names} narrows the {other[0]}, but only the {self.only} is asked for. Leave one out.")
+
+    @property
+    def calls(self) -> str:
+        """The kernel and the node to which the values are narrowed, in words. Empty if they are not."""
+        return ", kernel ".join(filter(None, (self.node, self.kernel)))
 
     def covers(self, part: Part) -> bool:
         return part == self.only if self.only else part in (self._implied() or get_args(Part))
 
     def _implied(self) -> set[str]:
-        narrowing = [("ir", self.pass_name), ("ir", self.function), ("values", self.kernel)]
+        narrowing = [("ir", self.pass_name), ("ir", self.function), ("values", self.kernel), ("values", self.node)]
         return {part for part, name in narrowing if name is not None}
 
 

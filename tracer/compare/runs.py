@@ -72,8 +72,8 @@ def _compare_circumstances(result: Comparison, a: RunReader, b: RunReader) -> No
 
 
 def _sought(focus: Focus) -> str:
-    if focus.kernel is not None:
-        return f"values of {focus.kernel}; a kernel's are recorded from log_level 2 on"
+    if focus.calls:
+        return f"values of {focus.calls}; a kernel's are recorded from log_level 2 on"
     parts = [part for part in get_args(Part) if focus.covers(part)]
     return parts[0].replace("ir", "IR") if len(parts) == 1 else "passes, calls, logs or output"
 

@@ -1,6 +1,7 @@
-"""Finding a pattern in logs and IR. For a line of IR: the pass that brought it, and the one that took it."""
+"""Finding a pattern in the model's nodes, logs and IR. For a line of IR: the passes that brought and took it."""
 
 import functools
+from collections import defaultdict
 from collections.abc import Iterator
 
 import msgspec
@@ -8,10 +9,13 @@ import msgspec
 from tracer.settings.patterns import Pattern
 from tracer.store.format.fields import fields_text
 from tracer.store.format.listings import Listing, Part
+from tracer.store.format.model_nodes import INPUT, PARAMETER, ModelNode
+from tracer.store.read.model_nodes import NodeFilter
 from tracer.store.read.passes import PassNode, PassTree
 from tracer.store.read.reader import RunReader
 from tracer.store.read.redrawing import as_drawn, redrawn_in
 from tracer.store.read.sources import module_text
+from tracer.text.model_nodes import node_text
 
 _LOG_KINDS = ("scope", "log", "output", "error", "note")
 
@@ -21,6 +25,8 @@ class Match(msgspec.Struct):
 
     A line `appears` after a pass, or with None was in the module that went into the entry `id`.
     It `goes` after a pass, or with None is there to the end.
+    With the kind `node`, it is one of the model's `nodes`, and `kernels` compute or read it. Of a line of IR, they
+    are the nodes behind its binding; or behind its kernel, which is then in `kernels`.
     """
 
     kind: str
@@ -32,9 +38,32 @@ class Match(msgspec.Struct):
     goes: str | None = None
     file: str | None = None
     line: int | None = None
+    nodes: list[ModelNode] = []
+    kernels: list[str] = []
 
 
-def search(reader: RunReader, pattern: Pattern, fill_limit: int) -> Iterator[Match]:
+def search(reader: RunReader, pattern: Pattern, fill_limit: int, chosen: NodeFilter | None = None) -> Iterator[Match]:
+    yield from (each for each in _node_matches(reader, pattern) if not chosen or chosen.finds(each.nodes))
+    if not chosen:
+        yield from _log_matches(reader, pattern)
+    in_ir = _IRSearch(reader, pattern, fill_limit).matches()
+    yield from (each for each in in_ir if not chosen or chosen.finds(each.nodes))
+
+
+def _node_matches(reader: RunReader, pattern: Pattern) -> Iterator[Match]:
+    kernels: defaultdict[ModelNode, dict[str, None]] = defaultdict(dict)
+    for site in (site for build in reader.nodes.builds() for site in build if not site.callee.startswith("relax.")):
+        for node in (*site.nodes, *(each for each in site.arguments if each.op in (PARAMETER, INPUT))):
+            kernels[node][site.callee] = None
+    for node in reader.nodes.all_nodes():
+        if found := next(filter(None, (name and pattern.search(name) for name in (node.name, node.module))), None):
+            text = node_text(node)
+            start = text.index(found.string)
+            span = start + found.start(), start + found.end()
+            yield Match("node", 0, text, span, file=node.file, line=node.line, nodes=[node], kernels=[*kernels[node]])
+
+
+def _log_matches(reader: RunReader, pattern: Pattern) -> Iterator[Match]:
     redrawn = redrawn_in(reader.of_kind("output"))
     for _, stored in reader.walk():
         if stored.kind in _LOG_KINDS and (row := as_drawn(stored, redrawn)):
@@ -45,7 +74,6 @@ def search(reader: RunReader, pattern: Pattern, fill_limit: int) -> Iterator[Mat
                 place = reader.places.get(row.place)
                 where = (place.file, place.line) if place else (None, None)
                 yield Match(row.kind, row.id, text, found.span(), None, None, None, *where)
-    yield from _IRSearch(reader, pattern, fill_limit).matches()
 
 
 class _IRSearch:
@@ -89,11 +117,15 @@ class _IRSearch:
         for key in [key for key in self._present if key not in lines]:
             # Between top-level passes the program turns to another module; no pass took the line.
             self._present.pop(key).goes = node.reference if by_pass else None
+        sites = functools.cache(lambda: self._reader.nodes.at(node.row, before=not by_pass))
         for (function, text), span in lines.items():
             if not by_pass and (earlier := self._set_aside.get((function, text))) and earlier.goes is None:
                 self._present[function, text] = earlier
             elif (function, text) not in self._present:
                 match = Match("ir", node.row.id, text, span, function, node.reference if by_pass else None)
+                match.nodes = sites().of_kernel(function)
+                match.kernels = [function] if match.nodes else []
+                match.nodes = match.nodes or sites().of_bindings(function, [text])
                 self._present[function, text] = match
                 self._found.append(match)
         self._seen[module] = dict(self._present)

@@ -1,13 +1,19 @@
 """Where a run's time went: its passes and its calls, added up by name."""
 
 import functools
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from typing import NamedTuple, TypeVar
 
 import msgspec
 
 from tracer.store.format.listings import Part
+from tracer.store.format.model_nodes import ModelNode
+from tracer.store.read.model_nodes import NodeFilter, distinct
 from tracer.store.read.passes import PassNode, PassTree
 from tracer.store.read.reader import RunReader
+
+Key = TypeVar("Key")
 
 
 class PassCost(msgspec.Struct):
@@ -21,7 +27,10 @@ class PassCost(msgspec.Struct):
 
 
 class CallCost(msgspec.Struct, frozen=True):
-    """All calls of a kernel or function. `file` and `line` are where the program first called it."""
+    """All calls of a kernel or function. `file` and `line` are where the program first called it.
+
+    `nodes` are those of the model behind these calls. `schedule` is the dlight rule or tuning record of a kernel.
+    """
 
     name: str
     count: int
@@ -29,12 +38,27 @@ class CallCost(msgspec.Struct, frozen=True):
     mean_seconds: float
     file: str | None
     line: int | None
+    nodes: list[ModelNode] = []
+    schedule: str | None = None
+
+
+class LayerCost(msgspec.Struct):
+    """The calls of kernels that stand for the same modules of the model; or the same nodes, where it has no modules.
+
+    The one with no `nodes` has the calls whose nodes are unknown.
+    """
+
+    nodes: list[ModelNode]
+    count: int
+    seconds: float
+    kernels: list[str]
 
 
 class Stats(msgspec.Struct, frozen=True):
     """Each list has the costliest first. `functions` are the calls that ran kernels.
 
-    `unfinished` counts the passes and calls that never ended, whose time is unknown and is left out.
+    `unfinished` counts the passes and calls that never ended, whose time is unknown and is left out. `schedules` has
+    every kernel that went through a pass that chooses schedules, called or not, with None for one that got none.
     """
 
     run: int
@@ -45,9 +69,77 @@ class Stats(msgspec.Struct, frozen=True):
     functions: list[CallCost]
     unfinished: int
     was_pruned: bool
+    layers: list[LayerCost] = []
+    schedules: dict[str, str | None] = {}
 
 
-def stats_of(reader: RunReader) -> Stats:
+class _Calls(NamedTuple):
+    """The calls of one kernel for the same nodes. `place` is that of the first."""
+
+    kernel: str
+    nodes: tuple[ModelNode, ...]
+    place: int
+    number: int
+    seconds: float
+
+
+def stats_of(reader: RunReader, chosen: NodeFilter | None = None) -> Stats:
+    """With `chosen`, it has only the kernels' calls behind those nodes."""
+    whole, schedules = _totals(reader), _schedules(reader)
+    if not reader.nodes.is_recorded:
+        return whole
+    calls = [each for each in _named_calls(reader, whole.kernels) if not chosen or chosen.finds(each.nodes)]
+    kernels = []
+    for name, own in _grouped(calls, lambda each: each.kernel).items():
+        count, seconds, nodes = _added_up(own)
+        file, line = (place.file, place.line) if (place := reader.place(own[0].place)) else (None, None)
+        kernels.append(CallCost(name, count, seconds, seconds / count, file, line, nodes, schedules.get(name)))
+    layers = []
+    for own in _grouped(calls, lambda each: frozenset(node.module or node.name for node in each.nodes)).values():
+        count, seconds, nodes = _added_up(own)
+        layers.append(LayerCost(nodes, count, seconds, list(dict.fromkeys(each.kernel for each in own))))
+    if chosen:
+        names = {site.callee for build in reader.nodes.builds() for site in build if chosen.finds(site.nodes)}
+        schedules = {name: schedule for name, schedule in schedules.items() if name in names}
+        whole = msgspec.structs.replace(whole, passes=[], codegen_seconds=0.0, functions=[])
+    return msgspec.structs.replace(
+        whole,
+        kernels=sorted(kernels, key=lambda cost: -cost.seconds),
+        layers=sorted(layers, key=lambda cost: -cost.seconds) if any(each.nodes for each in layers) else [],
+        schedules=schedules,
+    )
+
+
+def _schedules(reader: RunReader) -> dict[str, str | None]:
+    """Two builds may each have a kernel of one name."""
+    found = reader.nodes.schedules().items()
+    return {name: each[0] if len(each) == 1 else " or ".join(one or "none" for one in each) for name, each in found}
+
+
+def _named_calls(reader: RunReader, kernels: list[CallCost]) -> list[_Calls]:
+    names, callers = {each.name for each in kernels}, reader.callers()
+    found: dict[tuple[str, tuple[ModelNode, ...]], _Calls] = {}
+    for row in reader.of_kind("call"):
+        if row.text in names and row.id not in callers and (seconds := row.seconds) is not None:
+            key = row.text, tuple(reader.nodes.of_call(row))
+            known = found.get(key) or _Calls(*key, row.place, 0, 0.0)
+            found[key] = _Calls(*key, known.place, known.number + 1, known.seconds + seconds)
+    return list(found.values())
+
+
+def _grouped(calls: list[_Calls], key: Callable[[_Calls], Key]) -> dict[Key, list[_Calls]]:
+    groups = defaultdict(list)
+    for each in calls:
+        groups[key(each)].append(each)
+    return groups
+
+
+def _added_up(calls: list[_Calls]) -> tuple[int, float, list[ModelNode]]:
+    nodes = distinct(node for each in calls for node in each.nodes)
+    return sum(each.number for each in calls), sum(each.seconds for each in calls), nodes
+
+
+def _totals(reader: RunReader) -> Stats:
     tree = PassTree(reader)
     unfinished = sum(node.row.ended is None for node in tree.by_id.values())
     kernels: list[CallCost] = []

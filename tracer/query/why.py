@@ -11,7 +11,9 @@ import msgspec
 import numpy as np
 
 from tracer.errors import TracerError, unknown
+from tracer.store.format.model_nodes import ModelNode
 from tracer.store.read.gaps import gaps_in, why_no_stores
+from tracer.store.read.model_nodes import NodeFilter
 from tracer.store.read.reader import Row, RunReader
 from tracer.store.read.stores import Operand, Selection, Store, StoreLog
 from tracer.store.read.tensors import Tensor, tensors_of
@@ -23,10 +25,11 @@ _COPIED, _PROGRAM_INPUT, _SAME_MEMORY = range(3)  # The sources of a tensor, fro
 
 
 class ExplainedStore(msgspec.Struct):
-    """A store, and where each element that it read came from."""
+    """A store, and where each element that it read came from. `nodes` are those of the model behind its call."""
 
     store: Store
     operands: list["Cause"] = []
+    nodes: list[ModelNode] = []
 
 
 class Cause(msgspec.Struct):
@@ -34,7 +37,7 @@ class Cause(msgspec.Struct):
 
     With no steps, `origin` says why the walk ends here: `input` (of the program, named in `source`),
     `argument` (a constant, or anything else that no logged call wrote), `uninitialised`, `not logged`,
-    or `limit` (of depth or size).
+    or `limit` (of depth or size). `nodes` are those of the model that made the element, or the weight that it is in.
     """
 
     kernel: str
@@ -46,11 +49,13 @@ class Cause(msgspec.Struct):
     omitted: int = 0
     origin: str | None = "limit"
     source: str | None = None
+    nodes: list[ModelNode] = []
 
 
 class _Walk:
     def __init__(self, reader: RunReader) -> None:
         self.log, self.provenance = StoreLog(reader), _Provenance(reader)
+        self._nodes = reader.nodes
         self.history = functools.cache(self._history)
         gaps = [(note.parent, note.values().get("gap")) for note in reader.of_kind("note")]
         self._has_fault = any(gap == "record" for _, gap in gaps)
@@ -67,11 +72,17 @@ class _Walk:
                 break
             _, level, _, cause, before = heapq.heappop(waiting)
             chain = _accumulation(self._stores_behind(cause, before))
+            if chain:
+                cause.nodes = self._nodes.of_call(self.provenance.calls[chain[-1].call])
+            elif self._nodes.is_recorded and (tensor := self.provenance.tensor(cause.call, cause.buffer)):
+                cause.nodes = tensor.nodes
             if not chain or level > depth:
                 continue
             shown = _worth_showing(chain)
             cause.value, cause.origin, cause.omitted = chain[-1].new, None, len(chain) - len(shown)
-            cause.steps = [ExplainedStore(store, _operands(store, is_first=store is chain[0])) for store in shown]
+            cause.steps = [
+                ExplainedStore(store, _operands(store, is_first=store is chain[0]), cause.nodes) for store in shown
+            ]
             for step in cause.steps:
                 for each in step.operands:
                     heapq.heappush(waiting, (_is_finite(each.value), level + 1, next(order), each, step.store.number))
@@ -109,8 +120,16 @@ class _Walk:
 
 
 def why(
-    reader: RunReader, buffer: str, index: tuple[int, ...], kernel: str | None, call: int | None, depth: int
+    reader: RunReader,
+    buffer: str | None,
+    index: tuple[int, ...],
+    kernel: str | None,
+    call: int | None,
+    node: str | None,
+    depth: int,
 ) -> Cause:
+    if buffer is None and node is None:
+        raise TracerError("name a buffer, or a node of the model whose result is to be explained.")
     walk, where = _walk_of(reader), f"the routine logs of run {reader.info.id}"
     calls = walk.provenance.calls
     if kernel is not None and kernel not in (names := [row.text for row in calls.values()]):
@@ -118,9 +137,18 @@ def why(
     if call is not None and call not in calls:
         raise unknown("call", str(call), map(str, calls), where)
     chosen = [row for row in calls.values() if kernel in (None, row.text) and call in (None, row.id)]
+    if nodes := NodeFilter.checked(node, reader):
+        chosen = [row for row in chosen if nodes.finds(reader.nodes.of_call(row))]
+        if not chosen:
+            raise TracerError(f"no such call in {where} is known to be of {node}. `tracer tensors --node` lists them.")
+    if buffer is None:
+        ids = {row.id for row in chosen}
+        if not (results := [each for each in walk.provenance.tensors if each.call in ids and each.role == "output"]):
+            raise TracerError(f"no result of {node} is in {where}. Name one of its buffers.")
+        return _explained(walk, results[-1], index, depth)
     root = _last_stored(walk, chosen, buffer, index, where)
     if root is None:
-        is_narrowed = kernel is not None or call is not None
+        is_narrowed = (kernel, call, node) != (None, None, None)
         return _explained(walk, _tensor_named(walk, chosen, buffer, where, is_narrowed=is_narrowed), index, depth)
     walk.explain(root, depth)
     return root

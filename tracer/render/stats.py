@@ -1,20 +1,24 @@
 """The costliest passes and kernels of one run, or of two side by side."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from tracer.query.stats import CallCost, PassCost, Stats
+from tracer.query.stats import CallCost, LayerCost, PassCost, Stats
+from tracer.store.format.model_nodes import Schedules
 from tracer.text.lines import Line, Styled, dim, table
-from tracer.text.words import counted, duration, path_text, phrases
+from tracer.text.model_nodes import nodes_text
+from tracer.text.words import counted, duration, listed, path_text, phrases, shortened
 
 
 class Table(NamedTuple):
-    """The columns in `right` hold numbers. `rest` says what was left out."""
+    """The columns in `right` hold numbers. `rest` says what was left out. `seconds` has each row's, for a chart."""
 
     header: list[str]
     rows: list[Line]
     right: range
     rest: str
+    seconds: Sequence[float] = ()
 
 
 def summary(stats: Stats) -> str:
@@ -31,27 +35,66 @@ def summary(stats: Stats) -> str:
 
 
 def tables(stats: Stats, top: int = 10) -> Iterator[Table]:
+    rows: list[Line]
+    if layers := stats.layers:
+        rows = [
+            [_layer(each), duration(each.seconds), f"{each.count:,}", shortened(listed(each.kernels), 60)]
+            for each in layers[:top]
+        ]
+        times = [each.seconds for each in layers]
+        yield Table(["node", "time", "calls", "kernel"], rows, range(1, 3), _rest(times[top:]), times)
     if stats.passes:
-        rows: list[Line] = [
+        rows = [
             [each.name, duration(each.own_seconds), duration(each.total_seconds), f"{each.count:,}", _growth(each)]
             for each in stats.passes[:top]
         ]
-        rest = _rest([each.own_seconds for each in stats.passes[top:]])
-        yield Table(["pass", "own time", "total", "count", "IR lines"], rows, range(1, 5), rest)
+        times = [each.own_seconds for each in stats.passes]
+        yield Table(["pass", "own time", "total", "count", "IR lines"], rows, range(1, 5), _rest(times[top:]), times)
     for noun, costs in [("function", stats.functions), ("kernel", stats.kernels)]:
         if costs:
-            rows = [
-                [each.name, duration(each.seconds), f"{each.count:,}", duration(each.mean_seconds), _place(each)]
-                for each in costs[:top]
-            ]
-            rest = _rest([each.seconds for each in costs[top:]])
-            header = [noun, "time", "count", "mean", "called from" if any(each.file for each in costs) else ""]
-            yield Table(header, rows, range(1, 4), rest)
+            yield _call_table(noun, costs, top, stats.schedules if noun == "kernel" else {})
+    if stats.schedules:
+        yield _schedule_table(stats.schedules, top)
+
+
+def _call_table(noun: str, costs: list[CallCost], top: int, schedules: Schedules) -> Table:
+    has_nodes = any(each.nodes for each in costs)
+
+    def row(each: CallCost) -> Line:
+        figures = duration(each.seconds), f"{each.count:,}", duration(each.mean_seconds)
+        schedule = [each.schedule or ("none" if each.name in schedules else "")] if schedules else []
+        return [
+            each.name,
+            *figures,
+            *schedule,
+            (nodes_text(each.nodes, 60) or "unknown") if has_nodes else _place(each),
+        ]
+
+    origin = "nodes" if has_nodes else "called from" if any(each.file for each in costs) else ""
+    header = [noun, "time", "count", "mean", *(["schedule"] if schedules else []), origin]
+    times = [each.seconds for each in costs]
+    return Table(header, list(map(row, costs[:top])), range(1, 4), _rest(times[top:]), times)
+
+
+def _schedule_table(schedules: Schedules, top: int) -> Table:
+    """The kernels that got none come first."""
+    kernels = defaultdict(list)
+    for kernel, schedule in schedules.items():
+        kernels[schedule].append(kernel)
+    ranked = sorted(kernels.items(), key=lambda each: (each[0] is not None, -len(each[1])))
+    rows: list[Line] = [[schedule or "none", f"{len(names):,}", listed(names, 80)] for schedule, names in ranked[:top]]
+    return Table(
+        ["schedule", "count", "kernels"], rows, range(1, 2), f"{len(ranked) - top:,} more" if len(ranked) > top else ""
+    )
+
+
+def _layer(cost: LayerCost) -> str:
+    return nodes_text(cost.nodes, 70) or "unknown"
 
 
 def paired_tables(a: Stats, b: Stats, names: Sequence[str], top: int) -> Iterator[Table]:
     """The greatest changes first."""
-    for noun, in_a, in_b in zip(["pass", "function", "kernel"], _by_name(a), _by_name(b), strict=True):
+    for noun, in_a, in_b in zip(["node", "pass", "function", "kernel"], _by_name(a), _by_name(b), strict=True):
         pairs = {name: (in_a.get(name), in_b.get(name)) for name in in_a | in_b}
         ranked = sorted(pairs, key=lambda name: -abs(_seconds(pairs[name][1]) - _seconds(pairs[name][0])))
         if ranked:
@@ -61,7 +104,7 @@ def paired_tables(a: Stats, b: Stats, names: Sequence[str], top: int) -> Iterato
 
 
 def table_lines(found: Iterator[Table]) -> Iterator[Line]:
-    for header, rows, right, rest in found:
+    for header, rows, right, rest, _ in found:
         yield []
         yield from table(header, rows, right)
         if rest:
@@ -70,7 +113,11 @@ def table_lines(found: Iterator[Table]) -> Iterator[Line]:
 
 def _by_name(stats: Stats) -> list[dict[str, PassCost | CallCost]]:
     lists: list[Sequence[PassCost | CallCost]] = [stats.passes, stats.functions, stats.kernels]
-    return [{cost.name: cost for cost in costs} for costs in lists]
+    layers: dict[str, PassCost | CallCost] = {}
+    for each in stats.layers:  # Two runs may have other lines, and fuse other nodes of a module.
+        name = ", ".join(dict.fromkeys(node.module or node.name or "unknown" for node in each.nodes)) or "unknown"
+        layers[name] = CallCost(name, each.count, each.seconds, each.seconds / each.count, None, None)
+    return [layers, *({cost.name: cost for cost in costs} for costs in lists)]
 
 
 def _paired_row(name: str, a: PassCost | CallCost | None, b: PassCost | CallCost | None) -> Line:

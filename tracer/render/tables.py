@@ -10,6 +10,7 @@ from tracer.store.read.passes import Pass
 from tracer.store.read.sources import tensor_type
 from tracer.store.read.tensors import Tensor
 from tracer.text.lines import Line, Styled, dim, status_word, table
+from tracer.text.model_nodes import kernel_text, last_node_text, nodes_text
 from tracer.text.stores import Naming
 from tracer.text.words import clock_time, duration, listed, outcome_text, path_text, phrases, shortened
 
@@ -51,6 +52,10 @@ def setting_lines(settings: dict[str, dict[str, Any]]) -> Iterator[Line]:
 def match_lines(matches: Iterable[Match]) -> Iterator[Line]:
     heading = None
     for match in matches:
+        if match.kind == "node":
+            where = f"in {listed(match.kernels, 80)}" if match.kernels else "in no call of a kernel that is known"
+            yield [dim("node "), *_marked(match), dim(f"  {where}")]
+            continue
         if match.kind != "ir":
             place = f"  {path_text(match.file)}:{match.line}" if match.file else ""
             yield [dim(f"{match.kind} "), *_marked(match), dim(place)]
@@ -58,8 +63,9 @@ def match_lines(matches: Iterable[Match]) -> Iterator[Line]:
         if heading != (heading := (match.id, match.function, match.appears, match.goes)):
             comes = f"appears after {match.appears}" if match.appears else "is in the input"
             goes = f"goes after {match.goes}" if match.goes else "stays"
-            yield [dim("ir "), Styled(match.function or "", "bold"), f": {comes}, {goes}"]
-        yield ["  ", *_marked(match)]
+            name = kernel_text(match.nodes, match.function or "") if match.kernels else match.function or ""
+            yield [dim("ir "), Styled(name, "bold"), f": {comes}, {goes}"]
+        yield ["  ", *_marked(match), dim("" if match.kernels or not match.nodes else f"  {nodes_text(match.nodes)}")]
 
 
 def _marked(match: Match) -> Line:
@@ -73,9 +79,12 @@ def _marked(match: Match) -> Line:
 
 
 def tensor_lines(tensors: list[Tensor], naming: Naming) -> Iterator[Line]:
+    has_nodes = any(each.nodes for each in tensors)
+
     def row(each: Tensor) -> Line:
         return [
             str(each.call),
+            *([last_node_text(each.nodes)] if has_nodes else []),
             shortened(each.kernel, 40),
             each.role,
             naming.buffer(each.call, each.buffer, each.dtype),
@@ -85,8 +94,9 @@ def tensor_lines(tensors: list[Tensor], naming: Naming) -> Iterator[Line]:
             each.hash[:8] + ("" if each.whole else " sampled"),
         ]
 
-    header = ["call", "kernel", "role", "buffer", "type", "min", "max", "mean", "nan", "inf", "hash"]
-    return table(header, map(row, tensors), right=[0, 5, 6, 7, 8, 9])
+    header = ["call", *(["node"] if has_nodes else []), "kernel", "role", "buffer", "type"]
+    figures = ["min", "max", "mean", "nan", "inf"]
+    return table([*header, *figures, "hash"], map(row, tensors), right=[0, *range(len(header), len(header + figures))])
 
 
 def nonfinite_lines(tensors: list[Tensor], naming: Naming) -> Iterator[Line]:
@@ -95,9 +105,14 @@ def nonfinite_lines(tensors: list[Tensor], naming: Naming) -> Iterator[Line]:
     shown = first or tensors[0]
     buffer = naming.buffer(shown.call, shown.buffer, None)
     where = f"{buffer} has {shown.nan:,} NaN and {shown.inf:,} inf (call {shown.call})"
-    if first:
+    if first and first.nodes:
+        yield [Styled(f"first {'NaN' if first.nan else 'inf'} in {kernel_text(first.nodes, first.kernel)}", "bold")]
+        yield [f"its inputs are finite, and {where}"]
+    elif first:
         yield [Styled(f"{first.kernel} is the first to turn finite inputs into NaN or inf", "bold"), f": {where}"]
     else:
         verdict = Styled("no kernel turned finite inputs into NaN or inf", "bold")
         yield [verdict, f"; in {shown.kernel}, the {shown.role} {where}"]
+        if shown.nodes:
+            yield [f"that {shown.role} is ", Styled(nodes_text(shown.nodes), "bold")]
     yield []

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 
 from tracer.query.why import Cause
 from tracer.text.lines import Line, Styled, dim
+from tracer.text.model_nodes import kernel_text, nodes_text
 from tracer.text.stores import Naming
-from tracer.text.words import counted, element
+from tracer.text.words import counted, element, phrases
 
 _ENDINGS = {
     "input": "an input",
@@ -21,7 +22,9 @@ _Node = tuple[Line, list["_Node"]]
 
 def tree_lines(root: Cause, naming: Naming) -> Iterator[Line]:
     name = element(naming.buffer(root.call, root.buffer, None), root.index)
-    yield [Styled(f"{name} = {naming.number(root.value)}", "bold"), dim(f"  in {root.kernel}, call {root.call}")]
+    is_made_here = bool(root.steps) and root.steps[0].store.call == root.call
+    where = kernel_text(root.nodes if is_made_here else [], root.kernel)
+    yield [Styled(f"{name} = {naming.number(root.value)}", "bold"), dim(f"  in {where}, call {root.call}")]
     yield from _branches(_nodes(root, naming), "")
 
 
@@ -38,7 +41,7 @@ def _nodes(cause: Cause, naming: Naming) -> list[_Node]:
     for position, step in enumerate(cause.steps):
         store, remarks = step.store, []
         if store.call != cause.call and not position:
-            remarks.append(f"in {store.kernel}, call {store.call}")
+            remarks.append(f"in {kernel_text(step.nodes, store.kernel)}, call {store.call}")
         if cause.omitted and not position:
             remarks.append(f"{counted(cause.omitted, 'other store')} to it not shown")
         below = [node for operand in step.operands for node in _nodes(operand, naming)]
@@ -48,7 +51,8 @@ def _nodes(cause: Cause, naming: Naming) -> list[_Node]:
 
 def _ending(cause: Cause, naming: Naming) -> _Node:
     name = element(naming.buffer(cause.call, cause.buffer, None), cause.index)
-    source = f": {cause.source}" if cause.source else ""
+    source = phrases([cause.origin != "limit" and nodes_text(cause.nodes), cause.source], ", ")
+    source = source and f": {source}"
     return [f"{name} = {naming.number(cause.value)}  ", Styled(_ENDINGS[cause.origin or "limit"] + source, "cyan")], []
 
 

@@ -7,7 +7,7 @@ import msgspec
 from tracer.store.read.reader import Row
 from tracer.text.words import counted, duration, listed, phrases
 
-Reason = Literal["idle", "repeated", "pruned", "truncated", "deeper", "filtered", "unshown"]
+Reason = Literal["idle", "repeated", "pruned", "truncated", "deeper", "filtered", "other_nodes", "unshown"]
 
 _MOST_NAMES = 1000
 
@@ -96,6 +96,8 @@ class Omission(msgspec.Struct):
             return f"{counted(self.count, 'more call')} of {listed(names)}, {duration(self.seconds)}"
         if self.reason == "unshown":
             return f"{counted(self.count, 'debug record')} of {listed(names)} that the program never showed: --all"
+        if self.reason == "other_nodes":
+            return counted(self.count, "other entry")
         if self.reason == "pruned":
             return f"{counted(self.count, 'scope')} pruned"
         if self.reason == "truncated":

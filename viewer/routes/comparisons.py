@@ -13,8 +13,9 @@ from tracer.render.diff.layout import content_lines, labelled_lines
 from tracer.render.diff.summary import first_differences, headline, summary_around
 from tracer.render.diff.values import element_text, value_contents
 from tracer.store.read.reader import RunReader
+from tracer.text.model_nodes import last_node_text
 from tracer.text.stores import naming_for
-from tracer.text.words import listed, printable
+from tracer.text.words import listed, phrases, printable
 from tracer.viewer.diff_rows import DiffRows
 from tracer.viewer.request import ApiRequest, ResultCache, pieces
 
@@ -101,7 +102,12 @@ def _item(result: Comparison, difference: Difference, reader: RunReader) -> dict
     naming = naming_for(reader, labelled=False)
     lines = content_lines(value_contents(difference, result.ids[0], naming), _WIDTH)
     more = {"lines": list(map(pieces, lines)), "tensors": difference.tensors, "index": difference.index}
-    return _listed_as("value", difference.kernel, element_text(difference, naming.decimals, " → ")) | more
+    return _listed_as("value", _named(difference), element_text(difference, naming.decimals, " → ")) | more
+
+
+def _named(value: ValueDifference) -> str:
+    is_whole_result = value.role == "output" and not value.caller
+    return phrases([not is_whole_result and last_node_text(value.nodes), value.kernel], ": ")
 
 
 def _listed_as(kind: str, title: str, detail: str) -> dict[str, Any]:
@@ -128,7 +134,7 @@ def _points(result: Comparison, found: list[Difference]) -> list[dict[str, Any]]
     worst = (max(group, key=lambda each: (each.nonfinite > 0, each.greatest_error or 0)) for group in groups)
     return [
         {
-            "kernel": printable(each.kernel),
+            "kernel": printable(_named(each)),
             "call": each.call,
             "function": each.caller and printable(each.caller.function),
             "error": each.greatest_error,

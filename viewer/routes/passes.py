@@ -8,6 +8,7 @@ from tracer.render.diff.texts import function_stretches
 from tracer.store.format.listings import MODULE, Listing, changed_functions
 from tracer.store.read.passes import PassNode, PassTree
 from tracer.store.read.reader import Row, RunReader
+from tracer.text.model_nodes import nodes_text
 from tracer.text.settings import fill_limit_for
 from tracer.text.words import duration, printable
 from tracer.viewer.diff_rows import DiffRows
@@ -40,7 +41,11 @@ def diff_rows(request: ApiRequest) -> dict[str, Any]:
         return DiffRows(after.language, functions)
 
     answer = _diff_rows.get((sides, function, limit), make).answer(request)
-    return answer if "rows" in answer else answer | {"changed": changed, "functions": sorted(names)}
+    if "rows" in answer:
+        return answer
+    sites = reader.nodes.at(row) if (row := reader.entry(request.get("pass", int))) else None
+    nodes = [(name, text) for name in names if sites and (text := nodes_text(sites.of_kernel(name), 60))]
+    return answer | {"changed": changed, "functions": sorted(names), "nodes": nodes}
 
 
 def history(request: ApiRequest) -> dict[str, Any]:

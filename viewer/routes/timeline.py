@@ -4,8 +4,9 @@ import functools
 from typing import Any
 
 from tracer.store.read.passes import PassTree
-from tracer.store.read.timeline import last_moment, spans_between
-from tracer.text.words import printable
+from tracer.store.read.timeline import TimeSpan, last_moment, spans_between
+from tracer.text.model_nodes import last_node_text
+from tracer.text.words import phrases, printable
 from tracer.viewer.request import ApiRequest
 
 _RESOLUTION = 1500
@@ -19,6 +20,12 @@ def spans(request: ApiRequest) -> dict[str, Any]:
     found = sorted(spans_between(reader, start, end, (end - start) // _RESOLUTION), key=lambda s: (s.started, -s.ended))
     busy = {span.thread for span in found}
     threads = sorted(reader.threads.values(), key=lambda thread: (not thread.main, thread.id))
+
+    def text(span: TimeSpan) -> str:
+        is_named = span.kind == "call" and span.merged == 1 and reader.nodes.is_recorded
+        nodes = reader.nodes.of_call(row) if is_named and (row := reader.entry(span.id)) else []
+        return printable(phrases([last_node_text(nodes), span.text], ": ")[:200])
+
     return {
         "end": whole,
         "threads": [
@@ -26,7 +33,7 @@ def spans(request: ApiRequest) -> dict[str, Any]:
             for each in threads
             if each.id in busy
         ],
-        "spans": [span._asdict() | {"text": printable(span.text[:200])} for span in found],
+        "spans": [span._asdict() | {"text": text(span)} for span in found],
     }
 
 

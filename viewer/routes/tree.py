@@ -18,6 +18,7 @@ from tracer.store.read.reader import Row, RunReader
 from tracer.store.read.stores import StoreLog
 from tracer.store.read.tree_order import entries_after, entries_before
 from tracer.text.items import Item, Omission, Page
+from tracer.text.model_nodes import node_text
 from tracer.text.settings import shown_settings
 from tracer.text.stores import naming_for
 from tracer.text.words import duration, place_text, printable, shortened
@@ -61,7 +62,10 @@ def entry(request: ApiRequest) -> dict[str, Any]:
     reader = request.reader()
     row = _plain_view(reader).drawn_entry(_row(reader, request.get("entry", int)))
     thread = reader.threads.get(row.thread)
+    schedules = reader.nodes.schedules().get(row.text, []) if row.kind == "call" else []
     facts = {
+        "nodes": "\n".join(map(node_text, reader.nodes.of_call(row))),
+        "schedule": " or ".join(each or "none" for each in schedules),
         "status": row.status,
         "began": f"{row.started / 1e9:.6f} s into the run",
         "took": duration(row.seconds),

@@ -10,11 +10,13 @@ from tracer.errors import TracerError
 from tracer.query.why import why_in_tensor
 from tracer.render import planes
 from tracer.render.why import tree_lines
+from tracer.store.format.model_nodes import PARAMETER
 from tracer.store.read.reader import RunReader
 from tracer.store.read.sources import tensor_type
 from tracer.store.read.stores import Selection, StoreLog
 from tracer.store.read.tensors import Tensor, TensorFilter, entries_with_tensors, tensor_at, tensors_of
 from tracer.text.lines import Line, dim
+from tracer.text.model_nodes import last_node_text, node_text, nodes_text
 from tracer.text.stores import naming_for
 from tracer.text.words import counted, printable
 from tracer.viewer.request import ApiRequest, pieces
@@ -33,7 +35,12 @@ def listed(request: ApiRequest) -> dict[str, Any]:
     rows = filter(None, map(reader.entry, entries[:_PAGE]))
     return {
         "calls": [
-            {"id": row.id, "name": printable(row.text), "tensors": list(map(_item, tensors_of(reader, row)))}
+            {
+                "id": row.id,
+                "name": printable(row.text),
+                "nodes": last_node_text(reader.nodes.of_call(row)),
+                "tensors": list(map(_item, tensors_of(reader, row))),
+            }
             for row in rows
         ],
         "earlier": earlier[0] if earlier else None,
@@ -97,6 +104,9 @@ def _item(tensor: Tensor) -> dict[str, Any]:
         "kernel": printable(tensor.kernel),
         "name": printable(tensor.buffer),
         "label": tensor.label and printable(tensor.label),
+        "nodes": [printable(node_text(node)) for node in tensor.nodes],
+        "origin": nodes_text(tensor.nodes),
+        "weight": next((printable(node.name or "") for node in tensor.nodes if node.op == PARAMETER), None),
         "type": tensor_type(tensor.dtype, tensor.shape),
         **{name: getattr(tensor, name) for name in _TENSOR_KEYS},
     }

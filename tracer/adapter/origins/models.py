@@ -32,7 +32,7 @@ def imported(event: Import, made: Made) -> Iterator[NamedFunction]:
                 found.append((ModelNode(name, INPUT) if position < inputs else weight(name), variable))
         return [*found, *((weight(name), tensor) for name, tensor in event.weights.items())]
 
-    return _named(event.after, given, made)
+    return named(event.after, given, made)
 
 
 def exported(event: ModelExport) -> Iterator[NamedFunction]:
@@ -44,13 +44,14 @@ def exported(event: ModelExport) -> Iterator[NamedFunction]:
             variables = [tvm.relax.TupleGetItem(variables[0], position) for position in range(len(weights))]
         return list(zip(weights, variables, strict=False))
 
-    return _named(event.after, given, event.made)
+    return named(event.after, given, event.made)
 
 
-def _named(module: Any, given: Callable[[Any], Iterable[Any]], made: Made) -> Iterator[NamedFunction]:
+def named(module: Any, given: Callable[[Any], Iterable[Any]], made: Made) -> Iterator[NamedFunction]:
+    """`given` finds the inputs and weights of a function."""
     for function in graphs_among(module.functions).values():
-        if named := as_made(function, [*given(function), *made]):
-            yield named
+        if found := as_made(function, [*given(function), *made]):
+            yield found
 
 
 def _input_count(function: Any) -> int:

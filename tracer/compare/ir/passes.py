@@ -10,10 +10,11 @@ from tracer.compare.ir.history import FAILED, ModuleHistory, histories
 from tracer.compare.ir.modules import Equivalence, ModuleComparer
 from tracer.compare.ir.pass_alignment import AlignedStep, aligned_steps, effect_of
 from tracer.compare.pair import Pair, is_cut_short
-from tracer.compare.results import Excerpt, IRDifference, PassEffect, Side
+from tracer.compare.results import Excerpt, FunctionChange, IRDifference, PassEffect, Side
 from tracer.compare.sequences import paired_in_any_order
 from tracer.errors import TracerError, unknown
 from tracer.store.format.listings import MODULE
+from tracer.store.format.model_nodes import ModelNode
 from tracer.store.read.passes import PassNode
 from tracer.store.read.reader import RunReader
 from tracer.text.words import counted
@@ -169,13 +170,14 @@ def _describe(comparer: ModuleComparer, step: AlignedStep) -> IRDifference:
     shown = first if not step.failed_in else None
     run = pair.a if step.side == "a" else pair.b
     enclosing = (row.text for row in run.ancestors(step.node.row) if row.kind == "pass")
+    change = difference.change(shown) if shown else None
     return IRDifference(
         pass_name=None if step.is_input else step.node.name,
         function=first.name if first else None,
         reference=step.node.reference,
         shown_in=step.side,
         agreeing=0 if step.is_input and step.only_in else step.agreeing,
-        excerpt=Excerpt.of(difference.change(shown).stretches) if shown else Excerpt(),
+        excerpt=Excerpt.of(change.stretches) if change else Excerpt(),
         other_functions=[each.name for each in functions[1:]],
         inside=[name for name in enclosing if name not in WRAPPERS],
         only_in=step.only_in,
@@ -184,7 +186,17 @@ def _describe(comparer: ModuleComparer, step: AlignedStep) -> IRDifference:
         constants=difference.changed_constants(shown) if shown else [],
         renames=[(each.a, each.b) for each in difference.pairs if each.a and each.b and each.a != each.b],
         is_after_cut=step.is_input and any(any(each.of_kind("truncated")) for each in pair.runs),
+        nodes=_nodes_behind(run, step, change) if change else [],
     )
+
+
+def _nodes_behind(run: RunReader, step: AlignedStep, change: FunctionChange) -> list[ModelNode]:
+    """Of a kernel, or of the first bindings that differ."""
+    if not run.nodes.is_recorded or (name := change.a if step.side == "a" else change.b) is None:
+        return []
+    sites = run.nodes.at(step.node.row, before=step.is_input)
+    lines = next((each.a if step.side == "a" else each.b for each in change.stretches if not each.same), [])
+    return sites.of_kernel(name) or sites.of_bindings(name, lines)
 
 
 def _note_idle_passes(pair: Pair, a: list[ModuleHistory], b: list[ModuleHistory]) -> None:

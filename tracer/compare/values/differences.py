@@ -17,11 +17,14 @@ from tracer.compare.values.stores import StoreComparer
 from tracer.compare.values.tensors import tensor_difference
 from tracer.errors import unknown
 from tracer.store.format.records import TensorRecord
+from tracer.store.read.model_nodes import NodeFilter
 from tracer.store.read.reader import RunReader
 from tracer.store.read.tensors import Tensor
 from tracer.text.words import counted, counted_with
 
 _MOST_MEASURED = 2000  # Past this many differing tensors, the rest are only counted, unless all are asked for.
+
+_Tensors = list[tuple[TensorRecord | None, TensorRecord | None]]
 
 
 class _Calls(NamedTuple):
@@ -39,6 +42,7 @@ def compare_values(pair: Pair) -> ValueDifference | None:
 class _ValueComparer:
     def __init__(self, pair: Pair) -> None:
         self._pair, self._result = pair, pair.result
+        self._nodes = NodeFilter.checked(pair.focus.node, *pair.runs)
         self._stores = StoreComparer(pair)
         self._graphs = Graphs(pair, pair.a), Graphs(pair, pair.b)
         self._matching = functools.cache(matching_values)
@@ -65,6 +69,8 @@ class _ValueComparer:
         is_chosen = self._is_chosen(calls)
         keys = lambda each: (each.role, each.position), lambda each: each.position if is_kernel else id(each)
         tensors = paired_in_any_order(a.tensors, b.tensors, *keys) if is_chosen else []
+        if self._nodes and not (is_chosen or self._pair.focus.kernel or calls.caller):
+            tensors = self._chosen_arguments(calls, paired_in_any_order(a.tensors, b.tensors, *keys), self._nodes)
         self._result.compared["call"] += is_chosen
         before = self._result.differing["tensors"]
         for old, new in tensors:
@@ -79,10 +85,26 @@ class _ValueComparer:
         tensors_agree = before == self._result.differing["tensors"]
         is_wanted = self._first is None or (self._pair.focus.everything and tensors_agree)
         if is_chosen and is_wanted and (store := self._stores.difference(a.row, b.row)):
+            store = msgspec.structs.replace(store, nodes=self._pair.b.nodes.of_call(b.row))
             self._keep(calls, store, "kernels' stores")
 
     def _is_chosen(self, calls: _Calls) -> bool:
-        return self._pair.focus.kernel in (None, calls.a.name(), calls.b.name())
+        return self._is_in_focus(self._pair.a, calls.a) or self._is_in_focus(self._pair.b, calls.b)
+
+    def _is_in_focus(self, run: RunReader, call: RecordedCall) -> bool:
+        is_of_the_node = not self._nodes or self._nodes.finds(run.nodes.of_call(call.row))
+        return is_of_the_node and self._pair.focus.kernel in (None, call.name())
+
+    def _chosen_arguments(self, calls: _Calls, tensors: _Tensors, chosen: NodeFilter) -> _Tensors:
+        """Those of a Relax function that are weights or results of the chosen nodes."""
+
+        def is_chosen(run: RunReader, call: RecordedCall, tensor: TensorRecord | None) -> bool:
+            return tensor is not None and chosen.finds(run.nodes.of_tensor(call.row, tensor))
+
+        pair = self._pair
+        return [
+            (old, new) for old, new in tensors if is_chosen(pair.a, calls.a, old) or is_chosen(pair.b, calls.b, new)
+        ]
 
     def _compare_kernels(self, a: RecordedCall, b: RecordedCall) -> None:
         """Kernels are numbered as they are met, so equal names alone do not prove that two do the same job."""
@@ -125,7 +147,7 @@ class _ValueComparer:
     ) -> None:
         for run, calls, other in zip(self._pair.runs, kernels, (outer.b, outer.a), strict=True):
             why = "fused or computed that part differently" if other.row.status == "ok" else "did not finish the call"
-            chosen = (call for call in with_inner(calls) if self._pair.focus.kernel in (None, call.name()))
+            chosen = (call for call in with_inner(calls) if self._is_in_focus(run, call))
             outputs = (each for call in chosen for each in call.tensors if each.role == "output")
             self._unmatched[run, why] += sum(id(each) not in matched for each in outputs)
 
@@ -158,6 +180,7 @@ class _ValueComparer:
             role="constant" if is_constant else found.role,
             graph_value=graph_value or new.label or None,
             stores=stores,
+            nodes=tensors[1].nodes or tensors[0].nodes,
             tensors=(tensors[0].key, tensors[1].key),
         )
         return self._keep(calls, found, "tolerated" if found.is_tolerated else "tensors")

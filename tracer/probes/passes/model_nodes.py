@@ -109,6 +109,9 @@ def _follow_pass(recorder: Recorder, event: PassRun) -> Iterator[None]:
     functions, entry = event.before.functions, recorder.parent()
     before: dict[str, NamedFunction] = {}
     with recorder.guard:
+        if not enclosing and (made := _innermost(list)):  # An importer runs a pass before it returns.
+            for function in models.named(event.before, lambda _: (), made):
+                _known.add(function)
         is_first = not progress.named
         before = progress.named = progress.transformation.named(graphs_among(functions))
         progress.functions, progress.is_lowered = functions, event.name == NAMES_ALL_OUTPUTS_ALLOC

@@ -28,7 +28,7 @@ def detail_sections(result: Comparison, names: tuple[str, str], naming: Naming) 
             yield Section(f"IR {each.point}", _functions(each.functions))
     if result.code_changes and (everything or not result.ir):
         yield Section("Generated code", _functions(result.code_changes), is_folded=True)
-    if result.tensors and (everything or result.focus.kernel):
+    if result.tensors and (everything or result.focus.calls):
         yield Section("Values", error_table(result.tensors, naming.decimals))
     if result.lines:
         yield Section("Logs", _lines(result.lines))

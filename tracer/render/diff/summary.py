@@ -10,6 +10,7 @@ from tracer.render.diff.layout import Content, Hunks, Report, Section
 from tracer.render.diff.values import growth_lines, value_contents, value_text
 from tracer.settings.values import shown
 from tracer.text.lines import Line, Styled, dim
+from tracer.text.model_nodes import nodes_text
 from tracer.text.stores import Naming
 from tracer.text.words import counted, counted_with, listed, outcome_text, phrases, shortened
 
@@ -63,7 +64,7 @@ def first_differences(result: Comparison, names: Names, naming: Naming, *, with_
         # Where the IR differs, its excerpt shows the change far more clearly.
         Section("code", _code(result, with_excerpts and result.ir is None)),
         Section("values", _value(result, names, naming)),
-        Section("growth", growth_lines(result.tensors) if with_excerpts and not result.focus.kernel else []),
+        Section("growth", growth_lines(result.tensors) if with_excerpts and not result.focus.calls else []),
         Section("logs", _log(result)),
         Section("in all", _counts(result)),
     ]
@@ -76,7 +77,7 @@ def headline(result: Comparison, names: Names) -> Styled:
         focus.only and f"in the {'IR' if focus.only == 'ir' else focus.only}",
         focus.pass_name and f"after {focus.pass_name}",
         focus.function and f"in {focus.function}",
-        focus.kernel and f"in {focus.kernel}",
+        focus.calls and f"in {focus.calls}",
     ]
     where = "".join(f" {part}" for part in parts if part)
     failed_alike = not result.outcome and not {"ok", "running"} & {result.a.status, result.b.status}
@@ -154,6 +155,8 @@ def _ir(result: Comparison, names: Names, with_excerpt: bool) -> Iterator[Conten
     ]
     aside = phrases(asides, "; ")
     yield [_ir_place(ir), dim(aside and f"   ({aside})")]
+    if ir.nodes:
+        yield ["in ", Styled(nodes_text(ir.nodes), "bold")]
     if ir.constants:
         start = "a constant has" if len(ir.constants) == 1 else f"{len(ir.constants)} constants have"
         yield [Styled(f"{start} other values", "bold"), f": {listed(ir.constants, 90)}"]
@@ -201,7 +204,7 @@ def _counts(result: Comparison) -> Iterator[Line]:
     ]
     text = ", ".join(f"{counted(number, noun)} {what}" for number, noun, what in parts if number)
     if text and sum(result.differing.values()) > 1:
-        yield [text, dim("" if result.focus.everything or result.focus.kernel else "   (--all lists them)")]
+        yield [text, dim("" if result.focus.everything or result.focus.calls else "   (--all lists them)")]
 
 
 def _next_commands(result: Comparison, names: Names) -> Iterator[list[str]]:

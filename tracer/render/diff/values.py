@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from tracer.compare.results import Caller, ValueDifference
 from tracer.render.diff.layout import Content, Hunks
 from tracer.text.lines import Line, Styled, dim, table
+from tracer.text.model_nodes import last_node_text, nodes_text
 from tracer.text.stores import Naming
 from tracer.text.words import counted, decimals_apart, element, phrases, shortened, told_apart
 
@@ -19,7 +20,7 @@ def element_text(value: ValueDifference, decimals: int, arrow: str = " -> ") -> 
 
 
 def value_text(value: ValueDifference, decimals: int) -> str:
-    return f"{_place(value)}, {element_text(value, decimals)}"
+    return f"first differ in {phrases([_nodes(value), _call(value)], ', ')}, {element_text(value, decimals)}"
 
 
 def value_contents(value: ValueDifference, earlier: str, naming: Naming) -> Iterator[Content]:
@@ -27,10 +28,13 @@ def value_contents(value: ValueDifference, earlier: str, naming: Naming) -> Iter
     a, b = told_apart(value.a, value.b, naming.decimals)
     noun = "sampled element" if value.is_sample else "element"
     count = f"   ({value.differing:,} of {counted(value.size or 0, noun)})" if value.differing else ""
-    where = f"{_place(value)}, {element(value.buffer, value.index)}: "
+    if nodes := _nodes(value):
+        yield ["first differ in ", Styled(nodes, "bold")]
+    where = f"{'  ' if nodes else 'first differ in '}{_call(value)}, {element(value.buffer, value.index)}: "
     yield [where, Styled(a, "red"), " -> ", Styled(b, "green"), dim(count)]
     about = [
         value.caller and f"call {value.call}, in {_caller(value)}",
+        value.nodes and not nodes and f"the value of {nodes_text(value.nodes)}",
         value.graph_value and f"graph value {value.graph_value}",
         value.kernel_in_a and f"from {value.kernel_in_a} in run {earlier}",
         value.dtypes and " -> ".join(value.dtypes),
@@ -70,27 +74,55 @@ def growth_lines(tensors: Sequence[ValueDifference]) -> Iterator[Line]:
 
 def error_table(tensors: Sequence[ValueDifference], decimals: int | None = None) -> Iterator[Line]:
     """With `decimals`, it has the first element of each too."""
+    has_nodes = any(each.nodes for each in tensors)
 
     def row(each: ValueDifference) -> Line:
         name = each.kernel + (f" ({each.role})" if each.role != "output" else "")
         differing = "" if each.size is None else f"{each.differing:,} of {each.size:,}"
         differing += " sampled" if differing and each.is_sample else ""
         errors = ("" if error is None else f"{error:.1e}" for error in (each.greatest_error, each.relative_error))
-        cells = [str(each.call or ""), shortened(name, 44), _caller(each), each.graph_value or "", differing]
+        cells = [
+            str(each.call or ""),
+            *([last_node_text(each.nodes)] if has_nodes else []),
+            shortened(name, 44),
+            _caller(each),
+            each.graph_value or "",
+            differing,
+        ]
         first = decimals is not None and not each.is_tolerated and element_text(each, decimals)
         cells += [*errors, _ulps(each), phrases([first, each.nonfinite and f"{each.nonfinite:,} NaN or inf"], "; ")]
         return [Styled(cell, "dim" if each.is_tolerated else "") for cell in cells]
 
-    header = ["call", "kernel", "in", "value", "differing", "error", "relative", "ULP"]
-    return table([*header, "" if decimals is None else "first"], map(row, tensors), right=[0, 4, 5, 6, 7])
+    header = [
+        "call",
+        *(["node"] if has_nodes else []),
+        "kernel",
+        "in",
+        "value",
+        "differing",
+        "error",
+        "relative",
+        "ULP",
+    ]
+    return table(
+        [*header, "" if decimals is None else "first"],
+        map(row, tensors),
+        right=[0, *range(len(header) - 4, len(header))],
+    )
 
 
 def _caller(value: ValueDifference) -> str:
     return f"{shortened(value.caller.function, 24)} (call {value.caller.call})" if value.caller else ""
 
 
-def _place(value: ValueDifference) -> str:
-    return f"first differ in {_PLACES.get(value.role, '')}{value.kernel}"
+def _nodes(value: ValueDifference) -> str:
+    """None for the result of a whole function, in which a difference may have begun anywhere."""
+    return "" if value.role == "output" and not value.caller else nodes_text(value.nodes)
+
+
+def _call(value: ValueDifference) -> str:
+    noun = "kernel " if value.nodes and value.caller else ""
+    return f"{_PLACES.get(value.role, '')}{noun}{value.kernel}"
 
 
 def _ulps(value: ValueDifference) -> str:

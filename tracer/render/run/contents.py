@@ -11,6 +11,7 @@ from tracer.store.read.passes import PassNode
 from tracer.store.read.reader import Row, RunReader
 from tracer.text.entries import matches_header
 from tracer.text.highlighter import Highlighter
+from tracer.text.model_nodes import node_text
 
 if TYPE_CHECKING:
     from tracer.text.stores import Naming
@@ -35,6 +36,8 @@ class Contents:
         if row.kind == "truncated":  # What it stands for is gone, but it records what was found there.
             return row.values().get("highlighted_by") == self.highlighter.sought
         if matches_header(self.highlighter, row):
+            return True
+        if any(self.highlighter.finds(node_text(node)) for node in self._reader.nodes.of_call(row)):
             return True
         if row.kind == "call" and self._reader.store_count(row.id):
             return any(map(self.highlighter.finds, self.routine_lines(row)))

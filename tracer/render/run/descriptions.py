@@ -14,6 +14,7 @@ from tracer.store.read.reader import Row
 from tracer.text.entries import Wording
 from tracer.text.items import Item, Omission, Shown
 from tracer.text.lines import ADDED, REMOVED, Line, Styled, all_styled, dim
+from tracer.text.model_nodes import nodes_text
 from tracer.text.places import Places
 from tracer.text.words import counted, duration, listed, phrases
 
@@ -68,7 +69,7 @@ class Describer:
             unit = not changed and "on" in fields and f"on {fields['on']}"  # Imported dumps say so.
             return phrases([unit, effect, fields.get("dumped") is False and "not dumped", nested], "; ")
         if row.kind == "call":
-            return self._signature(row)
+            return phrases([nodes_text(self._reader.nodes.of_call(row), 70), self._signature(row)], "  ")
         if row.kind == "compile":
             return " ".join(_TARGET_NAMES.findall(target := str(row.values().get("target", "")))[:2]) or target
         return ""

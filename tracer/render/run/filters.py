@@ -3,13 +3,14 @@
 import bisect
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Hashable
+from collections.abc import Callable, Collection, Hashable, Iterator
 
-from tracer.render.run.view import Walk
-from tracer.settings.schema import SEVERITIES
+from tracer.render.run.view import Baseline, View, Walk
+from tracer.settings.schema import SEVERITIES, Settings
 from tracer.store.format.records import TOP
+from tracer.store.read.model_nodes import NodeFilter
 from tracer.store.read.reader import Row, RunReader
-from tracer.text.items import Item, Omission, Shown
+from tracer.text.items import Item, Omission, Reason, Shown
 
 _PYTHON_WARNING = re.compile(r":\d+: \w*Warning: ")
 _PRINTED_WARNING = re.compile(rf"{_PYTHON_WARNING.pattern}|^\W*(?:WARNING|[Ww]arning)\b|: warning: ")
@@ -78,13 +79,29 @@ def is_chosen(row: Row, kinds: Collection[str], level: str | None) -> bool:
 
 def filtered(walk: Walk, kinds: Collection[str], level: str | None, *, with_paths: bool) -> Walk:
     """Only entries of these kinds, and no log event below this level. One omission at the end counts the others."""
+    return _only(walk, lambda row: is_chosen(row, kinds, level), "filtered", with_paths=with_paths)
+
+
+class NodeView(View):
+    """Only the calls behind some nodes of the model, and the paths to them."""
+
+    def __init__(self, reader: RunReader, settings: Settings, chosen: NodeFilter, baseline: Baseline | None) -> None:
+        super().__init__(reader, settings, baseline=baseline)
+        self.chosen, self._finds = chosen, chosen.finds
+
+    def walk(self, scope: int = TOP, most_levels: int | None = None) -> Iterator[tuple[int, Item]]:
+        whole = super().walk(scope, most_levels)
+        return _only(whole, lambda row: self._finds(self.reader.nodes.of_call(row)), "other_nodes", with_paths=True)
+
+
+def _only(walk: Walk, is_wanted: Callable[[Row], bool], reason: Reason, *, with_paths: bool) -> Iterator[tuple[int, Item]]:
     waiting: list[tuple[int, Item]] = []
     left_out, top = 0, None
     for depth, item in walk:
         top = top or depth
         while waiting and waiting[-1][0] >= depth:
             waiting.pop()
-        if isinstance(item, Shown) and not is_chosen(item.row, kinds, level):
+        if isinstance(item, Shown) and not is_wanted(item.row):
             left_out += 1
             if with_paths:
                 waiting.append((depth, item))
@@ -94,4 +111,4 @@ def filtered(walk: Walk, kinds: Collection[str], level: str | None, *, with_path
         waiting.clear()
         yield depth, item
     if left_out and with_paths:
-        yield top or 1, Omission("filtered", TOP, left_out)
+        yield top or 1, Omission(reason, TOP, left_out)

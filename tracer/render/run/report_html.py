@@ -26,7 +26,7 @@ _DEEPEST = 60  # Browsers stop nesting elements at a few hundred levels.
 
 def html_lines(describer: Describer, *, everything: bool) -> Iterator[str]:
     view, run = describer.view, describer.view.reader.info
-    costs = stats_of(view.reader)
+    costs = stats_of(view.reader, view.chosen)
     yield HEAD + '\n<link rel="icon" href="data:,">'
     yield f"<title>{escaped(run_name(run))}: {escaped(shortened(run.command, 100))}</title>"
     yield '<body class="run">'
@@ -58,17 +58,15 @@ def _navigation(view: View, *, has_costs: bool) -> Iterator[str]:
 
 def _costs(costs: Stats) -> Iterator[str]:
     """Each table is a bar chart too."""
-    times = [[each.own_seconds for each in costs.passes]]
-    times += [[each.seconds for each in calls] for calls in (costs.functions, costs.kernels)]
-    if any(times):
+    if tables := list(stats.tables(costs)):
         yield '<h2 id="costs">Costs</h2>'
-    for table, seconds in zip(stats.tables(costs), filter(None, times), strict=True):
+    for table in tables:
         styles = [' class="number"' if column in table.right else "" for column in range(len(table.header))]
         titles = [f"<th{style}>{title}</th>" for style, title in zip(styles, table.header, strict=True)]
         yield f"<table><tr>{titles[0]}<td></td>{''.join(titles[1:])}</tr>"
-        for row, time in zip(table.rows, seconds, strict=False):
+        for row, time in zip(table.rows, table.seconds or [0.0] * len(table.rows), strict=False):
             name, *cells = (f"<td{style}>{line_html([cell])}</td>" for style, cell in zip(styles, row, strict=True))
-            bar = f'<td class="bar"><div style="width:{time / (seconds[0] or 1):.1%}"></div></td>'
+            bar = f'<td class="bar"><div style="width:{time / (max(table.seconds, default=0) or 1):.1%}"></div></td>'
             yield f"<tr>{name}{bar}{''.join(cells)}</tr>"
         yield f'<tr><td class="dim" colspan="2">… {table.rest}</td></tr></table>' if table.rest else "</table>"
 

@@ -55,7 +55,7 @@ def markdown_lines(describer: Describer, *, everything: bool) -> Iterator[str]:
             yield from _item_lines(describer, depth, item, anchored)
         if isinstance(item, Shown) and item.row.kind == "pass":
             passes.append(item)
-    for number, table in enumerate(stats.tables(stats_of(view.reader))):
+    for number, table in enumerate(stats.tables(stats_of(view.reader, view.chosen))):
         yield from ["", "### Costs", ""] if number == 0 else [""]
         yield from _table_lines(table)
     yield from _ir_lines(Excerpts(view, None if everything else _IR_BUDGET), passes)

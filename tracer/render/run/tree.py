@@ -60,4 +60,4 @@ def text_report_lines(describer: Describer) -> Iterator[Line]:
             yield [f"… {toc.left_out:,} more"]
     yield []
     yield from item_lines(describer, view.walk())
-    yield from stats.table_lines(stats.tables(stats_of(view.reader)))
+    yield from stats.table_lines(stats.tables(stats_of(view.reader, view.chosen)))

@@ -9,6 +9,7 @@ from tracer.errors import TracerError
 from tracer.render.run.contents import Contents
 from tracer.settings.schema import Settings
 from tracer.store.format.records import TOP
+from tracer.store.read.model_nodes import NodeFilter
 from tracer.store.read.passes import PassNode
 from tracer.store.read.reader import IdSet, Row, RunReader
 from tracer.store.read.redrawing import Redrawn, as_drawn, may_be_redrawn, redrawn_in
@@ -51,6 +52,8 @@ class View:
     entries as they arrive: it reads nothing ahead, and so marks matches but not the paths to them. `highlights`
     are those of an earlier view of the same run with the same patterns, and save the reading.
     """
+
+    chosen: NodeFilter | None = None
 
     def __init__(
         self,

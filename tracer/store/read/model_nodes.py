@@ -9,7 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from tracer.errors import TracerError, unknown
+from tracer.errors import TracerError, suggestion
 from tracer.store.format import model_nodes
 from tracer.store.format.model_nodes import CallSite, FunctionNodes, ModelNode, Schedules
 from tracer.store.format.records import TensorRecord, decoded
@@ -209,7 +209,9 @@ class NodeFilter:
         self._is_chosen = functools.cache(self._matches)
 
     @classmethod
-    def checked(cls, pattern: str, *readers: "RunReader") -> "NodeFilter":
+    def checked(cls, pattern: str | None, *readers: "RunReader") -> "NodeFilter | None":
+        if pattern is None:
+            return None
         chosen, nodes = cls(pattern), [node for reader in readers for node in reader.nodes.all_nodes()]
         where = " or ".join(dict.fromkeys(f"run {reader.info.id}" for reader in readers))
         if not nodes:
@@ -219,7 +221,8 @@ class NodeFilter:
             )
         if not chosen.finds(nodes):
             names = (name for node in nodes for name in (node.module, node.name) if name)
-            raise unknown("node", pattern, dict.fromkeys(names), where)
+            hint = suggestion(pattern, list(dict.fromkeys(names))) or " `tracer search .` lists them first."
+            raise TracerError(f"{where} has no node or module {pattern[:80]!r}.{hint}")
         return chosen
 
     def finds(self, nodes: Sequence[ModelNode]) -> bool:

@@ -165,6 +165,11 @@ class RunReader:
         """
         return (row[:-1] for row in self.connection.rows(query, [self.info.id]))
 
+    def callers(self) -> set[int]:
+        """The ids of the entries that hold a call."""
+        query = "SELECT DISTINCT parent FROM entries WHERE run = ? AND kind = 'call' AND kind != 'log'"
+        return {parent for (parent,) in self.connection.rows(query, [self.info.id])}
+
     @functools.cached_property
     def threads(self) -> dict[int, records.Thread]:
         rows = self._select(records.Thread, "threads", "")

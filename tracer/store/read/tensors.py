@@ -109,15 +109,16 @@ def all_tensors(reader: RunReader) -> list[Tensor]:
 
 
 _QUERY = """
-    SELECT t.entry FROM tensors t CROSS JOIN entries e ON (e.run, e.id) = (t.run, t.entry)
-    WHERE t.run = ?1 AND t.entry {0} ?2 AND instr(lower(e.text || ' ' || t.name || ' ' || t.label), lower(?3))
+    SELECT t.entry, max({2}) FROM tensors t CROSS JOIN entries e ON (e.run, e.id) = (t.run, t.entry)
+    WHERE t.run = ?1 AND t.entry {0} ?2 AND (?6 OR {2})
       AND (NOT ?4 OR json_extract(summary, '$.nan') OR json_extract(summary, '$.inf'))
     GROUP BY t.entry ORDER BY t.entry {1} LIMIT ?5
 """
+_HAS_WORDS = "instr(lower(e.text || ' ' || t.name || ' ' || t.label), lower(?3))"
 
 
 class TensorFilter(msgspec.Struct, frozen=True):
-    """`words` must be in the name of the kernel, the buffer or the graph value."""
+    """`words` must be in the name of the kernel, the buffer or the graph value, or of a node or its module."""
 
     words: str = ""
     nonfinite: bool = False
@@ -125,9 +126,18 @@ class TensorFilter(msgspec.Struct, frozen=True):
 
 def entries_with_tensors(reader: RunReader, chosen: TensorFilter, start: int, count: int) -> list[int]:
     """So many from `start` on; or with a negative count, before it."""
-    query = _QUERY.format(*((">=", "ASC") if count > 0 else ("<", "DESC")))
-    rows = reader.connection.rows(query, [reader.info.id, start, chosen.words, chosen.nonfinite, abs(count)])
-    return sorted(entry for (entry,) in rows)
+    query, words = _QUERY.format(*((">=", "ASC") if count > 0 else ("<", "DESC")), _HAS_WORDS), chosen.words.lower()
+    named = reader.nodes.all_nodes() if words else []
+    nodes = {node for node in named if any(words in name.lower() for name in (node.name, node.module) if name)}
+
+    def has_a_node(entry: int) -> bool:
+        row = reader.entry(entry)
+        return any(not nodes.isdisjoint(each.nodes) for each in (tensors_of(reader, row) if row else ()))
+
+    most = -1 if nodes else abs(count)
+    rows = reader.connection.rows(query, [reader.info.id, start, chosen.words, chosen.nonfinite, most, bool(nodes)])
+    found = (entry for entry, has_words in rows if has_words or has_a_node(entry))
+    return sorted(itertools.islice(found, abs(count)))
 
 
 def tensor_at(reader: RunReader, key: str) -> Tensor:

@@ -20,7 +20,11 @@ export function tensorStage(run, place, plane, signal) {
   return [
     h(
       ".toolbar",
-      h("h1.cut", `${tensor.name} `, h("span.dim", `${tensor.role} of ${tensor.kernel}`)),
+      h(
+        "h1.cut",
+        `${tensor.origin || tensor.name} `,
+        h("span.dim", `${tensor.role} ${tensor.origin && `${tensor.name} `}of ${tensor.kernel}`),
+      ),
       h(".grow"),
       place.against ? releaseButton() : hold,
     ),
@@ -30,6 +34,13 @@ export function tensorStage(run, place, plane, signal) {
     h(
       ".padded",
       figures(tensor),
+      tensor.nodes.length > 0 &&
+        h(
+          "details.nodes",
+          { open: tensor.nodes.length <= 4 },
+          h("summary", `${counted(tensor.nodes.length, "node")} of the model`),
+          h("pre.lines", tensor.nodes.join("\n")),
+        ),
       plane.cells
         ? [chooser(plane, place), heatMap(plane, Boolean(place.cell), actions, signal)]
         : plane.counted

@@ -48,13 +48,14 @@ export function passes({ run, life }) {
     functions = [...outline.changed, ...outline.functions.filter((name) => !isChanged.has(name))];
     const everything = isChanged.size ? "all that changed" : "all functions";
     const choices = [["", everything], ...functions.map((name) => [name, `${isChanged.has(name) ? "± " : ""}${name}`])];
+    const nodes = new Map(outline.nodes).get(place.function ?? (isChanged.size === 1 && functions[0]));
     const followed = place.function ?? functions[0];
     return [
       h(
         ".toolbar",
         h("h1.cut", pass?.name),
         pass && pass.status !== "ok" && statusBadge(pass.status),
-        h(".grow"),
+        h("span.dim.cut.grow", { title: nodes }, nodes),
         select(
           "Function",
           choices,

@@ -12,7 +12,7 @@ const ARROWS = { ArrowUp: [0, -1], ArrowDown: [0, 1], ArrowLeft: [1, -1], ArrowR
 export function values({ run, life }) {
   const filter = h("input.grow", {
     type: "search",
-    placeholder: "Kernel or buffer",
+    placeholder: "Node, kernel or buffer",
     "aria-label": "Filter",
     oninput: () => adjust({ filter: filter.value, from: 0 }),
   });
@@ -28,16 +28,20 @@ export function values({ run, life }) {
   async function listed(ask, request) {
     page = await ask("tensors", request);
     const pageLink = (label, from) => from !== null && h(".more", h("a", { href: changed({ from }) }, label));
-    const item = ({ key, role, name, type, nan, inf }) =>
+    const item = ({ key, role, name, weight, type, nan, inf }) =>
       listItem(
         key,
         changed({ tensor: key, ...NO_PLANE }),
         h("span.dim.role", { input: "in", output: "out" }[role] ?? role),
-        h("span.cut.name", { title: name }, name),
+        h("span.cut.name", { title: weight ?? name }, weight ?? name),
         (nan > 0 || inf > 0) && h("span.badge", { "data-status": "failed" }, nan ? "× NaN" : "▲ inf"),
         h("span.dim.code.cut", { title: type }, type),
       );
-    const calls = page.calls.map((call) => [h("h3.cut", { title: call.name }, call.name), call.tensors.map(item)]);
+    const heading = ({ name, nodes }) => [
+      h("h3.cut", { title: nodes || name }, nodes || name),
+      nodes && h(".dim.cut.kernel", { title: name }, name),
+    ];
+    const calls = page.calls.map((call) => [heading(call), call.tensors.map(item)]);
     const hint = page.level < 2 &&
       h("p.dim.padded", "Record with ", h("code", "--log-level=2"), " to keep each kernel's tensors too.");
     const none = !calls.length && (request.filter || request.nonfinite) && notice("No tensor matches");
