@@ -62,11 +62,12 @@ def test_diff_names_the_weight_and_the_layer(record, project):
     record(program, 1, log_level=2)
     found = project.json("diff", status=1)
     assert names(found["value"]) == ["h.1.linear.bias"]
-    assert {node["module"] for node in found["ir"]["nodes"]} == {"h.1.linear"}
+    assert {node["module"] for node in found["ir_nodes"]} == {"h.1.linear"}
     assert "first differ in h.1.linear.bias (parameter)\n" in project.tracer("diff", status=1).stdout
     assert project.json("diff", "--node", "h.0")["same"] is True
     later = project.tracer("diff", "--node", "h.2.norm", status=1).stdout
-    assert f"first differ in h.2.norm (named_models.py:{BLOCK_LINE})\n            kernel layer_norm, " in later
+    assert f"first differ in h.2.linear (named_models.py:{BLOCK_LINE}), h.2 " in later
+    assert "the input of kernel layer_norm, " in later
 
 
 def test_why_starts_from_a_node_and_ends_at_a_weight(record, project):

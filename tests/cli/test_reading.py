@@ -196,6 +196,7 @@ def test_the_demo_names_the_pass_the_function_and_the_element(project):
         project.tracer("run", ROOT / "examples/low_rank_layer.py", *extra)
     found = json.loads(project.tracer("diff", "--json", status=1).stdout)
     assert found["ir"] == {"pass": "ExpandMatmulOfSum", "function": "main"}
+    assert [node["name"] for node in found["value"].pop("nodes")] == ["weight", "y"]
     assert found["value"] == {"kernel": "main", "buffer": "output", "index": [1, 0], "a": 8 * 200 * 48.5, "b": "inf"}
     text = project.tracer("diff", status=1).stdout
     assert text.startswith("run 2 differs from run 1\n")

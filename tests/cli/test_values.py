@@ -59,7 +59,8 @@ def test_diff_finds_a_store_that_differs_though_the_outputs_agree(project):
                     C[0] = {first} * (1 - i)
         """)
         logged(kernel, np.zeros(1, "int32"))
-    assert project.json("diff", status=1)["value"] == {"kernel": "main", "buffer": "C", "index": [0], "a": 1, "b": 2}
+    value = project.json("diff", status=1)["value"]
+    assert value == {"kernel": "main", "buffer": "C", "index": [0], "a": 1, "b": 2, "nodes": []}
     assert project.tracer("diff", status=1).stdout.splitlines()[-1].split()[:3] == ["tracer", "why", "2"]
 
 

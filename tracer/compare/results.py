@@ -223,7 +223,7 @@ class Comparison(msgspec.Struct):
         return {
             "same": self.same,
             "settings": [_keys(each, "name", "a", "b") for each in self.settings],
-            "ir": ir and {"pass": ir.pass_name, "function": ir.function, "nodes": plain(ir.nodes)},
+            "ir": ir and {"pass": ir.pass_name, "function": ir.function},
             "code": _keys(self.code, "function"),
             "value": self.value and _value_dict(self.value, "kernel", "buffer", "index", "a", "b"),
             "log": _keys(self.log, "a", "b"),
@@ -237,6 +237,7 @@ class Comparison(msgspec.Struct):
             "compared": dict(self.compared),
             "differing": dict(self.differing),
             "constants": ir.constants if ir else [],
+            "ir_nodes": plain(ir.nodes) if ir else [],
             "passes": list(map(_pass_dict, self.passes)),
             "tensors": list(map(_tensor_dict, self.tensors)),
             "lines": [_keys(each, "a", "b", "scopes", "moved") for each in self.lines],

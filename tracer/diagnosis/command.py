@@ -15,6 +15,7 @@ import msgspec
 
 from tracer.diagnosis.analyser_process import start_analyser
 from tracer.diagnosis.evidence import Request
+from tracer.diagnosis.model_nodes import nodes_of
 from tracer.diagnosis.redaction import Redactor
 from tracer.diagnosis.verdict import Verdict
 from tracer.errors import TracerError
@@ -134,6 +135,10 @@ def _analyse(ask: Callable[[Request], Verdict], request: Request, run: OpenRun) 
     reproducer = Path(run.settings.build_dir, "reproducers", f"{Path(request.target[0]).stem}-{run.id}")
     verdict = ask(request._replace(kernel=kernel, reproducer=reproducer, database=run.database))
     verdict.add_unjudged(map(request.redactor.text, unseen))
+    if verdict.outcome == "culprit" and verdict.stage != "importer" and not verdict.nodes:
+        with contextlib.closing(Connection(run.database)) as connection:
+            if info := catalog.run_with_key(connection, run.key):
+                verdict.nodes = nodes_of(verdict, RunReader(connection, info))
     return verdict
 
 

@@ -9,7 +9,7 @@ from typing import Any, Literal
 import msgspec
 
 from tracer.diagnosis.redaction import Redactor
-from tracer.store.format.model_nodes import ModelNode
+from tracer.store.format.model_nodes import ChosenCalls, ModelNode
 from tracer.text.as_json import plain
 from tracer.text.lines import Line, Styled, dim, plain_text
 from tracer.text.model_nodes import nodes_text
@@ -74,6 +74,7 @@ class Verdict(msgspec.Struct, rename={"pass_name": "pass"}):
     reruns: int = 0
     reproducer: str | None = None
     run: int | None = None
+    calls: ChosenCalls | None = None  # By these, the `nodes` are found in the record. It is no key of the JSON.
 
     @property
     def status(self) -> int:
@@ -88,7 +89,7 @@ class Verdict(msgspec.Struct, rename={"pass_name": "pass"}):
             self.outcome, self.summary = "unknown", "could not tell whether the program is right"
 
     def as_json(self) -> dict[str, Any]:
-        return dict(plain(self))
+        return {key: value for key, value in plain(self).items() if key != "calls"}
 
     def redacted(self, redactor: Redactor) -> "Verdict":
         """`place` and `reproducer` stay paths that a program can open."""

@@ -38,6 +38,10 @@ class Operation(NamedTuple):
     def is_leaf(self) -> bool:
         return self.kind in ("parameter", "constant")
 
+    @property
+    def is_call(self) -> bool:
+        return self.kind in ("operator", "routine")
+
 
 class Dataflow:
     """Each operation comes after its arguments, and the result is the last. Tuples and aliases are seen through.

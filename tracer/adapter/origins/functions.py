@@ -39,7 +39,7 @@ class NamedFunction(NamedTuple):
         for operation, nodes in zip(self.dataflow.operations, numbers, strict=True):
             if operation.kind == "parameter" and nodes:
                 inputs[operation.name] = nodes
-            elif operation.kind in ("operator", "routine"):
+            elif operation.is_call:
                 arguments = () if operation.has_nested_arguments else operation.arguments
                 given = [numbers[each.operation] if each else () for each in arguments]
                 sites.append(CallSite(operation.variable, operation.name, nodes, given))

@@ -7,6 +7,7 @@ from typing import Any
 
 from tvm import relax
 
+from tracer.diagnosis.call_sites import calls_of_bindings
 from tracer.diagnosis.collect.collector import LARGEST_COUNT
 from tracer.diagnosis.evaluate.judge import Judge
 from tracer.diagnosis.evidence import THE_PROGRAM, Evidence, FailedStep, Growth, StepSource
@@ -122,7 +123,7 @@ class _Reduction:
         if not fails(kept):
             return []
         piece = subgraphs.cut(module, name, kept)
-        self._verdict.binding = piece.names[-1]
+        self._verdict.binding, self._verdict.calls = piece.names[-1], calls_of_bindings(module, name, kept[-1:])
         self._verdict.details.append(f"it fails at {line_of(bindings[kept[-1]])}")
         if not piece.inputs and (fault := Judge(name, (), self._investigation.timeout).outcome(piece.module).fault):
             self._verdict.details.append(f"the model itself is at fault there: {fault.function} {fault.event}")

@@ -11,6 +11,7 @@ import tvm
 from tvm import relax, tirx
 from tvm.tirx.build import codegen_build
 
+from tracer.diagnosis.call_sites import calls_of_bindings, changed_calls, last_kernel_call
 from tracer.diagnosis.evaluate.evaluator import Evaluator
 from tracer.diagnosis.evaluate.judge import Judge
 from tracer.diagnosis.evidence import StepSource
@@ -121,7 +122,7 @@ class _Narrowing:
 
         if (at := bisect.bisect(variables, False, key=is_undefined)) == len(variables):
             return None
-        piece = subgraphs.cut(module, name, [at])
+        piece, self._verdict.calls = subgraphs.cut(module, name, [at]), calls_of_bindings(module, name, [at])
         if (values := self._values_of_variables(module, name, piece.inputs)) is None:
             return None
         judge = self._judge.for_call(self._judge.entry, list(values.values()))
@@ -198,15 +199,17 @@ class _Narrowing:
         """Each of the kernels is tried on the arguments that it gets when `module` runs."""
         if not isinstance(module[entry_of(module, self._judge.entry)], relax.Function):
             return self._judge
-        found = []
+        found, called = [], []
 
         def before_kernel(name: str, arguments: Sequence[Any]) -> None:
+            called.append(name)
             if name in kernels:
                 copies: dict[int, Any] = {}
                 values = [copies.setdefault(id(each), _as_argument(each)) for each in arguments]
                 self._investigation.progress(f"checking the kernel {name}")
                 if is_faulty(judge := self._judge.for_call(name, values)):
                     found.append(judge)
+                    self._verdict.calls = last_kernel_call(module, entry_of(module, self._judge.entry) or "", called)
                     raise Unsupported("the rest")  # This ends the evaluation.
 
         self._judge.evaluate(module, before_kernel=before_kernel, is_limited=False)
@@ -223,6 +226,7 @@ class _Narrowing:
         name = self._verdict.function = entry if entry in suspects or not suspects else suspects[0]
         if name in old:
             self._verdict.change = changed_lines(before[name], after[name])
+            self._verdict.calls = changed_calls(before, after, name, changed_functions(before, after))
         start = readable_graph(history, history.start_of(self._at))
         if history.sources(start, self._at) is not None:
             self._cut_graph(start, name or "")
@@ -264,6 +268,8 @@ class _Narrowing:
             piece, judge = cut(kept)
             self._verdict.change = changes[tuple(kept)]
             self._verdict.binding = piece.names[-1] if faulty == entry and len(kept) <= 3 else None
+            if self._verdict.binding:
+                self._verdict.calls = self._verdict.calls or calls_of_bindings(module, entry, kept)
             self._add_graph_cases(piece.module, start, judge)
 
     def _values_of_variables(self, module: Any, name: str, variables: list[Any]) -> dict[Any, Any] | None:

@@ -94,7 +94,9 @@ class NodeView(View):
         return _only(whole, lambda row: self._finds(self.reader.nodes.of_call(row)), "other_nodes", with_paths=True)
 
 
-def _only(walk: Walk, is_wanted: Callable[[Row], bool], reason: Reason, *, with_paths: bool) -> Iterator[tuple[int, Item]]:
+def _only(
+    walk: Walk, is_wanted: Callable[[Row], bool], reason: Reason, *, with_paths: bool
+) -> Iterator[tuple[int, Item]]:
     waiting: list[tuple[int, Item]] = []
     left_out, top = 0, None
     for depth, item in walk:

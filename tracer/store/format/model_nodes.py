@@ -45,6 +45,18 @@ class FunctionNodes(msgspec.Struct, array_like=True):
     is_plain: bool
 
 
+class ChosenCalls(msgspec.Struct):
+    """Some calls in a version of a Relax function: `callees` are its first calls, and `chosen` positions in that list.
+
+    With `among`, only the calls of those kernels count.
+    """
+
+    function: str
+    callees: list[str]
+    chosen: list[int]
+    among: list[str] | None = None
+
+
 class ModuleNodes(msgspec.Struct):
     functions: dict[str, tuple[list[ModelNode], FunctionNodes]]
     schedules: Schedules

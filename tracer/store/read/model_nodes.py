@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from tracer.errors import TracerError, suggestion
 from tracer.store.format import model_nodes
-from tracer.store.format.model_nodes import CallSite, FunctionNodes, ModelNode, Schedules
+from tracer.store.format.model_nodes import CallSite, ChosenCalls, FunctionNodes, ModelNode, Schedules
 from tracer.store.format.records import TensorRecord, decoded
 
 if TYPE_CHECKING:
@@ -128,6 +128,17 @@ class RunNodes:
         own = (each for each in reversed(self._attachments) if each.thread == entry.thread and each.kind != "call")
         found = next((each for each in own if outermost.started <= each.since <= moment), None)
         return ModuleSites(self._module(found.listing) if found else {})
+
+    def of_chosen(self, calls: ChosenCalls) -> list[ModelNode]:
+        """In the last version that makes those calls. Unknown if two models make them."""
+        among, found = calls.among and set(calls.among), {}
+        for listing in dict.fromkeys(each.listing for each in self._attachments):
+            if function := self._module(listing).get(calls.function):
+                sites = [site for site in function.recorded.sites if not among or site.callee in among]
+                first = [site.callee for site in (sites[: len(calls.callees)] if among else sites)]
+                if first == calls.callees and (function.recorded.is_plain or not among):
+                    found[tuple(function.model)] = function.nodes(n for at in calls.chosen for n in sites[at].nodes)
+        return distinct(found.popitem()[1]) if len(found) == 1 else []
 
     def builds(self) -> list["ModuleSites"]:
         """Each module that the run compiled or called."""
