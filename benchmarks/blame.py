@@ -2,6 +2,7 @@
 
 python benchmarks/blame.py faults      # planted faults in float32, float16 and int32 models, and some in MiniLM
 python benchmarks/blame.py correct     # programs whose results match NumPy's
+python benchmarks/blame.py decoder     # planted faults in a language model that one script builds and another runs
 python benchmarks/blame.py speed
 
 Each --seed gives other programs. The exit status is 1 if blame has accused someone wrongly.
@@ -10,6 +11,7 @@ Only the programs that use PyTorch can import it, since TVM would take twice as 
 
 import argparse
 import collections
+import functools
 import itertools
 import json
 import math
@@ -31,6 +33,7 @@ from huggingface_hub import hf_hub_download
 from measure import environment, medians, print_table, run
 
 SUBJECT, CORRECT = (Path(__file__).absolute().with_name(f"blame_{name}.py") for name in ("subject", "correct"))
+DECODER = SUBJECT.with_name("decoder.py")
 BLAME = [sys.executable, "-m", "tracer", "blame", "--timeout", "600"]
 _OWN_PATH, _WITHOUT_TORCH = os.environ.get("PYTHONPATH", ""), SUBJECT.parent / "blame_programs" / "without_torch"
 _DELIVERED = "reproducer", "workaround"
@@ -112,6 +115,11 @@ def try_fault(seed: int, kind: str, dtype: str, minilm: str | None = None) -> At
         verdict, _ = blame([*command, "--save", faulty := Path(folder, "faulty.json")], folder)
         truth = truth_in(faulty)
         result = effect_of(command, truth["error"], dtype, folder)
+    return graded(result, ["MiniLM"] if minilm else [dtype, kind], command, verdict, truth, kind)
+
+
+def graded(result: str, groups: list[str], command: list[object], verdict: dict, truth: dict, kind: str) -> Attempt:
+    """`result` is the fault's effect."""
     is_accusing = verdict["outcome"] == "culprit"
     if result == "harmless" and is_accusing and verdict["pass"] != "Planted":
         result = "wrong"
@@ -120,7 +128,7 @@ def try_fault(seed: int, kind: str, dtype: str, minilm: str | None = None) -> At
     elif result == "harmful":
         result = "wrong" if verdict["outcome"] == "nothing_wrong" else "could not tell"
     text = f"{kind} in {truth['function']} after {truth['after']}, off by {truth['error']:.2g}"
-    return Attempt(result, ["MiniLM"] if minilm else [dtype, kind], command, verdict, text)
+    return Attempt(result, groups, command, verdict, text)
 
 
 def faults(options: argparse.Namespace) -> bool:
@@ -141,6 +149,34 @@ def faults(options: argparse.Namespace) -> bool:
     header = ["", "faults", *counted, "with a reproducer", "with a workaround", "harmless seeds", "seeds left out"]
     print_table(header, _rows(tallies, counted, others))
     return not tallies["all"]["wrong"]
+
+
+def try_decoder(seed: int, kind: str | None) -> Attempt:
+    command = [DECODER, "build", seed, *(["--fault", kind] if kind else [])]
+    with tempfile.TemporaryDirectory() as folder:
+        is_built = not execute([sys.executable, "-m", "tracer", "run", *command], folder).returncode
+        verdict, _ = blame([DECODER, "decode"], folder) if is_built else ({"outcome": "", "summary": "not built"}, "")
+        truth = truth_in(Path(folder, "truth.json"))
+    effect = "left out" if not is_built else "harmful" if truth["error"] > _LEAST_ERRORS["float32"] else "harmless"
+    return graded(effect, [str(kind)], command, verdict, truth, str(kind))
+
+
+def decoder(options: argparse.Namespace) -> bool:
+    control = try_decoder(options.seed, None)
+    print(f"With no fault, the logits are {control.truth.partition(', ')[2]}: {control.verdict['summary']}.\n")
+    kinds = [each for each in FAULTS if each != "storage"]  # Its sizes are symbolic.
+    tries = [functools.partial(try_decoder, kind=kinds[at % len(kinds)]) for at in range(options.in_decoder)]
+    tallies = {name: collections.Counter() for name in [*kinds, "all"]}
+    for attempt in attempts(options, tries, ["harmless", "left out"]):
+        has_module = attempt.result == "exact" and any(each["module"] for each in attempt.verdict["nodes"])
+        for group in [*attempt.groups, "all"]:
+            tallies[group].update([attempt.result, *["module"] * has_module])
+        if attempt.result in ("wrong", "could not tell"):
+            print(f"{attempt}\n", flush=True)
+    counted = ["exact", "could not tell", "wrong"]
+    header = ["", "faults", *counted, "with the model's module", "harmless seeds", "seeds left out"]
+    print_table(header, _rows(tallies, counted, ["module", "harmless", "left out"]))
+    return control.verdict["outcome"] != "culprit" and not tallies["all"]["wrong"]
 
 
 def try_correct(seed: int) -> Attempt:
@@ -214,12 +250,13 @@ def speed(options: argparse.Namespace) -> bool:
 
 
 def main() -> None:
-    parts = {"faults": faults, "correct": correct, "speed": speed}
+    parts = {"faults": faults, "correct": correct, "decoder": decoder, "speed": speed}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("part", choices=parts, nargs="?", help="by default, all three")
+    parser.add_argument("part", choices=parts, nargs="?", help="by default, all")
     parser.add_argument("--faults", type=int, default=60, help="how many faults that change the output to plant")
     parser.add_argument("--programs", type=int, default=300, help="how many correct programs to try")
     parser.add_argument("--in-minilm", type=int, default=3, help="how many more faults to plant in MiniLM")
+    parser.add_argument("--in-decoder", type=int, default=20, help="how many faults to plant in the decoder")
     parser.add_argument("--seed", type=int, default=0, help="it decides all the programs")
     parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="how many programs to try at once")
     parser.add_argument("--rounds", type=int, default=3)

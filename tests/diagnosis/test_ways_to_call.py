@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 
 FAULTY_PASS = """
@@ -98,6 +100,16 @@ def test_an_external_call_hides_no_fault_before_it(blame):
     assert (verdict["pass"], verdict["function"], verdict["output"]) == ("AddToSub", "add", "(argument 1 of halve)")
     assert (verdict["expected"], verdict["actual"]) == (2, 0)
     assert verdict["reproducer"]
+
+
+def test_a_graph_is_cut_down_between_its_external_calls(blame):
+    verdict = blame(faulty(False), """
+    @tvm.transform.module_pass(opt_level=0, name="Rewrite")
+    def rewrite(module, _):
+        return tvm.script.from_source(module.script().replace("R.add(", "R.subtract("))
+    """, EXTERNAL.replace("graph(build, x.numpy())", "rewrite(graph(build, x.numpy()))"))  # fmt: skip
+    assert verdict["pass"] == "Rewrite"
+    assert "halve" not in Path(verdict["reproducer"]).read_text().partition("\nimport")[2]
 
 
 def test_a_decoder_with_a_cache(blame):

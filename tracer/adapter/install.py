@@ -26,15 +26,15 @@ def install() -> None:
     calls.install()
     copies.install()
     importers.install()
+    schedules.install()
     schedule_rules.install()
     earlier_functions.refetch()
 
 
 @functools.cache
 def install_for_blame() -> None:
-    """Also report schedule steps and how passes are made. That takes hundreds of patches."""
+    """Also report tensor expressions, and how passes are made. That takes hundreds of patches."""
     install()
-    schedules.install()
     pass_factories.install()
     tensor_expressions.install()
 

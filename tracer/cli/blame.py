@@ -62,7 +62,14 @@ def command(
 
 
 def _next(verdict: Verdict) -> list[str]:
-    if verdict.pass_name and verdict.change:
+    if verdict.pass_name and verdict.change and verdict.build_run != 0:
         function = ["--function", verdict.function] if verdict.function else []
-        return ["ir", str(verdict.run), "--after", verdict.pass_use or verdict.pass_name, *function, "--diff"]
+        return [
+            "ir",
+            str(verdict.build_run or verdict.run),
+            "--after",
+            verdict.pass_use or verdict.pass_name,
+            *function,
+            "--diff",
+        ]
     return ["show", str(verdict.run)]

@@ -1,5 +1,6 @@
 """The process that judges the evidence. It reads a request, and writes its progress and its verdict so far."""
 
+import contextlib
 import os
 import pickle
 import sys
@@ -17,7 +18,13 @@ from tracer.diagnosis.search.narrowing import narrow
 from tracer.diagnosis.search.workarounds import check_for_a_race, find_workaround
 from tracer.diagnosis.verdict import VERBS, Verdict
 from tracer.errors import TracerError
+from tracer.store.database import catalog
+from tracer.store.database.connection import Connection
 
+_BUILT_EARLIER = (
+    "an earlier run built this library, and blame never compiles stored IR;"
+    " for a reproducer and a workaround, blame a script that builds and calls it"
+)
 _SYMPTOMS = {"wrong_result": "the result is wrong", "exception": "it raises", "crash": "it crashes", "hang": "it hangs"}
 
 
@@ -56,6 +63,10 @@ def analyse(investigation: Investigation, run: ProgramRun, deliver: Callable[[Ve
         "looking for a workaround": lambda: find_workaround(investigation, finding, run),
         "saving the reproducer": lambda: reproducer.finish(so_far()),
     }
+    if finding.history and finding.history.built_by:
+        tasks = dict([next(iter(tasks.items()))])
+        verdict.build_run = _number_of_run(investigation.request.database, finding.history.built_by)
+        verdict.details += [_BUILT_EARLIER] * (verdict.outcome == "culprit")
     for goal, task in tasks.items() if verdict.outcome == "culprit" else ():
         deliver(so_far())
         try:
@@ -64,6 +75,12 @@ def analyse(investigation: Investigation, run: ProgramRun, deliver: Callable[[Ve
             traceback.print_exc()
             verdict.not_evaluated.append(f"{goal} failed: {error_text(error)}")
     deliver(so_far())
+
+
+def _number_of_run(database: Path, key: str) -> int:
+    """0 if it is not in this database."""
+    with contextlib.closing(Connection(database)) as connection:
+        return info.id if (info := catalog.run_with_key(connection, key)) else 0
 
 
 def _summary(verdict: Verdict) -> str:

@@ -87,6 +87,7 @@ class SavedHistory(NamedTuple):
     target: str
     context: str  # Python for the pass context.
     idle_passes: dict[int, list[Step]]  # They changed nothing. By the position of the module that they were given.
+    built_by: str = ""  # The key of an earlier run. Then it comes from a file, and must never be compiled.
 
 
 class StepInput(NamedTuple):
@@ -115,7 +116,8 @@ class KeptCall:
     @property
     def is_self_contained(self) -> bool:
         """Whether it can be made again with nothing but its module and its arguments."""
-        return not (self.externals or self.closure_calls or any(isinstance(x, Opaque) for x in leaves(self.arguments)))
+        takes_objects = any(isinstance(each, Opaque) for each in leaves(self.arguments))
+        return not (self.externals or self.closure_calls or takes_objects or self.history.built_by)
 
 
 class Returned(NamedTuple):

@@ -29,7 +29,7 @@ class LoadedHistory:
         self.folder, self.context, self.idle_passes = folder, saved.context, saved.idle_passes
         self.target = json.loads(saved.target) if saved.target else {"kind": "llvm"}
         *modules, nodes = tvm.ir.load_json((folder / saved.file).read_text())
-        self.steps = saved.steps
+        self.steps, self.built_by = saved.steps, saved.built_by
         self.nodes = {str(name): value for name, value in nodes.items()}
         self.revisions: list[Revision] = []
         for step, module in zip(saved.steps, modules, strict=True):
@@ -87,6 +87,7 @@ class LoadedHistory:
             path = self.folder / name
             return np.load(path) if path.suffix == ".npy" else tvm.ir.load_json(path.read_text())
 
+        assert not self.built_by, "the IR of an earlier run is never compiled"
         scope = {"tvm": tvm, "np": np, "load": load}
         with eval(context or self.context, scope), tvm.target.Target(self.target):
             yield scope

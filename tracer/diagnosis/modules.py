@@ -97,6 +97,10 @@ def uses_operator(module: Any, *names: str) -> bool:
     return any(operators_in(graph.body).intersection(names) for graph in graphs_of(module))
 
 
+def external_names(node: Any) -> set[str]:
+    return {str(each.global_symbol) for each in find_all(node, relax.ExternFunc)}
+
+
 def is_packed_anywhere(module: Any) -> bool:
     return any(map(is_packed, module.functions.values()))
 

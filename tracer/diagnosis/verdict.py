@@ -75,6 +75,7 @@ class Verdict(msgspec.Struct, rename={"pass_name": "pass"}):
     reproducer: str | None = None
     run: int | None = None
     calls: ChosenCalls | None = None  # By these, the `nodes` are found in the record. It is no key of the JSON.
+    build_run: int | None = None
 
     @property
     def status(self) -> int:

@@ -285,6 +285,16 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     max_run_tensor_bytes: Annotated[
         int, _about("Keep tensors whole until those of one run add up to this size.", "bytes", ge=0, le=_LARGEST)
     ] = GiB
+    max_history_constant_bytes: Annotated[
+        int,
+        _about(
+            "Keep the IR behind an exported library for blame, while the program's constants add up to no more than "
+            "this. 0 keeps none.",
+            "bytes",
+            ge=0,
+            le=_LARGEST,
+        ),
+    ] = 16 * MiB
     limit_constant_fill_size: Annotated[
         int,
         _about(

@@ -8,16 +8,18 @@ from typing import Any, NamedTuple
 
 import tvm
 import xxhash
-from tvm import relax
 
 from tracer.adapter import events
 from tracer.diagnosis.collect.collector import Collector, LiveHistory
+from tracer.diagnosis.collect.earlier_builds import NoHistory, history_of_library
 from tracer.diagnosis.collect.values import ArrayFiles, Copier, opaque
 from tracer.diagnosis.evidence import KeptCall, Repeated, Returned, Step
 from tracer.diagnosis.kept_values import ClosureCall, ExternalCall, Opaque, leaves
+from tracer.diagnosis.modules import external_names
 from tracer.pipeline.interpreter.operators import is_known
-from tracer.pipeline.nodes import find_all, graphs_of
+from tracer.pipeline.nodes import graphs_of
 
+_LIBRARY = "the path of a library whose history has not been read yet"
 _MOST_CALLS, _MOST_BYTES, _MOST_LOOKS = 256, 1 << 32, 1024
 
 
@@ -52,6 +54,22 @@ class Calls:
     def _load(self, collector: Collector, event: events.LibraryLoad) -> None:
         if history := self._exported.get(event.path):
             event.build.attachments[collector] = history
+        else:
+            event.build.attachments[_LIBRARY] = event.path
+
+    def _history_for(self, event: events.Call) -> LiveHistory | None:
+        attachments = event.build.attachments
+        if (path := attachments.pop(_LIBRARY, None)) is not None:
+            try:
+                with self._collector.paused():
+                    attachments[self._collector] = history_of_library(path)
+            except NoHistory as reason:
+                attachments[NoHistory] = str(reason)
+        if (history := attachments.get(self._collector)) is None:
+            self._note_unjudged(
+                f"{event.name}, since {attachments.get(NoHistory, 'the program did not compile its library')}"
+            )
+        return history
 
     def _make_machine_code(self, collector: Collector, event: events.KernelLookup) -> Iterator[None]:
         history = event.build.attachments.get(collector)
@@ -72,13 +90,11 @@ class Calls:
             self._collector.journal.write(what)
 
     def _call(self, collector: Collector, event: events.Call) -> Iterator[None]:
-        if collector.open_steps():
+        if collector.open_steps() or (history := self._history_for(event)) is None:
             return
-        history, origin = event.build.attachments.get(collector), self._origin_of(event.closure)
+        origin = self._origin_of(event.closure)
         function = origin.call.step.name if origin else event.function
-        if history is None:
-            self._note_unjudged(f"{event.name}, since the program did not compile its library")
-        elif function is None:
+        if function is None:
             self._note_unjudged("the calls of a closure whose captured values are not known")
         else:
             yield from self._follow(collector, event, function, history, origin)
@@ -174,8 +190,8 @@ class Calls:
 def _externals_in(history: LiveHistory) -> frozenset[str]:
     """Those that the program itself calls. One that a pass brings in is judged by what it replaces."""
     own: list[tvm.IRModule] = [each.version.module for each in history.links if each.record.step.kind != "pass"]
-    functions = (each for module in own for graph in graphs_of(module) for each in find_all(graph, relax.ExternFunc))
-    return frozenset(name for each in functions if not is_known(name := str(each.global_symbol)))
+    names = (name for module in own for graph in graphs_of(module) for name in external_names(graph))
+    return frozenset(name for name in names if not is_known(name))
 
 
 def _digest(*values: Any) -> bytes:

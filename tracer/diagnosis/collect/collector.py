@@ -46,6 +46,7 @@ class LiveHistory:
     idle_passes: dict[int, list[StepRecord]]
     saved: SavedHistory | None = None
     is_loaded: bool = False
+    built_by: str = ""
 
 
 class _Raised(NamedTuple):
@@ -233,7 +234,7 @@ class Collector:
             steps = [_with_source(link.record) for link in history.links]
             idle = {at: list(map(_with_source, passes)) for at, passes in history.idle_passes.items()}
         (self.journal.folder / file).write_text(text)
-        return SavedHistory(file, steps, history.target, history.context, idle)
+        return SavedHistory(file, steps, history.target, history.context, idle, history.built_by)
 
     def _mark(self) -> None:
         steps = self._running = self.open_steps()

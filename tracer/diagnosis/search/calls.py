@@ -26,7 +26,7 @@ def judge_calls(investigation: Investigation, evidence: Evidence, expect: str | 
     """The first finding of a fault; else the first call that could not be judged; else that nothing is wrong."""
     dropped = evidence.exit.dropped
     if not evidence.returned_calls:
-        reasons = [] if dropped else ["the program called no function that it had compiled"]
+        reasons = [] if dropped or evidence.notes else ["the program called no function that it had compiled"]
         return judge_uncalled(investigation, evidence) or Finding(Verdict("unknown", "", not_evaluated=reasons))
     expectation = _expectation(expect, evidence) if expect and not dropped else None
     first = expectation.call if expectation else None

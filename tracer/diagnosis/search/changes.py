@@ -87,6 +87,8 @@ class ChangeTester:
         if self._call is None and (name := self._last_step.name) in options.skip:
             obstacle = f"the program made no call that shows what leaving out {name} does"
             return ChangeResult(obstacle="" if name in RUN_BY_EVERY_COMPILE else obstacle)
+        if self._history.built_by:
+            return ChangeResult(obstacle="an earlier run built the library")
         if self._call and not self._call.is_self_contained:
             return ChangeResult(obstacle="the call needs objects or functions of the program's")
         start = start_for(self._history, options.skip)

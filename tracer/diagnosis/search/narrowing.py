@@ -13,6 +13,7 @@ from tvm.tirx.build import codegen_build
 
 from tracer.diagnosis.call_sites import calls_of_bindings, changed_calls, last_kernel_call
 from tracer.diagnosis.evaluate.evaluator import Evaluator
+from tracer.diagnosis.evaluate.externals import ExternalReplay
 from tracer.diagnosis.evaluate.judge import Judge
 from tracer.diagnosis.evidence import StepSource
 from tracer.diagnosis.findings import Case, Finding
@@ -22,6 +23,7 @@ from tracer.diagnosis.modules import (
     bindings_of,
     changed_functions,
     entry_of,
+    external_names,
     lone_kernel,
     returning,
     symbol_of,
@@ -131,7 +133,7 @@ class _Narrowing:
     def _in_generated_code(self) -> None:
         history, last = self._history, self._history[-1]
         kernels = list(functions_of(last.module))
-        if judge := self._first_faulty_call(last.whole, kernels, self._is_miscompiled):
+        if not history.built_by and (judge := self._first_faulty_call(last.whole, kernels, self._is_miscompiled)):
             self._verdict.function = entry_of(last.module, judge.entry) or self._verdict.function
             self._add_kernel_cases(judge, readable_kernels(history, len(history) - 1), last.whole, [[]])
         elif len(kernels) == 1:
@@ -243,8 +245,12 @@ class _Narrowing:
             return
         seconds = min(subgraphs.MOST_SECONDS, _LEAST_SECONDS_FOR_CUTTING + 20 * self._judge.typical_seconds)
 
+        # What an external function gave becomes an input.
+        externals = {each.name for each in self._judge.externals}
+        own = [at for at, each in enumerate(bindings_of(module[entry])) if not external_names(each.value) & externals]
+
         def cut(kept: Sequence[int]) -> tuple[subgraphs.Subgraph, Judge]:
-            piece = subgraphs.cut(module, entry, kept)
+            piece = subgraphs.cut(module, entry, [own[at] for at in kept])
             return piece, self._judge.for_call(self._judge.entry, [values[each] for each in piece.inputs])
 
         def breaking_change(kept: Sequence[int]) -> list[str] | None:
@@ -263,7 +269,7 @@ class _Narrowing:
             changes[tuple(kept)] = run_trial(lambda: breaking_change(kept), seconds, investigation.folder).value
             return changes[tuple(kept)] is not None
 
-        kept = subgraphs.smallest(len(bindings_of(module[entry])), fails, seconds)
+        kept = subgraphs.smallest(len(own), fails, seconds)
         if changes.get(tuple(kept)) is not None or fails(kept):
             piece, judge = cut(kept)
             self._verdict.change = changes[tuple(kept)]
@@ -274,7 +280,8 @@ class _Narrowing:
 
     def _values_of_variables(self, module: Any, name: str, variables: list[Any]) -> dict[Any, Any] | None:
         def evaluate() -> Any:
-            return Evaluator(returning(module, name, variables)).call(name, *self._judge.arguments)
+            evaluator = Evaluator(returning(module, name, variables), externals=ExternalReplay(self._judge.externals))
+            return evaluator.call(name, *self._judge.arguments)
 
         if (values := run_trial(evaluate, self._investigation.timeout).value) is None:
             return None

@@ -40,6 +40,12 @@ class Timeline:
     def last(self) -> int:
         return next(filter(self.can_evaluate, reversed(range(self.start, len(self._history)))), self.start)
 
+    @property
+    def starts_as_written(self) -> bool:
+        """Whether the module at `start` is the program's own work, or an import that has been judged."""
+        kinds = [step.kind for step in self._history.steps[: self.start + 1]]
+        return kinds in (["program"], ["program", "edit"]) or (kinds == ["import"] and not self._history.built_by)
+
     @functools.cached_property
     def _coarsenings(self) -> list[int]:
         """The steps that are meant to make the arithmetic coarser, and that changed the result."""

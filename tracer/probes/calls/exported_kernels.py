@@ -19,6 +19,8 @@ from tracer.log.recorder import Recorder
 from tracer.probes.subscribers import recording
 from tracer.store.format.model_nodes import ModuleNodes
 
+_FOLDER = "kernels"
+
 
 class _Source(msgspec.Struct):
     parameters: list[str]
@@ -75,7 +77,7 @@ class _SavedKernel(Kernel):
 def _save_kernels(recorder: Recorder, event: LibraryExport) -> None:
     if event.build.kernels:
         with recorder.guard:
-            path = _path(recorder, event.path)
+            path = path_for_library(recorder.settings.build_dir, event.path)
             path.parent.mkdir(parents=True, exist_ok=True)
             partial = path.with_suffix(f".{os.getpid()}")
             partial.write_bytes(msgspec.json.encode(SavedBuild.of(event.build)))
@@ -84,16 +86,12 @@ def _save_kernels(recorder: Recorder, event: LibraryExport) -> None:
 
 @recording.on(LibraryLoad)
 def _restore_kernels(recorder: Recorder, event: LibraryLoad) -> None:
-    if _folder(recorder).is_dir() and not event.build.kernels:
+    if Path(recorder.settings.build_dir, _FOLDER).is_dir() and not event.build.kernels:
         with recorder.guard:
-            if (found := _path(recorder, event.path)).exists():
+            if (found := path_for_library(recorder.settings.build_dir, event.path)).exists():
                 msgspec.json.decode(found.read_bytes(), type=SavedBuild).restore(event.build)
 
 
-def _folder(recorder: Recorder) -> Path:
-    return Path(recorder.settings.build_dir, "kernels")
-
-
-def _path(recorder: Recorder, library: Any) -> Path:
+def path_for_library(build_dir: Any, library: Any) -> Path:
     with open(library, "rb") as file:
-        return _folder(recorder) / f"{hashlib.file_digest(file, 'sha256').hexdigest()[:32]}.json"
+        return Path(build_dir, _FOLDER, f"{hashlib.file_digest(file, 'sha256').hexdigest()[:32]}.json")
