@@ -1,5 +1,6 @@
 """A verdict names the layer, though all layers share their kernels."""
 
+import json
 import textwrap
 
 import pytest
@@ -40,7 +41,7 @@ def blame(project):
 
     def blame(*parts):
         project.write("program.py", "".join(map(textwrap.dedent, parts)))
-        return project.json("blame", "program.py", status=1)
+        return json.loads(project.tracer("blame", "--json", "program.py", status=1).stdout)
 
     return blame
 
