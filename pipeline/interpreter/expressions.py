@@ -45,7 +45,7 @@ class Expressions:
         self.function, self.rules = function, rules
         self._rounding = rules.rounding
         self._scope: dict[int, int] = {}
-        self._slots = itertools.count()
+        self._slots, self._accesses = itertools.count(), 0
         self._shared: dict[tuple[Any, ...], Code] = {}
         self._steady: set[Code] = set()  # Integer and boolean expressions that load nothing and cannot fault.
         self._data_slots: set[int] = set()  # Variables that name a loaded value, and so are not steady.
@@ -81,7 +81,7 @@ class Expressions:
             case "Not" | "BitwiseNot":
                 return self.apply(operator.invert, self.expression(node.a))
             case "Select":
-                return self._selection(*map(self.expression, (node.condition, node.true_value, node.false_value)))
+                return self._select(node)
             case "Ramp":
                 dtype, lanes = type_of(node)
                 return self.apply(arithmetic.ramp(lanes), *(self.converted(x, dtype) for x in (node.base, node.stride)))
@@ -128,12 +128,20 @@ class Expressions:
 
         return run
 
+    def _select(self, node: Any) -> Code:
+        """TVM's RewriteUnsafeSelect guards the arms if one of them loads, unless the condition is a vector."""
+        condition, earlier_accesses = self.expression(node.condition), self._accesses
+        arms = self.expression(node.true_value), self.expression(node.false_value)
+        is_guarded = self._accesses > earlier_accesses and type_of(node.condition)[1] == 1
+        return (self.choice if is_guarded else self._selection)(condition, *arms)
+
     def _selection(self, condition: Code, if_true: Code, if_false: Code) -> Code:
         if self.rules.short_circuits:
             return self.choice(condition, if_true, if_false)
         return lambda frame: frame.select(condition(frame), if_true, if_false)
 
     def access(self, buffer: Any, indices: Sequence[Any]) -> Callable[[Frame], MemoryAccess]:
+        self._accesses += 1
         if type_of(buffer)[1] > 1 and any(type_of(index)[1] > 1 for index in indices):
             raise Unsupported(f"a vector index into the vectors of {buffer.name}")
         parts = [self.expression(each) for each in (buffer, *indices)]

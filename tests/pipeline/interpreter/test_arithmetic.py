@@ -97,7 +97,7 @@ def test_maths_is_rounded_once(compute, name):
         ("T.truncdiv({a}, {b})", "int32", [-(2**31)], [-1], "computes -2147483648 / -1, which overflows int32"),
         ("{a} << {b}", "int32", [1, 1], [31, 32], "shifts 1 by 32 bits, and int32 has 32"),
         ("T.Cast('float32', T.Cast('int8', {a}))", "float32", [127.5, 128], [0, 0], "casts 128.0 to int8"),
-        ("T.Select({b} != 0, T.truncdiv({a}, {b}), 0)", "int32", [1], [0], "divides by B[0], which is 0"),
+        ("T.Cast('int32', {b} != 0 and T.truncdiv({a}, {b}) > 1)", "int32", [1], [0], "divides by B[0], which is 0"),
     ],
 )
 def test_what_tvm_leaves_undefined_is_a_fault(compute, expression, dtype, a, b, event):
@@ -106,8 +106,8 @@ def test_what_tvm_leaves_undefined_is_a_fault(compute, expression, dtype, a, b, 
     assert raised.value.event.startswith(event)
 
 
-def test_an_overflow_that_a_selection_throws_away_is_no_fault(compute):
-    assert compute("T.Select({a} < 100, {a} * {a}, {b})", "int32", [5, 2**20], [0, 7]).tolist() == [25, 7]
+def test_an_overflow_that_a_condition_throws_away_is_no_fault(compute):
+    assert compute("{a} < 100 and {a} * {a} > {b}", "int32", [5, 2**20], [0, 7], "bool").tolist() == [True, False]
 
 
 def test_vectors(evaluate):

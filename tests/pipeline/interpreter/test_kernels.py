@@ -32,6 +32,7 @@ def interpreter(function):
         ("for i in range(8): B[A[i] % 3] = B[A[i] % 3] * 10 + i", [36, 147, 25, 0, 0, 0, 0, 0]),
         ("for i in range(1, 8, 3): B[i] = 1", [0, 1, 0, 0, 1, 0, 0, 1]),
         ("for i in range(8):\n for j in range(i, 8): B[i] = B[i] + 1", [8, 7, 6, 5, 4, 3, 2, 1]),
+        ("for i in range(8): B[i] = T.Select(i > 1, A[i - 2], -1)", [-1, -1, 0, 1, 2, 3, 4, 5]),
         ("for i in range(8): B[i] = T.if_then_else(i > 1, A[i - 2], -1)", [-1, -1, 0, 1, 2, 3, 4, 5]),
         (
             "for i in range(8):\n if i < 7 and A[T.min(i + 1, 7)] > 4: B[i] = 1\n else: B[i] = 2",
