@@ -20,9 +20,10 @@ def untranspose(function, module, _):
 
 x, w, b = normal(2, 4), normal(4, 4), normal(4)
 model = graph(lambda emit, x, w, b: R.matmul(x, R.permute_dims(w)) + b, x, w, b)
+model = relax.transform.LegalizeOps()(FIRST(model))
 model["main"] = model["main"].with_attr("num_input", 1)
 x, w, b = map(tvm.runtime.tensor, (x, w, b))
-model = relax.transform.LiftTransformParams()(FIRST(model))
+model = relax.transform.LiftTransformParams()(model)
 model = relax.transform.BundleModelParams()(model) if IS_BUNDLED else model
 machine = relax.VirtualMachine(tvm.compile(model, "llvm"), tvm.cpu())
 weights = machine["main_transform_params"]([[w, b]] if IS_BUNDLED else [w, b])

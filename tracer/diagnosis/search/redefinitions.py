@@ -40,7 +40,7 @@ def arguments_before(
     if not is_accepted or (name := entry_of(before, entry)) is None:
         return None
     if step.name == pass_names.LIFTS_WEIGHTS and not before[name].same_as(after[name]):
-        candidates = _with_original_weights(step, before[name], arguments, calls)
+        candidates = _with_original_weights(step, after[name], arguments, calls)
     elif step.name == pass_names.BINDS_PARAMETERS:
         candidates = _with_bound_values(history, step, before[name], arguments)
     else:
