@@ -86,7 +86,7 @@ def of_graph_module(module: Any, input_info: Sequence[tuple[Sequence[Any], Any]]
 def save(graph: TorchGraph, path: Path) -> None:
     import torch
 
-    torch.save(graph, path)
+    torch.save(graph, path, pickle_protocol=4)  # An older one cannot name a memory format.
 
 
 def load(path: Path) -> TorchGraph:
