@@ -1,5 +1,6 @@
 """Blame in a fork of this process, for sweeps of many small programs. TVM and the frameworks are loaded only once."""
 
+import contextlib
 import gc
 import os
 import tempfile
@@ -7,6 +8,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+import tracer
 from tracer.diagnosis import analyser
 from tracer.diagnosis.collect.collector import RerunOptions
 from tracer.diagnosis.evidence import Request
@@ -33,16 +35,23 @@ class _ForkedScript:
         return trial.value or (trial.status, b"")
 
 
-def blame(program: str, prepare: Callable[[Path], object] = str) -> tuple[Verdict, str]:
-    """The verdict, and what the program wrote into the file `truth`. `prepare` may put its files into its folder."""
+def blame(program: str, prepare: Callable[[Path], object] = str, needs_nodes: bool = False) -> tuple[Verdict, str]:
+    """The verdict, and what the program wrote into the file `truth`. `prepare` may put its files into its folder.
+
+    The nodes behind a later step's fault are read from the run's record, so if it `needs_nodes` the real command runs.
+    """
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         (folder / "program.py").write_text(program)
         prepare(folder)
         gc.freeze()  # Or each fork copies every page as it looks for garbage.
         trial = run_trial(lambda: _analyse(folder), 10 * TIMEOUT)
+        verdict = trial.value or Verdict("unknown", f"blame failed: {trial.error or trial.status}")
+        if verdict.outcome == "culprit" and verdict.stage != "importer" and needs_nodes:
+            with contextlib.chdir(folder):
+                verdict = tracer.blame("program.py", timeout=TIMEOUT)
         truth = (folder / "truth").read_text() if (folder / "truth").exists() else ""
-    return trial.value or Verdict("unknown", f"blame failed: {trial.error or trial.status}"), truth
+    return verdict, truth
 
 
 def _analyse(folder: Path) -> Verdict:

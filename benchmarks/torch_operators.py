@@ -65,6 +65,8 @@ IMPORTING = {
     "from_exported_program": "from_exported_program(torch.export.export(model, inputs), unwrap_unit_return_tuple=True)",
     "from_fx": "from_fx(torch.fx.symbolic_trace(model), [(each.shape, each.dtype) for each in inputs])",
 }
+# The result matches, and yet the kernel is wrong. TOPI's slice_scatter clips its indices to the wrong tensor's size.
+HIDDEN_FAULTS = {'F.pad(image, (1, 1, 1, 1), mode="circular")': "slice_scatter reads"}
 
 
 def program_of(importer: str, variant: str) -> str:
@@ -79,13 +81,14 @@ def program_of(importer: str, variant: str) -> str:
     )
 
 
-def grade(verdict: Verdict, truth: str) -> str:
+def grade(verdict: Verdict, truth: str, variant: str) -> str:
     if verdict.outcome == "unknown":
         return "could not tell"
     if verdict.outcome == "nothing_wrong":
         return "nothing is wrong" if truth == "matches" else "MISSED"
     if truth == "matches":
-        return "ACCUSED"
+        is_known = any(variant == name and fault in str(verdict.details) for name, fault in HIDDEN_FAULTS.items())
+        return "a known read out of bounds" if is_known else "ACCUSED"
     is_at_the_subject = any((node.module or "").startswith("subject") for node in verdict.nodes)
     if verdict.stage == "importer":
         return "the right node" if is_at_the_subject else "THE WRONG NODE"
@@ -102,9 +105,9 @@ def main() -> int:
     for importer, variant in VARIANTS:
         if texts and not any(text in f"{importer} {variant}" for text in texts):
             continue
-        verdict, truth = blame(program_of(importer, variant))
+        verdict, truth = blame(program_of(importer, variant), needs_nodes=True)
         assert truth, f"PyTorch cannot run {variant}: {verdict}"
-        grades[truth, found := grade(verdict, truth)] += 1
+        grades[truth, found := grade(verdict, truth, variant)] += 1
         if verdict.stage == "importer":
             extras.update(
                 faults=1, reproducers=int(bool(verdict.reproducer)), workarounds=int(bool(verdict.workaround))

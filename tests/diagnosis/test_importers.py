@@ -129,3 +129,10 @@ def test_an_invalid_model_is_not_the_importers_fault(blame):
     verdict = blame(MODEL, 'from_onnx(model_of("(float[2, 3] x) => (float[2, 3] y) { y = MatMul(x, x) }"))')
     assert (verdict["outcome"], verdict["stage"]) == ("unknown", None)
     assert verdict["details"][0].startswith("ONNX's own check refuses the model")
+
+
+def test_a_right_result_that_tvm_does_not_define_accuses_nobody(blame):
+    verdict = blame(MODEL, """
+    call(from_onnx(model_of("(int32[2] x) => (int32[2] y) { a = Mul(x, x) y = Neg(a) }")), np.int32([3, 2**17 + 1]))
+    """)  # fmt: skip
+    assert (verdict["outcome"], [node["name"] for node in verdict["nodes"]]) == ("unknown", ["makes_a"])

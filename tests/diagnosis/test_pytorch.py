@@ -51,7 +51,7 @@ def line_of(project, text):
 @pytest.mark.parametrize(
     "program",
     [
-        "call(exported(lambda x: F.layer_norm(x.mT.contiguous(), [4]).max(1)[0]), x.numpy())",
+        "call(exported(lambda x: F.layer_norm(x.mT.contiguous(), [4]).max(1)[0].squeeze()), x.numpy())",
         "call(traced(lambda x: x.softmax(-1).view(x.size(2), -1)), x.numpy())",
         "torch.compile(Net(torch.sigmoid), backend=relax_dynamo())(x)",
         """

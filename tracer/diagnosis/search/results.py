@@ -74,6 +74,7 @@ class CallSearch:
         self._finding = Finding(self._verdict, self._history, len(self._history), call, self._judge)
         self._timeline = Timeline(self._history, self._judge, self._calls, investigation.progress)
         self._actual = outputs_of(call)
+        self._has_references = False  # They vouch for the operators that no definition settles.
         self._attribution = Attribution(investigation, self._finding, self._timeline, self._actual)
 
     def run(self, expectation: Expectation | None = None) -> Finding:
@@ -111,6 +112,7 @@ class CallSearch:
             )
             if importer.settles_the_verdict():
                 return self._finding
+            self._has_references = start == 0 and importer.results is not None
             references_replace_interpreter = start == 0 and first != 0
             if references_replace_interpreter and importer.results and not unmet:
                 if not self._difference_from(importer.results):
@@ -162,7 +164,7 @@ class CallSearch:
 
     def _found_right(self, first: int) -> Finding:
         verdict, interpreted, name = self._verdict, self._timeline.outcome(first), self._call.step.name
-        if interpreted.lowered_by_tvm:
+        if interpreted.lowered_by_tvm and not self._has_references:
             verdict.not_evaluated.append(whether_lowered_rightly(interpreted))
         if self._judge.too_slow:
             verdict.not_evaluated.append(f"the lowered {self._judge.too_slow.obstacle}")

@@ -13,7 +13,7 @@ from tracer.store.format.arrays import Array
 from tracer.text.words import printable
 
 WRONG, RIGHT = "wrong", "right"
-_FEW_ELEMENTS, _MOST_ELEMENTS = 40, 5000
+_FEW_ELEMENTS, _MOST_ELEMENTS = 12, 5000
 _TOLERANCES = {"float16": 1e-2, "bfloat16": 5e-2, "float32": 1e-4, "float64": 1e-6}
 _SCRIPT = """{heading}
 {imports}import torch
@@ -55,7 +55,7 @@ class LoneOperator:
 
     def kinds_of_inputs(self) -> list[bool]:
         """Whether they are random, in the order in which they are tried."""
-        size = sum(each.size for each in self.inputs.values())
+        size = max((each.size for each in self.inputs.values()), default=0)
         return [False] if size <= _FEW_ELEMENTS else [True, False] if size <= _MOST_ELEMENTS else [True]
 
     def tensors(self) -> list[Any]:
@@ -100,7 +100,7 @@ class Script(NamedTuple):
             else ""
         )
         tensors = [
-            random_tensor_text(each) if self.has_random_inputs and each.size > _FEW_ELEMENTS / 4 else tensor_text(each)
+            random_tensor_text(each) if self.has_random_inputs and each.size > _FEW_ELEMENTS else tensor_text(each)
             for each in operator.inputs.values()
         ]
         one_a_line = "".join(f"    {each},\n" for each in tensors)
@@ -130,4 +130,4 @@ class Script(NamedTuple):
         if not (most := _TOLERANCES.get(self.operator.dtype or "")):
             return _CHECK.format(tolerances="")
         scale = 1.0 if self.has_random_inputs else self.operator.scale
-        return _CHECK.format(tolerances=f", rtol={most:g}, atol={most * scale:.0e}, equal_nan=True")
+        return _CHECK.format(tolerances=f", rtol={most:.0e}, atol={most * scale:.0e}, equal_nan=True")

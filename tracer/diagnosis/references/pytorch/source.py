@@ -66,7 +66,8 @@ def literal(value: Any) -> str:
 
 def tensor_text(array: Array) -> str:
     """With its very values."""
-    numbers = np.vectorize(lambda each: float(str(each)), otypes=[float])(array) if is_float(array.dtype) else array
+    shortest = is_float(array.dtype) and [float(str(each)) for each in array.flat]
+    numbers = np.reshape(shortest, array.shape) if shortest else array
     if not array.size:
         return f"torch.zeros({list(array.shape)}{_type_option(array, 'float32')})"
     return f"torch.tensor({literal(numbers.tolist())}{_type_option(array, 'float32', 'int64', 'bool')})"

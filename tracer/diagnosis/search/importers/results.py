@@ -23,6 +23,7 @@ from tracer.diagnosis.search.importers.imported import ImportedGraph, ImportedMo
 from tracer.diagnosis.search.importers.nodes import LEAST_EPSILON, NodeSearch, WrongValue, form_of, misfit
 from tracer.diagnosis.search.importers.precision import coarse_error
 from tracer.diagnosis.verdict import Verdict
+from tracer.pipeline.interpreter import Fault
 from tracer.pipeline.nodes import functions_of
 from tracer.store.format.arrays import Array, is_float
 
@@ -83,10 +84,21 @@ class ImporterCheck:
         is_right_by_luck = imported.fault and imported.fault.kind == "out_of_bounds"
         if self._actual is not None and not is_right_by_luck and not self._wrong_outputs(right, self._actual):
             self._ask_the_others(right, self._actual)
-            return not has_symptom and not imported.fault and self._judge is self._finding.judge
+            if imported.fault and not has_symptom:
+                return self._doubt_what_is_undefined(imported.fault)
+            return not has_symptom and self._judge is self._finding.judge
         if imported.obstacle and self._actual is None:
             raise NoReference(f"the interpreter cannot evaluate {imported.obstacle}")
         return self._find_node(right, imported)
+
+    def _doubt_what_is_undefined(self, fault: Fault) -> bool:
+        """The format may define it, or may leave it open too, as it does an overflow. The references cannot tell."""
+        verdict, search = self._verdict, self._nodes_behind(self._model.outputs)[1]
+        undefined = next((each for each in search.wrong_values(self._model.outputs) if each.is_undefined), None)
+        verdict.outcome, verdict.nodes = "unknown", [undefined.node.described] if undefined else []
+        verdict.range = ["the model as written", str(self._step)]
+        verdict.details.append(f"the result is right, but TVM does not define it, since {fault.function} {fault.event}")
+        return True
 
     def _wrong_outputs(self, right: list[Array], found: list[Array]) -> list[int]:
         """Their positions, from the first that is certain."""
