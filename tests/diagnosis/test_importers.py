@@ -136,3 +136,15 @@ def test_a_right_result_that_tvm_does_not_define_accuses_nobody(blame):
     call(from_onnx(model_of("(int32[2] x) => (int32[2] y) { a = Mul(x, x) y = Neg(a) }")), np.int32([3, 2**17 + 1]))
     """)  # fmt: skip
     assert (verdict["outcome"], [node["name"] for node in verdict["nodes"]]) == ("unknown", ["makes_a"])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "(float[1, 1, 4] x) => (int64[1, 1, 3] at) { a = Neg(x) y, at = MaxPool<kernel_shape=[2]>(a) }",
+        "(float[n, 2] x) => (int64[2] z) { a = Shape(x) y = Abs(a) z = Neg(y) }",
+    ],
+)
+def test_an_import_that_raises_between_two_converters(blame, text):
+    verdict = blame(MODEL, f"from_onnx(model_of({text!r}))")
+    assert (verdict["stage"], verdict["culprit"]) == ("importer", "makes_y")

@@ -27,6 +27,7 @@ class SavedImport:
     parameters: dict[str, str] = dataclasses.field(default_factory=dict)
     types: dict[str, DeclaredType] = dataclasses.field(default_factory=dict)
     untyped: set[str] = dataclasses.field(default_factory=set)  # A converter left these for the next to infer.
+    last_converted: str = ""  # The first value of that node.
     own_converters: list[str] = dataclasses.field(default_factory=list)
     history: SavedHistory | None = None
 

@@ -80,12 +80,13 @@ class Imports:
         if event.parent not in self._open:  # It is inside another node, or inside a step that is no import.
             return
         outputs = getattr(event.source, "output", [event.node.name])
-        collector.at_node(next(filter(None, outputs), ""))
+        collector.at_node(first := next(filter(None, outputs), ""))
         yield
         if event.error is None:
             collector.at_node("")
+            saved, values = self._open[event.parent]
+            saved.last_converted = first
             if len(outputs) == 1:
-                saved, values = self._open[event.parent]
                 values[outputs[0]] = event.value
                 if declared := _declared_type(event.value):
                     saved.types[outputs[0]] = declared

@@ -32,7 +32,7 @@ def explain_failure(investigation: Investigation, finding: Finding, folder: Path
         verdict.not_evaluated.append(f"whether the model is valid, since {reason}")
         return
     model = imported.model
-    node = model.makers.get(step.node) or _named_in(verdict.error or "", model)
+    node = model.makers.get(step.node) or _named_in(verdict.error or "", model, imported.saved.last_converted)
     if complaint := imported.ask(model.references[0], functools.partial(model.complaint, node)):
         verdict.outcome, verdict.stage, verdict.culprit = "unknown", None, None
         verdict.nodes, verdict.range = [node.described] if node else [], ["the model as written", str(step)]
@@ -96,11 +96,20 @@ def blames_the_import(investigation: Investigation, finding: Finding, shows: Cal
     return False
 
 
-def _named_in(error: str, model: SourceModel) -> Node | None:
-    """An importer lists the operators that it lacks before it converts any node."""
-    words = set(re.findall(r"[\w.]+", error)) if "support" in error else set()
-    names = ((node, {op := node.described.op or "", op.partition(".")[2]}) for node in model.nodes)
-    return next((node for node, spellings in names if spellings & words), None)
+def _named_in(error: str, model: SourceModel, last_converted: str) -> Node | None:
+    """The node of an error that no converter raised."""
+    words = {each.rstrip(".") for each in re.findall(r"[\w.]+", error)}
+
+    def is_named(node: Node) -> bool:
+        operator = node.described.op or ""
+        return not words.isdisjoint([operator, operator.partition(".")[2]])
+
+    if "support" in error and not last_converted:  # An importer first lists the operators that it lacks.
+        return next(filter(is_named, model.nodes), None)
+    last = model.makers.get(last_converted)
+    if "cannot handle" in error:  # ONNX's importer checks a node's inputs before its converter, and its outputs after.
+        return next(iter(model.nodes[model.nodes.index(last) + 1 if last else 0 :]), None)
+    return last if last and is_named(last) else None
 
 
 class _Types:
