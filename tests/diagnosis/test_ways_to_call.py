@@ -102,6 +102,44 @@ def test_an_external_call_hides_no_fault_before_it(blame):
     assert verdict["reproducer"]
 
 
+def test_a_kernel_that_calls_an_external_function_is_taken_on_trust(blame):
+    program = EXTERNAL.replace('emit(R.call_dps_packed("halve", (each,), x.ty))', "halved(each)")
+    kernel = """
+    def halve(a):
+        return te.extern(a.shape, [a], lambda inputs, outputs: tirx.call_packed("halve", *inputs, *outputs))
+    def halved(x):
+        return relax.BlockBuilder.current().emit_te(halve, x, primfunc_name_hint="by_library")
+    """
+    unjudged = blame(faulty(False), kernel, program)["not_evaluated"]
+    assert unjudged == ["the calls of by_library, whose results were taken on trust"]
+    assert blame(faulty(True), kernel, program)["pass"] == "AddToSub"
+
+
+@pytest.mark.parametrize("ending", ["os.abort()", "int('x')"])
+def test_a_call_that_ends_in_an_external_function(blame, ending):
+    program = "import os\n" + EXTERNAL.replace("out.copyfrom(x.numpy() / 2)", ending)
+    verdict = blame(faulty(False), program)
+    assert (verdict["outcome"], verdict["range"][0]) == ("unknown", "the external function halve")
+    assert blame(faulty(True), program)["pass"] == "AddToSub"
+
+
+def test_an_external_function_that_writes_behind_the_modules_back_is_not_the_code_generators_fault(blame):
+    verdict = blame(faulty(False), """
+    lent = tvm.runtime.tensor(np.ones(4, "float32"))
+    tvm.register_global_func("lend", lambda: lent, override=True)
+    tvm.register_global_func("spoil", lambda: lent.copyfrom(np.zeros(4, "float32")), override=True)
+
+    @R.function(pure=False)
+    def main(x: R.Tensor((4,), "float32")):
+        y = R.call_packed("lend", ty_args=R.Tensor((4,), "float32"))
+        _ = R.call_packed("spoil", ty_args=R.Tensor((4,), "float32"))
+        return R.add(x, y)
+
+    machine_for(tvm.IRModule({"main": main}))["main"](x)
+    """)  # fmt: skip
+    assert (verdict["outcome"], verdict["range"][-1]) == ("unknown", "the external function spoil")
+
+
 def test_a_graph_is_cut_down_between_its_external_calls(blame):
     verdict = blame(faulty(False), """
     @tvm.transform.module_pass(opt_level=0, name="Rewrite")

@@ -127,6 +127,13 @@ class Returned(NamedTuple):
     externals: Sequence[ExternalCall]
 
 
+class ExternalProgress(NamedTuple):
+    """The call with this `number` has entered an external function, or has come back from it."""
+
+    number: int
+    call: ExternalCall
+
+
 class Repeated(NamedTuple):
     """A call with the very arguments and results of the earlier one that has this `number`."""
 
@@ -215,6 +222,9 @@ class Evidence:
         for each in records:
             if isinstance(each, KeptCall | Repeated):
                 self.calls_by_key[each.step.key] = each if isinstance(each, KeptCall) else by_number[each.number]
+            elif isinstance(each, ExternalProgress):
+                call = by_number[each.number]
+                call.externals = [*call.externals[: -1 if each.call.has_returned else None], each.call]
             elif isinstance(each, Returned):
                 call = by_number[each.number]
                 call.has_returned, (_, call.result, call.has_result, call.externals) = True, each

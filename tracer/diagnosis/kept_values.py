@@ -44,6 +44,7 @@ class ExternalCall(NamedTuple):
     arguments: tuple[Any, ...]
     changed: dict[int, Any]
     result: Any
+    has_returned: bool = True
 
 
 class ClosureCall(NamedTuple):

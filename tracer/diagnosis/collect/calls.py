@@ -1,23 +1,19 @@
 """Keeping the arguments and results of the program's calls, each with the history of the code that it ran."""
 
-import functools
 import os
 import pickle
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-import tvm
 import xxhash
 
 from tracer.adapter import events
 from tracer.diagnosis.collect.collector import Collector, LiveHistory
 from tracer.diagnosis.collect.earlier_builds import NoHistory, history_of_library
+from tracer.diagnosis.collect.externals import externals_in
 from tracer.diagnosis.collect.values import ArrayFiles, Copier, opaque
-from tracer.diagnosis.evidence import KeptCall, Repeated, Returned, Step
+from tracer.diagnosis.evidence import ExternalProgress, KeptCall, Repeated, Returned, Step
 from tracer.diagnosis.kept_values import ClosureCall, ExternalCall, Opaque, leaves
-from tracer.diagnosis.modules import external_names
-from tracer.pipeline.interpreter.operators import is_known
-from tracer.pipeline.nodes import graphs_of
 
 _LIBRARY = "the path of a library whose history has not been read yet"
 _MOST_CALLS, _MOST_BYTES, _MOST_LOOKS = 256, 1 << 32, 1024
@@ -31,13 +27,21 @@ class _ClosureOrigin(NamedTuple):
     event: events.Call
 
 
+class _Externals(NamedTuple):
+    """Of a running call. It has a `number` if it is in the journal already."""
+
+    number: int | None
+    names: frozenset[str]
+    calls: list[ExternalCall]
+
+
 class Calls:
     def __init__(self, collector: Collector) -> None:
         self._collector, self._files = collector, ArrayFiles(collector.journal.folder)
         self._exported: dict[str, LiveHistory | None] = {}
         self._seen: dict[bytes, dict[bytes, int]] = {}
         self._closures: dict[Opaque, _ClosureOrigin] = {}
-        self._externals: dict[events.Call, list[ExternalCall]] = {}
+        self._externals: dict[events.Call, _Externals] = {}
         self._noted: set[str] = set()
         self._kept = self._bytes = self._looks = 0
         subscribe = collector.subscriber.on
@@ -117,13 +121,14 @@ class Calls:
             earlier = self._seen.setdefault(
                 _digest(kept.history.file, function, kept.arguments, kept.closure_calls), {}
             )
-            event.externals, self._externals[event] = _externals_in(history), []
+            self._externals[event] = _Externals(None if earlier else step.number, externals_in(history), [])
+            event.externals |= self._externals[event].names
         if kept and not earlier:  # Before it runs, since it may crash.
             self._write(kept)
         if is_last:
             collector.stop()
         yield
-        externals = self._externals.pop(event, [])
+        externals = self._externals.pop(event).calls if event in self._externals else []
         if kept and event.error is None:
             self._keep_result(kept, event, externals, earlier)
         collector.end(event)
@@ -173,25 +178,25 @@ class Calls:
         )
 
     def _external_call(self, collector: Collector, event: events.ExternalCall) -> Iterator[None]:
-        if (kept := self._externals.get(event.caller)) is None:
+        if (kept := self._externals.get(event.caller)) is None or event.name not in kept.names:
             return
-        before = Copier(self._files)(event.arguments)
+
+        def note(call: ExternalCall) -> None:
+            if kept.number is not None:  # The program may die before its own call returns.
+                self._bytes += collector.journal.write(ExternalProgress(kept.number, call))
+
+        note(ExternalCall(event.name, before := Copier(self._files)(event.arguments), {}, None, has_returned=False))
         yield
+        if event.error is not None:
+            return
         after = enumerate(zip(leaves(before), leaves(Copier(self._files)(event.arguments)), strict=True))
         changed = {at: new for at, (old, new) in after if _digest(old) != _digest(new)}
-        kept.append(ExternalCall(event.name, before, changed, Copier(self._files)(event.result)))
+        kept.calls.append(ExternalCall(event.name, before, changed, Copier(self._files)(event.result)))
+        note(kept.calls[-1])
 
     def _write(self, call: KeptCall) -> None:
         self._kept += 1
         self._bytes += self._collector.journal.write(call)
-
-
-@functools.lru_cache(maxsize=16)
-def _externals_in(history: LiveHistory) -> frozenset[str]:
-    """Those that the program itself calls. One that a pass brings in is judged by what it replaces."""
-    own: list[tvm.IRModule] = [each.version.module for each in history.links if each.record.step.kind != "pass"]
-    names = (name for module in own for graph in graphs_of(module) for name in external_names(graph))
-    return frozenset(name for name in names if not is_known(name))
 
 
 def _digest(*values: Any) -> bytes:

@@ -11,6 +11,7 @@ from tvm import relax, tirx
 
 from tracer.diagnosis.evaluate.externals import ExternalReplay
 from tracer.diagnosis.evaluate.kernel_cache import KernelCache, digest_of, share_memory
+from tracer.diagnosis.modules import symbol_of
 from tracer.diagnosis.references.operators import Output, evaluate
 from tracer.diagnosis.references.operators.definition import arrays_in
 from tracer.pipeline.interpreter import Fault, Interpreter, Unsupported, operators
@@ -50,6 +51,8 @@ class Evaluator(Interpreter):
     def _call_from_graph(self, name: str, arguments: Sequence[Any]) -> Any:
         if not isinstance(self._sources.get(name), tirx.PrimFunc):
             return self._call(name, arguments)
+        if self.externals.calls and (replay := self.externals.function(symbol_of(self._sources[name]) or name)):
+            return replay(None, *arguments)
         if self._before_kernel:
             self._before_kernel(name, arguments)
         if self.rules.rounding or (kernel := self._hash_of(name)) is None or share_memory(arguments):
@@ -76,7 +79,10 @@ class _Graph(GraphFunction):
         super().__init__(name, function, evaluator._call_from_graph, evaluator.rules)
 
     def runtime_function(self, name: str) -> Callable[..., Any]:
-        return self._evaluator.externals.function(name) or super().runtime_function(name)
+        externals = self._evaluator.externals
+        if externals.is_cut_short and not operators.is_known(name):
+            return externals.function(name) or externals.stop_if_cut_short
+        return externals.function(name) or super().runtime_function(name)
 
     def operator(self, node: Any) -> Code:
         if operators.is_known(name := str(node.op.name)):

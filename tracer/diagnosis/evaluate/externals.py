@@ -29,42 +29,61 @@ def input_names(calls: Sequence[ExternalCall]) -> list[str]:
     ]
 
 
+class EndOfRecord(Exception):
+    """The evaluation has come as far as the real call did."""
+
+
 class ExternalReplay:
     """What the evaluation gives to the `calls` is kept, to be compared with what they were really given.
 
     `earlier` is what the evaluation of another module gave them, which tells the calls apart if the real run was wrong.
+    If the real call did not return, the record `is_cut_short`.
     """
 
-    def __init__(self, calls: Sequence[ExternalCall], earlier: Mapping[int, list[Array]] | None = None) -> None:
-        self._calls, self._earlier = calls, earlier or {}
+    def __init__(
+        self,
+        calls: Sequence[ExternalCall],
+        earlier: Mapping[int, list[Array]] | None = None,
+        is_cut_short: bool = False,
+    ) -> None:
+        self.calls, self._earlier = calls, earlier or {}
+        self.is_cut_short = is_cut_short and bool(calls)
         self.given: dict[int, list[Array]] = {}
 
     def function(self, name: str) -> Callable[..., Any] | None:
-        is_recorded = any(each.name == name for each in self._calls)
+        is_recorded = any(each.name == name for each in self.calls)
         return functools.partial(self._call, name) if is_recorded else None
 
     def inputs(self) -> list[Array]:
         """As `inputs_of`, by this evaluation."""
-        for at, call in enumerate(self._calls):
+        for at, call in enumerate(self.calls):
             if at not in self.given:
                 raise Unsupported(f"fewer calls of {call.name} than the program made")
-        return [array for at in range(len(self._calls)) for array in self.given[at]]
+        return [array for at in range(len(self.calls)) for array in self.given[at]]
 
     def _call(self, name: str, _: object, *arguments: Any) -> Any:
         """A pass may reorder calls, so one with nearly the same arguments is taken if there is one, else the next."""
-        unused = [at for at, call in enumerate(self._calls) if call.name == name and at not in self.given]
-        candidates = {at: given for at in unused if (given := _as_inputs(arguments, self._calls[at])) is not None}
+        unused = [at for at, call in enumerate(self.calls) if call.name == name and at not in self.given]
+        candidates = {at: given for at in unused if (given := _as_inputs(arguments, self.calls[at])) is not None}
         if not candidates:
+            self.stop_if_cut_short()
             raise Unsupported(f"a call of {name} that the program did not make")
         chosen = min(candidates, key=lambda at: self._remoteness(at, candidates[at]))
-        self.given[chosen], call = candidates[chosen], self._calls[chosen]
+        self.given[chosen], call = candidates[chosen], self.calls[chosen]
+        if not call.has_returned:
+            raise EndOfRecord
         for at, (tensor, recorded) in enumerate(zip(leaves(arguments), leaves(call.arguments), strict=True)):
             if isinstance(tensor, TrackedArray) and (at in call.changed or _is_unwritten(tensor)):
                 tensor.write(call.changed.get(at, recorded))
         return tracked_copies(call.result)
 
+    def stop_if_cut_short(self, *_: Any) -> None:
+        """At a call that has no record."""
+        if self.is_cut_short:
+            raise EndOfRecord
+
     def _remoteness(self, at: int, given: list[Array]) -> float:
-        recorded = _inputs(self._calls[at].arguments)
+        recorded = _inputs(self.calls[at].arguments)
         return min(_NEAR, *(_relative_distance(given, each) for each in (recorded, self._earlier.get(at, recorded))))
 
 

@@ -138,7 +138,7 @@ class Judge:
     def _evaluate(self, module: Any, rules: Rules, before_kernel: Any = None, is_limited: bool = True) -> Outcome:
         if (name := entry_of(module, self.entry)) is None:
             return Outcome(obstacle=f"a module that has no {self.entry}")
-        externals = ExternalReplay(self.externals, self._given_to_externals)
+        externals = ExternalReplay(self.externals, self._given_to_externals, not self.has_returned)
         evaluator = Evaluator(module, rules, before_kernel, externals)
         try:
             with limited_to(self.seconds) if is_limited else contextlib.nullcontext():

@@ -14,7 +14,7 @@ import tvm
 import xxhash
 
 from tracer.diagnosis.evaluate.evaluator import Evaluator
-from tracer.diagnosis.evaluate.externals import ExternalReplay
+from tracer.diagnosis.evaluate.externals import EndOfRecord, ExternalReplay
 from tracer.diagnosis.evaluate.values import flattened, tensors_in
 from tracer.diagnosis.kept_values import ClosureCall, leaves
 from tracer.pipeline.interpreter import Fault
@@ -61,6 +61,10 @@ def outcome_of(
     if isinstance(function, tvm.tirx.PrimFunc):
         evaluator.call(name, *(arguments := copy.deepcopy(arguments)))
         values = tensors_in(arguments)
+    elif externals.is_cut_short:
+        with contextlib.suppress(EndOfRecord):
+            evaluator.call(name, *arguments)
+        values = externals.inputs()
     else:
         result = evaluator.call(name, *arguments)
         for position, given in closure_calls:

@@ -10,6 +10,7 @@ from tracer.diagnosis.evidence import THE_PROGRAM, Step
 from tracer.diagnosis.findings import Finding
 from tracer.diagnosis.history import holds_from
 from tracer.diagnosis.investigation import Investigation
+from tracer.diagnosis.search.caches import is_plain_cache_call
 from tracer.diagnosis.search.compiling import first_wrong_when_compiled
 from tracer.diagnosis.search.timeline import Timeline
 from tracer.diagnosis.verdict import Verdict
@@ -82,6 +83,9 @@ class Attribution:
                     return self._finding.blame(history[at].step, at)
             finding = self._blame_by_compiling(last, count - 1)
             return finding or self.cannot_tell(last + 1, count, [last + 1], "code generation")
+        if suspects := self._external_suspects():
+            verdict.details.append("no step changes what the module computes")
+            return self.cannot_tell(0, 0, [], *suspects)
         if verdict.failure == "exception":
             verdict.details.append("the module is right at every stage, so the fault is in how it is called")
             return self._finding.blame(THE_PROGRAM, self._timeline.start)
@@ -89,6 +93,15 @@ class Attribution:
             return finding
         verdict.details.append(f"the module is right after the last pass, {history[last].step.name}")
         return self._finding.blame(Step("codegen", str(history.target["kind"])), count)
+
+    def _external_suspects(self) -> list[str]:
+        """What is taken on trust may have failed, or may have written into a tensor behind the module's back."""
+        if not (externals := self._call.externals):
+            return []
+        if not externals[-1].has_returned:
+            return [f"the external function {externals[-1].name}", "the way that the program calls it"]
+        trusted = [name for name in dict.fromkeys(each.name for each in externals) if not is_plain_cache_call(name)]
+        return ["code generation", *(f"the external function {name}" for name in trusted)] if trusted else []
 
     def _blame_by_compiling(self, right: int, last: int) -> Finding | None:
         """Among the steps after the revision `right`, which the interpreter cannot follow."""

@@ -11,6 +11,11 @@ from tracer.store.format.arrays import Array
 _PREFIX = "vm.builtin.attention_kv_cache_"
 
 
+def is_plain_cache_call(name: str) -> bool:
+    """These never change what an earlier view shows."""
+    return name in (f"{_PREFIX}create", f"{_PREFIX}append", f"{_PREFIX}view")
+
+
 def taken_on_trust(calls: Iterable[ExternalCall]) -> list[str]:
     """The names of the external functions among these calls, in order, for which nothing vouches."""
     rows: dict[Opaque, list[Array]] = {}

@@ -141,7 +141,7 @@ class CallSearch:
         if self._judge.expects_a_hang:
             self._judge.seconds = max(_LEAST_SECONDS_FOR_A_HANG, 20 * interpreted.seconds)
         if self._has_symptom:
-            if self._call.has_returned and self._call.has_result:
+            if self._call.has_result if self._call.has_returned else self._call.externals:
                 self._report(timeline.error_in(self._actual, first))
             return self._attribution.find_step(first)
         is_known_right = not self._checks_for_luck and timeline.is_plainly_right(first, self._actual)
