@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import tvm
+from tvm_ffi.serialization import from_json_graph_str
 
 from tracer.diagnosis.evidence import SavedHistory, Step, StepSource
 from tracer.diagnosis.modules import with_functions
@@ -28,7 +29,8 @@ class LoadedHistory:
     def __init__(self, folder: Path, saved: SavedHistory, graph: Any) -> None:
         self.folder, self.context, self.idle_passes = folder, saved.context, saved.idle_passes
         self.target = json.loads(saved.target) if saved.target else {"kind": "llvm"}
-        *modules, nodes = tvm.ir.load_json((folder / saved.file).read_text())
+        # `tvm.ir.load_json` would first look for old formats, which takes four times as long.
+        *modules, nodes = from_json_graph_str((folder / saved.file).read_text())
         self.steps, self.built_by = saved.steps, saved.built_by
         self.nodes = {str(name): value for name, value in nodes.items()}
         self.revisions: list[Revision] = []

@@ -5,7 +5,7 @@ import itertools
 from typing import Any
 
 import msgspec
-import tvm
+from tvm_ffi.serialization import from_json_graph_str
 
 from tracer.diagnosis.collect.collector import LiveHistory
 from tracer.diagnosis.collect.exceptions import error_text
@@ -37,7 +37,7 @@ def history_of_library(path: str) -> LiveHistory:
             raise NoHistory(saved.obstacle)
         if any(each.type in _CODE for each in msgspec.json.decode(saved.modules, type=_Graph).nodes):
             raise NoHistory("the IR that it was built from holds compiled code")
-        versions = list(map(ModuleVersion, tvm.ir.load_json(saved.modules)))
+        versions = list(map(ModuleVersion, from_json_graph_str(saved.modules)))
         links = lineage(versions[-1], _records(saved.steps, versions))
     except NoHistory:
         raise

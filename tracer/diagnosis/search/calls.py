@@ -86,7 +86,7 @@ def _findings(
             elif call.step.use > 1:
                 finding.verdict.details.append(f"it shows in call {call.step.use} of {name}")
             if not was_seen:
-                finding.verdict.details.append("TVM discards this call's result, so blame called the same code once")
+                finding.verdict.details.append("TVM discards this call's result, so that of a plain call stands in")
         yield finding
         if time.monotonic() > deadline:
             return
