@@ -116,6 +116,25 @@ def test_equal_expressions_of_two_layers_stay_apart(record):
     assert [modules(each.nodes) for each in fused] == [["left"], ["right"]]
 
 
+def test_a_subroutine_that_layers_share_has_the_names_of_each_call(record):
+    class Shared(nn.Module):
+        define_subroutine = True
+
+        def forward(self, x):
+            return nn.op.exp(x)
+
+    class Twice(nn.Module):
+        def __init__(self):
+            self.first, self.second = Shared(), Shared()
+
+        def main(self, x):
+            return self.second(self.first(x))
+
+    spec = {"main": {"x": nn.spec.Tensor([2, 4], "float32")}}
+    run = record(lambda: call(Twice().export_tvm(spec)[0], X, fuse=False), log_level=2)
+    assert [modules(each.nodes) for each in kernel_tensors(run, "output")] == [["first"], ["second"]]
+
+
 def test_packed_parameters_and_lines_survive_an_export(record):
     class Stack(nn.Module):
         def __init__(self):
@@ -239,8 +258,12 @@ def test_following_names_keeps_no_weight_alive():
         module = relax.get_pipeline("zero")(module)
     alive = weakref.ref(memory)
     del module, memory
-    gc.collect()
-    wait_until(lambda: alive() is None)  # The thread that prints IR lets go of it once it is idle.
+
+    def is_freed():
+        gc.collect()  # TVM's own legalisers leave cycles.
+        return alive() is None
+
+    wait_until(is_freed)  # The thread that prints IR lets go of it once it is idle.
 
 
 def test_the_rule_or_record_that_scheduled_each_kernel(record):
@@ -248,14 +271,17 @@ def test_the_rule_or_record_that_scheduled_each_kernel(record):
         def apply(self, func, target, tunable):
             return tvm.s_tir.Schedule(func) if "softmax" in func.script() else None
 
+    workloads = []
+
     def program():
         module = relax.transform.LegalizeOps()(from_onnx(onnx_layers([1])))
         target, database = tvm.target.Target("llvm"), meta_schedule.database.MemoryDatabase()
         workload = tvm.get_global_func("tvm.s_tir.meta_schedule.normalize_mod")(module["add"])
         schedule = tvm.s_tir.Schedule(workload)
         schedule.parallel(schedule.get_loops("T_add")[0])
+        workloads.append(database.commit_workload(workload))
         database.commit_tuning_record(
-            meta_schedule.database.TuningRecord(schedule.trace, database.commit_workload(workload), [0.002], target)
+            meta_schedule.database.TuningRecord(schedule.trace, workloads[0], [0.002], target)
         )
         with target, database:
             module = relax.transform.MetaScheduleApplyDatabase()(module)
@@ -263,5 +289,5 @@ def test_the_rule_or_record_that_scheduled_each_kernel(record):
         call(module, X, fuse=False)
 
     schedules = reader_of(record(program)).nodes.schedules()
-    assert schedules.pop("add")[0].endswith("2 ms when tuned")
+    assert schedules.pop("add") == [f"tuning record of workload {workloads[0].as_json()[0]}, 2 ms when tuned"]
     assert schedules == {"softmax": ["dlight Softmaxes"], "tir_log": [None]}

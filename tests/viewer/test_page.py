@@ -5,6 +5,7 @@ import re
 import subprocess
 import threading
 
+import named_models
 import numpy as np
 import pytest
 import tvm
@@ -12,6 +13,7 @@ from browser import chromium, page  # noqa: F401
 from harness import TRACER, wait_until
 from playwright.sync_api import expect
 from programs import WEIGHTS, X, call_graph, call_kernel, layer, scale_function
+from tvm.relax.frontend.onnx import from_onnx
 from viewing import serve  # noqa: F401
 
 import tracer
@@ -404,6 +406,18 @@ def test_tensors_of_two_shapes_can_be_let_go(record, visit):
     page.get_by_role("button", name="Stop comparing").click()
     expect(page.locator(".heat")).to_be_visible()
     page.errors.remove("Failed to load resource: the server responded with a status of 400 (Bad Request)")
+
+
+def test_the_models_names_are_shown_and_found(record, visit):
+    record(lambda: named_models.call(from_onnx(named_models.onnx_layers([1, 2, 3])), named_models.X), log_level=2)
+    page = visit("values?filter=layer1/Soft")
+    expect(page.locator(".list h3")).to_have_text(["main", "/layer1/Softmax", "/layer2/Log +1"])
+    page.locator(".list a", has_text="layer2.bias").last.click()
+    expect(page.locator(".nodes pre")).to_have_text("layer2.bias in layer2 (parameter)")
+    page.get_by_role("link", name="Tree").click()
+    page.get_by_label("Search", exact=True).fill("layer2/Soft")
+    press(page, "Enter")
+    expect(chosen(page)).to_contain_text("call /layer2/Softmax")
 
 
 def test_a_slow_click_after_typing_is_not_lost(record, visit):

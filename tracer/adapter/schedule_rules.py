@@ -5,6 +5,7 @@ from types import ModuleType
 from typing import Any
 
 import tvm
+import tvm_ffi
 
 from tracer.adapter.dispatch import Muted, emit, is_watched
 from tracer.adapter.events import RuleChoice
@@ -46,7 +47,7 @@ def tuning_record_of(name: str, function: Any) -> str:
         return "tuning record"
     seconds = [float(each) for each in record.run_secs or ()]
     measured = f", {sum(seconds) / len(seconds) * 1e3:.3g} ms when tuned" if seconds else ""
-    return f"tuning record of workload {record.workload.as_json()[0]}{measured}"
+    return f"tuning record of workload {tvm_ffi.structural_hash(record.workload.mod) % 2**64}{measured}"
 
 
 def _follow_dlight(transform: ModuleType) -> None:

@@ -44,8 +44,13 @@ class Wording:
         marks: Line = [Styled(signs[:1], "yellow bold"), Styled(signs[1:], "magenta bold"), " "] if signs else []
         return [dim(tag and f"{tag}  "), *marks, indent]
 
-    def header(self, item: Shown, detail: str = "", place: Styled | None = None, *, is_open: bool = False) -> Line:
-        """One line. `is_open` says that a span has only just begun, so that its status is no news."""
+    def header(
+        self, item: Shown, detail: str = "", place: Styled | None = None, *, is_open: bool = False, nodes: str = ""
+    ) -> Line:
+        """One line. `is_open` says that a span has only just begun, so that its status is no news.
+
+        `nodes` names what a call stands for in the model.
+        """
         row, settings = item.row, self._settings
         fields = _header_fields(row)
         text = last_drawing(row.text) if row.kind == "output" else row.text.partition("\n")[0]
@@ -55,7 +60,7 @@ class Wording:
         if item.is_match:
             spans = self.highlighter.spans(said[0].text) + self.highlighter.spans("".join(each.text for each in said))
             said = list(with_matches(said, spans))
-        line: list[str | Styled] = [*_lead(row), *said]
+        line: list[str | Styled] = [*_lead(row), *(self._nodes(item, nodes) if nodes else ()), *said]
         if row.status and not is_open:
             time = self.duration(row)
             line += [dim(time and f"  {time}"), Styled("" if row.status == "ok" else f"  {row.status}", "red bold")]
@@ -70,6 +75,9 @@ class Wording:
         if item.is_difference:
             line.append(Styled("  differs", "magenta bold"))
         return line
+
+    def _nodes(self, item: Shown, nodes: str) -> Line:
+        return [*(self.highlighter.marked(nodes) if item.is_match else [Styled(nodes, "cyan")]), _SPACE]
 
     def more_lines(self, item: Shown) -> list[Line]:
         """The rest of a text of several lines, and a traceback: that of an error only where it is highlighted."""

@@ -1,6 +1,5 @@
 """The functions whose nodes are known, and finding one again when the program hands it to a pass."""
 
-import threading
 from typing import Any
 
 from tvm import relax
@@ -19,21 +18,23 @@ class KnownFunctions:
     """What importers and passes have handed to the program. It keeps no function alive, and so no weight."""
 
     def __init__(self) -> None:
-        self._functions: list[NamedFunction] = []
-        self._lock = threading.Lock()
+        self._functions: dict[int, NamedFunction] = {}  # By their ids, the latest last.
 
     def add(self, function: NamedFunction) -> None:
-        with self._lock:
-            self._functions = [*(each for each in self._functions if each is not function), function]
-            size = sum(len(each.nodes) for each in self._functions)
-            while size > _MOST_OPERATIONS and len(self._functions) > 1:
-                size -= len(self._functions.pop(0).nodes)
+        self._functions.pop(id(function), None)
+        self._functions[id(function)] = function
+        size = 0
+        for key, earlier in reversed(list(self._functions.items())):  # A copy, since other threads compile too.
+            if (size := size + len(earlier.nodes)) > _MOST_OPERATIONS and earlier is not function:
+                self._functions.pop(key, None)
 
     def find(self, function: Any, graphs: dict[str, Any]) -> NamedFunction | None:
         """The program may have changed it by hand. It is then taken to come from the one that it is most like."""
         dataflow = Dataflow(function)
         variables = dataflow.values.keys()
-        related = [each for each in reversed(self._functions) if not variables.isdisjoint(each.dataflow.values)]
+        related = [
+            each for each in reversed(list(self._functions.values())) if not variables.isdisjoint(each.dataflow.values)
+        ]
         if same := next((each for each in related if _is_same(each.dataflow, dataflow)), None):
             return same
         if not related:

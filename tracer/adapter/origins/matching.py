@@ -43,6 +43,7 @@ class Matching:
         self._rewritten: _Rewritten | None = None
         for position, operation in enumerate(new.operations):
             self.meanings.append(self._meaning_of(new, position, operation))
+        self._rewritten = None  # It refers back, and the cycle would keep the module's weights alive.
 
     def old_meaning(self, output: Output) -> Meaning:
         return self.expressions[output.operation], output.field

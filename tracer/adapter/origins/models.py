@@ -50,7 +50,8 @@ def exported(event: ModelExport) -> Iterator[NamedFunction]:
 def named(module: Any, given: Callable[[Any], Iterable[Any]], made: Made) -> Iterator[NamedFunction]:
     """`given` finds the inputs and weights of a function."""
     for function in graphs_among(module.functions).values():
-        if found := as_made(function, [*given(function), *made]):
+        # A private function may serve many layers, though it was made for the first. Its calls have the names.
+        if function.attrs.get("global_symbol") and (found := as_made(function, [*given(function), *made])):
             yield found
 
 

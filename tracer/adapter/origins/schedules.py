@@ -1,6 +1,5 @@
 """What scheduled each kernel, followed from pass to pass."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import tvm
@@ -19,8 +18,8 @@ class KnownSchedules:
     def __init__(self) -> None:
         self._by_body: dict[int, tuple[Any, str | None]] = {}
 
-    def follow(self, pass_name: str, before: Any, after: Any, rules: Mapping[int, str]) -> None:
-        """`before` and `after` are a module's functions. `rules` is by the address of a kernel before."""
+    def follow(self, pass_name: str, before: Any, after: Any, rules: dict[int, str]) -> None:
+        """`before` and `after` are a module's functions. It uses up `rules`, which go by a kernel's address."""
         chooses = pass_name.endswith(CHOOSE_SCHEDULES)
         if not (chooses or self._by_body):
             return
@@ -30,7 +29,7 @@ class KnownSchedules:
                 continue
             if chooses and is_scheduled(new) and not is_scheduled(old):
                 is_tuned = pass_name == APPLIES_TUNING
-                self._add(new, tuning_record_of(name, old) if is_tuned else rules.get(old.__chandle__(), pass_name))
+                self._add(new, tuning_record_of(name, old) if is_tuned else rules.pop(old.__chandle__(), pass_name))
             elif new.body.__chandle__() not in self._by_body:
                 if known := self._by_body.get(old.body.__chandle__()):
                     self._add(new, known[1])

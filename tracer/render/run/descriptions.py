@@ -36,7 +36,8 @@ class Describer:
         if isinstance(item, Omission):
             return [dim(f"… {item.text}: --scope {item.parent}" if item.reason == "deeper" else f"… {item.text}")]
         detail = self._detail(item.row) if item.row.status and not is_open else ""
-        return self.wording.header(item, detail, self._place_of(item.row), is_open=is_open)
+        nodes = nodes_text(self._reader.nodes.of_call(item.row), 70)
+        return self.wording.header(item, detail, self._place_of(item.row), is_open=is_open, nodes=nodes)
 
     def lines_under(self, item: Item) -> Iterable[Line]:
         """The rest of its text; the highlighted lines that a pass changed; a call's routine lines."""
@@ -69,7 +70,7 @@ class Describer:
             unit = not changed and "on" in fields and f"on {fields['on']}"  # Imported dumps say so.
             return phrases([unit, effect, fields.get("dumped") is False and "not dumped", nested], "; ")
         if row.kind == "call":
-            return phrases([nodes_text(self._reader.nodes.of_call(row), 70), self._signature(row)], "  ")
+            return self._signature(row)
         if row.kind == "compile":
             return " ".join(_TARGET_NAMES.findall(target := str(row.values().get("target", "")))[:2]) or target
         return ""

@@ -33,7 +33,7 @@ export function values({ run, life }) {
         key,
         changed({ tensor: key, ...NO_PLANE }),
         h("span.dim.role", { input: "in", output: "out" }[role] ?? role),
-        h("span.cut.name", { title: weight ?? name }, weight ?? name),
+        h("span.cut.name", { title: weight ?? name }, weight?.split(".").slice(-2).join(".") ?? name),
         (nan > 0 || inf > 0) && h("span.badge", { "data-status": "failed" }, nan ? "× NaN" : "▲ inf"),
         h("span.dim.code.cut", { title: type }, type),
       );
