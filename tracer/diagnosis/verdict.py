@@ -133,7 +133,7 @@ class Verdict(msgspec.Struct, rename={"pass_name": "pass"}):
 
     def _sections(self) -> list[tuple[str, list[str]]]:
         found: dict[str, Any] = {
-            "in model": self.nodes and [nodes_text(self.nodes, _WIDTH - _TITLE_WIDTH)],
+            "in model": self.nodes and [nodes_text(self.nodes, 2 * (_WIDTH - _TITLE_WIDTH))],
             "result": self.index is not None and [self._wrong_element()],
             "error": self.error and [f"{self.error}, in {self.ended_in}" if self.ended_in else self.error],
             "why": self.details,
