@@ -1,9 +1,10 @@
 """Does blame give a false verdict on any of ONNX's own test cases of single nodes?
 
-    python benchmarks/onnx_nodes.py [-v] [--every N] [TEXT]...
+    python benchmarks/onnx_nodes.py [-v] [--every N] [--constants] [TEXT]...
 
 It takes each Nth case whose operators TVM imports and whose values are plain numbers; or those whose names contain a
 TEXT. The program itself compares TVM's result with the case's expected one. -v prints the verdicts.
+TVM takes many arguments only as constants, so --constants makes weights of all inputs but the first.
 """
 
 import argparse
@@ -18,6 +19,7 @@ from typing import Any
 import numpy as np
 import onnxruntime  # noqa: F401  Once, and not in each fork.
 from forked_blame import blame
+from onnx import numpy_helper
 from onnx.backend.test.case.node import collect_testcases
 from onnx.reference import ops  # noqa: F401
 from tvm.relax.frontend.onnx.onnx_frontend import _get_convert_map
@@ -57,8 +59,13 @@ def is_usable(case: Any) -> bool:
     return are_numbers and is_known and "expanded" not in case.name
 
 
-def write_case(case: Any, folder: Path) -> None:
-    (folder / "case").write_bytes(pickle.dumps((case.model, *case.data_sets[0])))
+def write_case(case: Any, has_constants: bool, folder: Path) -> None:
+    model, (inputs, outputs) = case.model, case.data_sets[0]
+    if has_constants:
+        weights = zip(inputs[1:], model.graph.input[1:], strict=True)
+        model.graph.initializer.extend(numpy_helper.from_array(np.asarray(each), given.name) for each, given in weights)
+        del model.graph.input[1:]
+    (folder / "case").write_bytes(pickle.dumps((model, inputs[:1] if has_constants else inputs, outputs)))
 
 
 def grade(verdict: Verdict, truth: str) -> str:
@@ -75,13 +82,14 @@ def main() -> int:
     parser = argparse.ArgumentParser()
     parser.add_argument("-v", action="store_true")
     parser.add_argument("--every", type=int, default=1)
+    parser.add_argument("--constants", action="store_true")
     parser.add_argument("texts", nargs="*")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     cases = [each for each in collect_testcases(None) if any(text in each.name for text in options.texts or [""])]
     grades: collections.Counter[tuple[str, str]] = collections.Counter()
     for case in sorted(filter(is_usable, cases), key=lambda each: each.name)[:: options.every]:
-        verdict, truth = blame(PROGRAM, functools.partial(write_case, case))
+        verdict, truth = blame(PROGRAM, functools.partial(write_case, case, options.constants))
         grades[truth, found := grade(verdict, truth)] += 1
         if found != "nothing is wrong":
             reasons = filter(None, [verdict.error, *verdict.details, *verdict.not_evaluated, verdict.summary])

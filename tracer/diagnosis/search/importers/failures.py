@@ -43,7 +43,8 @@ def explain_failure(investigation: Investigation, finding: Finding, folder: Path
     with contextlib.suppress(NoReference, StopIteration):  # It may be handed a value of the wrong type or shape.
         if node:
             types.accuse(accusation, next(types.misfits(node.inputs, among=node.inputs)))
-            verdict.details.append(f"so the importer cannot convert the node {node.described.name}")
+            verdict.nodes.append(node.described)
+            verdict.details.append(f"the importer then fails at the node {node.described.name}, which reads that")
             if isinstance(model, OnnxModel):
                 finding.cases += accusation.failing_onnx_cases(node, None)
             return
