@@ -86,3 +86,16 @@ def test_a_tilde_means_home_in_every_path(project, monkeypatch):
     project.tracer("diff", "~/a.db", "~/a.db", "--output=~/a.html")
     assert [each.name for each in project.folder.glob("[h~]*")] == ["home"]
     assert {"a.db", "a.txt", "a.npz", "a.html"} <= {each.name for each in project.folder.glob("home/*")}
+
+
+def test_tensors_name_the_kernel_that_made_a_nan_under_a_mask_of_minus_inf(project, record):
+    def masked(product):
+        hidden = relax.op.log(relax.op.subtract(product, product))
+        return relax.op.nn.softmax(relax.op.add(product, hidden))
+
+    record(call_graph, layer(activation=masked), log_level=2)
+    found = project.json_lines("tensors", "--nonfinite")
+    assert [each["kernel"] for each in found if each["makes_nonfinite"]] == ["tir_log", "softmax"]
+    lines = project.tracer("tensors", "--nonfinite").stdout.splitlines()
+    assert lines[0] == "first NaN in softmax" and lines[1].startswith("its inputs have no NaN, but inf in")
+    assert lines[2].startswith("before it, the first inf is in tir_log")

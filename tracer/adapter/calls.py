@@ -8,7 +8,7 @@ from typing import Any
 import tvm
 import tvm_ffi
 
-from tracer.adapter import virtual_machines
+from tracer.adapter import caches, virtual_machines
 from tracer.adapter.dispatch import Muted, during, emit, is_watched
 from tracer.adapter.events import Call, Gap, KernelLookup
 from tracer.adapter.kernels import Build, build_of
@@ -111,7 +111,7 @@ def _register_global(register: Callable[..., Any], name: str, function: Any, /, 
 
 
 def _get_global(get: Callable[..., Any], name: str, /, *args: Any) -> Any:
-    return _watched(get(name, *args), _registered_hooks.get(name))
+    return _watched(get(name, *args), _registered_hooks.get(name) or caches.hook_for(str(name)))
 
 
 def _follow_disco(session: ModuleType) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 import tvm
 import tvm_ffi
 
+from tracer.adapter.caches import reads_a_cache
 from tracer.adapter.dispatch import emit
 from tracer.adapter.events import Gap
 from tracer.log.origins import users_frame
@@ -62,7 +63,8 @@ def _functions_in(holder: Any) -> list[str]:
 
 def _held_by_the_program(objects: list[Any]) -> list[Any]:
     """The functions that are not TVM's own: neither global, nor behind a method of one of its classes."""
-    names = tvm_ffi.registry.list_global_func_names()
+    # What the program reads from a cache must be recorded, so those functions count as its own.
+    names = [name for name in tvm_ffi.registry.list_global_func_names() if not reads_a_cache(name)]
     executables = _instances(objects, tvm.runtime.Executable)
     classes = [each for each in _instances(objects, type) if type.__subclasscheck__(tvm_ffi.Object, each)]
     tvms_own = [

@@ -232,6 +232,14 @@ class ExternalCall(Event):
     result: Any = None
 
 
+class CacheCall(Event):
+    """Python calls one of the global functions of TVM's KV caches."""
+
+    name: str
+    arguments: Sequence[Any]
+    result: Any = None
+
+
 class Copy(Event):
     """`source` and `destination` name a device, or are `HOST`. `reason` reads as a sentence."""
 

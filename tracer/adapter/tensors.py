@@ -17,7 +17,9 @@ def is_on_host(tensor: Any) -> bool:
 
 
 def size_in_bytes(tensor: Any) -> int:
-    return int(math.prod(tensor.shape) * tvm_ffi.dtype(str(tensor.dtype)).itemsize)
+    dtype = tvm_ffi.dtype(str(tensor.dtype))
+    count = int(math.prod(tensor.shape))
+    return (count * dtype.lanes + 1) // 2 if dtype.bits == 4 else count * int(dtype.itemsize)
 
 
 def as_array(value: Any) -> Array | None:
@@ -25,6 +27,8 @@ def as_array(value: Any) -> Array | None:
     if not isinstance(value, tvm_ffi.Tensor):
         return None
     dtype = value.dtype
+    if dtype.bits == 4:
+        return _unpacked(value)
     if not is_on_host(value) or dtype.lanes != 1 or (dtype.bits % 8 and dtype != "bool"):
         with Muted():
             return np.asarray(tvm.runtime.Tensor.numpy(value))
@@ -35,6 +39,21 @@ def as_array(value: Any) -> Array | None:
         return np.from_dlpack(value)
     memory = (ctypes.c_char * (math.prod(shape) * element.itemsize)).from_address(value.data_ptr())
     return np.frombuffer(memoryview(memory), element).reshape(shape)
+
+
+def _unpacked(tensor: Any) -> Array:
+    """A tensor of a 4-bit type, which has two elements to a byte.
+
+    The first is in the low bits, as DLPack has it; but in the high bits for the types that `Tensor.numpy` unpacks so.
+    That method itself loses the sign of int4, and does not unpack uint4 or vectors of integers.
+    """
+    dtype, packed = tensor.dtype, np.empty(size_in_bytes(tensor), np.uint8)
+    if packed.size:
+        tvm.runtime._ffi_api.TVMTensorCopyToBytes(tensor, packed.ctypes.data_as(ctypes.c_void_p), packed.size)
+    element = str(dtype.with_lanes(1))
+    halves = [packed >> 4, packed & 15] if dtype == "int4" or "float" in element else [packed & 15, packed >> 4]
+    shape = (*tensor.shape, dtype.lanes) if dtype.lanes > 1 else tuple(tensor.shape)
+    return np.stack(halves, axis=1).reshape(-1)[: math.prod(shape)].view(dtype_named(element)).reshape(shape)
 
 
 def argument_array(value: Any) -> Array | None:

@@ -117,11 +117,12 @@ class Run:
         kernel: str | None = None,
         call: int | None = None,
         node: str | None = None,
-        depth: int = 8,
+        depth: int | None = None,
     ) -> Cause:
         """The stores that led to one element, as a tree. It starts from the last call that matches.
 
         With a `node` or module of the model, `buffer` is by default the result of the last call behind that.
+        With no `depth`, it goes back 8 stores, but follows a NaN or an inf to where it began.
         """
         return why(reader_of(self), buffer, tuple(index), kernel, call, node, depth)
 

@@ -10,6 +10,8 @@ from tracer.cli.options import json_option, node_option, run_argument, run_named
 from tracer.cli.output import print_json_lines, print_lines, say
 from tracer.render.tables import nonfinite_lines, tensor_lines
 from tracer.store.files.output_files import output_file
+from tracer.store.format.arrays import widened
+from tracer.store.read.steps import Steps
 from tracer.store.read.tensors import Tensor
 from tracer.text.stores import naming_for
 from tracer.text.words import counted
@@ -40,7 +42,9 @@ def command(which: str, nonfinite: bool, node: str | None, save: str | None, as_
     elif tensors:
         naming = naming_for(reader)
         if nonfinite:  # The first of the whole run, whatever is listed.
-            print_lines(nonfinite_lines(tensors if node is None else run.tensors(nonfinite=True), naming))
+            print_lines(
+                nonfinite_lines(tensors if node is None else run.tensors(nonfinite=True), naming, Steps(reader))
+            )
         print_lines(tensor_lines(tensors, naming))
     else:
         say(f"run {run.id} holds no tensor{' with NaN or inf' if nonfinite else ''}{f' of {node}' if node else ''}")
@@ -58,8 +62,7 @@ def _save(tensors: list[Tensor], path: str, database: Path) -> None:
                 names[name] += 1
                 unique = name if names[name] == 1 else f"{name}#{names[name]}"
                 with archive.open(f"{unique}.npy", "w", force_zip64=True) as file:
-                    # The format has no name for bfloat16 and its kin, and float32 holds them exactly.
-                    np.save(file, values if values.dtype.isbuiltin == 1 else values.astype(np.float32))
+                    np.save(file, widened(values))  # The format has no name for bfloat16, int4 and their kin.
     skipped = len(tensors) - names.total()
     saved = f"saved {counted(names.total(), 'tensor')} in {path}"
     say(f"{saved}; {skipped} were not kept whole" if skipped else saved)

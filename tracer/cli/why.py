@@ -30,7 +30,11 @@ from tracer.text.stores import naming_for, store_json
 @click.option("--kernel", metavar="K", help="The kernel; by default the last that stored to the buffer.")
 @click.option("--call", metavar="ID", type=int, help="The call, if not the kernel's last.")
 @node_option
-@click.option("--depth", type=click.IntRange(1, 100), default=8, show_default=True, help="How many stores to go back.")
+@click.option(
+    "--depth",
+    type=click.IntRange(1, 100),
+    help="How many stores to go back; by default 8, or to where a NaN or inf began.",
+)
 @json_option
 def command(which: str, as_json: bool, **element: Any) -> None:
     """Walk back through the stores that led to one element.
@@ -51,7 +55,8 @@ def command(which: str, as_json: bool, **element: Any) -> None:
 
 def _cause_json(cause: Cause) -> dict[str, Any]:
     steps = [
-        {"store": store_json(step.store), "operands": list(map(_cause_json, step.operands)), "nodes": step.nodes}
+        msgspec.structs.asdict(step)
+        | {"store": store_json(step.store), "operands": list(map(_cause_json, step.operands))}
         for step in cause.steps
     ]
     return msgspec.structs.asdict(cause) | {"steps": steps}

@@ -9,6 +9,7 @@ from tracer.compare.rules import Focus, IgnorePattern, Tolerance, forced_pairs
 from tracer.compare.sequences import Aligner
 from tracer.errors import TracerError
 from tracer.settings.schema import Settings
+from tracer.store.read.gaps import cache_notes
 from tracer.store.read.passes import PassTree
 from tracer.store.read.reader import Row, RunReader
 
@@ -32,6 +33,7 @@ class Pair:
         self.ignore_pattern = IgnorePattern(text) if (text := settings.diff_ignore_pattern_pcre) else None
         self.masks = settings.diff_mask
         self._gaps = {run: {note.values().get("gap") for note in run.of_kind("note")} for run in self.runs}
+        self.cache_notes = cache_notes(b) or cache_notes(a)
         self._forced = self._checked(forced_pairs(settings))
 
     @functools.cached_property

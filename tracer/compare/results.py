@@ -9,6 +9,7 @@ from tracer.compare.rules import Focus
 from tracer.compare.sequences import Stretch
 from tracer.store.database.catalog import RunInfo
 from tracer.store.format.model_nodes import ModelNode
+from tracer.store.read.steps import Step
 from tracer.store.read.stores import Store
 from tracer.text.as_json import plain
 
@@ -155,6 +156,7 @@ class ValueDifference(msgspec.Struct, frozen=True):
     graph_value: str | None = None
     call: int | None = None  # Its id in run `b`, as `tracer tensors` lists it.
     caller: Caller | None = None
+    step: Step | None = None  # In run `b`.
     stores: tuple[Store, Store] | None = None
     tensors: tuple[str, str] | None = None  # Their keys.
     nodes: list[ModelNode] = []  # Of the model: those that made the tensor, or the weight that it is.
@@ -237,6 +239,7 @@ class Comparison(msgspec.Struct):
             "compared": dict(self.compared),
             "differing": dict(self.differing),
             "constants": ir.constants if ir else [],
+            "step": plain(self.value and self.value.step),
             "ir_nodes": plain(ir.nodes) if ir else [],
             "passes": list(map(_pass_dict, self.passes)),
             "tensors": list(map(_tensor_dict, self.tensors)),
@@ -272,4 +275,4 @@ def _pass_dict(found: PassEffect) -> dict[str, Any]:
 def _tensor_dict(found: ValueDifference) -> dict[str, Any]:
     names = ("kernel", "call", "buffer", "role", "graph_value", "index", "a", "b", "differing", "size", "nonfinite")
     errors = {"absolute": found.greatest_error, "relative": found.relative_error, "ulp": found.ulp_error}
-    return _value_dict(found, *names) | errors | {"sample": found.is_sample}
+    return _value_dict(found, *names) | errors | {"sample": found.is_sample, "step": plain(found.step)}

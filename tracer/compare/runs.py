@@ -57,6 +57,8 @@ def _compare_parts(pair: Pair) -> None:
         result.code = compare_code(pair) if focus.pass_name is None else None
     if pair.level and focus.covers("values"):
         result.value = compare_values(pair)
+        for text in pair.cache_notes:
+            pair.note(text)
     if focus.covers("logs") or (focus.only == "values" and _has_logged_tensors(pair)):
         result.log, logged_tensor = compare_logs(pair)
         result.value = result.value or logged_tensor

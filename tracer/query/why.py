@@ -4,32 +4,38 @@ import functools
 import heapq
 import itertools
 import math
-from collections import defaultdict
 from typing import Any
 
 import msgspec
 import numpy as np
 
 from tracer.errors import TracerError, unknown
+from tracer.query.provenance import CacheRow, LostInCache, Provenance
 from tracer.store.format.model_nodes import ModelNode
 from tracer.store.read.gaps import gaps_in, why_no_stores
 from tracer.store.read.model_nodes import NodeFilter
 from tracer.store.read.reader import Row, RunReader
+from tracer.store.read.steps import Step, Steps
 from tracer.store.read.stores import Operand, Selection, Store, StoreLog
-from tracer.store.read.tensors import Tensor, tensors_of
+from tracer.store.read.tensors import Tensor
 
+_DEPTH = 8
 _MOST_ELEMENTS = 60
 _LONGEST_WHOLE_CHAIN = 8
 _CHAIN_END = 3
-_COPIED, _PROGRAM_INPUT, _SAME_MEMORY = range(3)  # The sources of a tensor, from the least likely.
+_LONGEST_PATH = 100
 
 
 class ExplainedStore(msgspec.Struct):
-    """A store, and where each element that it read came from. `nodes` are those of the model behind its call."""
+    """A store, and where each element that it read came from.
+
+    `nodes` are those of the model behind its call, and `step` is the step of a loop that the call was in.
+    """
 
     store: Store
     operands: list["Cause"] = []
     nodes: list[ModelNode] = []
+    step: Step | None = None
 
 
 class Cause(msgspec.Struct):
@@ -37,7 +43,9 @@ class Cause(msgspec.Struct):
 
     With no steps, `origin` says why the walk ends here: `input` (of the program, named in `source`),
     `argument` (a constant, or anything else that no logged call wrote), `uninitialised`, `not logged`,
-    or `limit` (of depth or size). `nodes` are those of the model that made the element, or the weight that it is in.
+    `cache` (which cannot be followed, for the reason in `source`), or `limit` (of depth or size). `nodes` are those of
+    the model that made the element, or the weight that it is in. `step` is that of `call`, and `through` the row of
+    a KV cache that the element came by.
     """
 
     kernel: str
@@ -50,12 +58,26 @@ class Cause(msgspec.Struct):
     origin: str | None = "limit"
     source: str | None = None
     nodes: list[ModelNode] = []
+    step: Step | None = None
+    through: CacheRow | None = None
+
+    def nonfinite_operand(self) -> "tuple[ExplainedStore, Cause] | None":
+        """The operand that passed a NaN on to this element, or else an inf, with the store that read it."""
+        found = [(step, each) for step in self.steps for each in step.operands if not _is_finite(each.value)]
+        return None if _is_finite(self.value) else max(found, key=lambda both: is_nan(both[1].value), default=None)
+
+    def nonfinite_path(self) -> list["Cause"]:
+        """From this element back to where its NaN or inf began, or to where the walk ended."""
+        path = [self]
+        while found := path[-1].nonfinite_operand():
+            path.append(found[1])
+        return path
 
 
 class _Walk:
     def __init__(self, reader: RunReader) -> None:
-        self.log, self.provenance = StoreLog(reader), _Provenance(reader)
-        self._nodes = reader.nodes
+        self.log, self.provenance = StoreLog(reader), Provenance(reader)
+        self._nodes, self._steps = reader.nodes, Steps(reader)
         self.history = functools.cache(self._history)
         gaps = [(note.parent, note.values().get("gap")) for note in reader.of_kind("note")]
         self._has_fault = any(gap == "record" for _, gap in gaps)
@@ -63,32 +85,53 @@ class _Walk:
         settings = reader.info.recorded_with()
         self._is_filtered = settings.routine_log_when != "always" or settings.routine_buffers
 
-    def explain(self, root: Cause, depth: int, before: float = math.inf) -> None:
-        """Breadth first, so that the size limit cuts evenly; but values that are not finite go first."""
-        order = itertools.count()
-        waiting = [(False, 1, next(order), root, before)]
-        for _ in range(_MOST_ELEMENTS):
+    def explain(self, root: Cause, depth: int | None, before: float = math.inf) -> None:
+        """First the path of a NaN or inf; then the rest breadth first, so that the size limit cuts evenly.
+
+        With no `depth`, that path is followed to its start, and the levels are counted from there.
+        """
+        root.step, order = self._steps.around(root.call), itertools.count()
+        path = [root]
+        self._expand(root, before, is_shown=True)
+        while found := path[-1].nonfinite_operand():
+            step, cause = found
+            self._expand(cause, step.store.number, is_shown=len(path) < (depth or _LONGEST_PATH))
+            path.append(cause)
+        on_path = set(map(id, path))
+        waiting: list[tuple[bool, int, int, Cause, int]] = []
+
+        def wait_for_operands(cause: Cause, level: int, is_aside: bool) -> None:
+            for step in cause.steps:
+                for each in (each for each in step.operands if id(each) not in on_path):
+                    heapq.heappush(waiting, (is_aside, level + 1, next(order), each, step.store.number))
+
+        for level, cause in enumerate(path, 1):
+            is_start = cause is path[-1]
+            wait_for_operands(cause, 1 if is_start and depth is None else level, not is_start)
+        for _ in range(_MOST_ELEMENTS - 1):
             if not waiting:
                 break
-            _, level, _, cause, before = heapq.heappop(waiting)
-            chain = _accumulation(self._stores_behind(cause, before))
-            if chain:
-                cause.nodes = self._nodes.of_call(self.provenance.calls[chain[-1].call])
-            elif self._nodes.is_recorded and (tensor := self.provenance.tensor(cause.call, cause.buffer)):
-                cause.nodes = tensor.nodes
-            if not chain or level > depth:
-                continue
-            shown = _worth_showing(chain)
-            cause.value, cause.origin, cause.omitted = chain[-1].new, None, len(chain) - len(shown)
-            cause.steps = [
-                ExplainedStore(store, _operands(store, is_first=store is chain[0]), cause.nodes) for store in shown
-            ]
-            for step in cause.steps:
-                for each in step.operands:
-                    heapq.heappush(waiting, (_is_finite(each.value), level + 1, next(order), each, step.store.number))
+            is_aside, level, _, cause, before = heapq.heappop(waiting)
+            self._expand(cause, before, is_shown=level <= (depth or _DEPTH))
+            wait_for_operands(cause, level, is_aside)
+
+    def _expand(self, cause: Cause, before: float, *, is_shown: bool) -> None:
+        chain = _accumulation(self._stores_behind(cause, before))
+        if chain:
+            cause.nodes = self._nodes.of_call(self.provenance.calls[chain[-1].call])
+        elif self._nodes.is_recorded and (tensor := self.provenance.tensor(cause.call, cause.buffer)):
+            cause.nodes = tensor.nodes
+        if not (chain and is_shown):
+            return
+        shown, step = _worth_showing(chain), self._steps.around(chain[-1].call)
+        cause.value, cause.origin, cause.omitted = chain[-1].new, None, len(chain) - len(shown)
+        cause.steps = [
+            ExplainedStore(store, _operands(store, step, is_first=store is chain[0]), cause.nodes, step)
+            for store in shown
+        ]
 
     def _history(self, call: int, buffer: str, index: tuple[int, ...]) -> list[Store]:
-        stores = self.log.stores(self.provenance.calls[call], Selection(buffer, index))
+        stores = self.log.stores(self.provenance.entries[call], Selection(buffer, index))
         return [store for store in stores if not store.fault]
 
     def _stores_behind(self, cause: Cause, before: float) -> list[Store]:
@@ -97,12 +140,17 @@ class _Walk:
         if stores and _was_read_before(stores[-1], cause.value):
             stores.pop()
         tensor = None if stores else self.provenance.tensor(cause.call, cause.buffer)
-        source = tensor and _has_element(tensor, cause.index) and self.provenance.source(tensor)
-        if tensor and source:  # It was written before this call, perhaps in another shape.
-            index = tuple(map(int, np.unravel_index(np.ravel_multi_index(cause.index, tensor.shape), source.shape)))
+        found = self.provenance.source(tensor, cause.index) if tensor and _has_element(tensor, cause.index) else None
+        if isinstance(found, LostInCache):
+            cause.origin, cause.source = "cache", found.reason
+            return []
+        if found:  # It was written before this call.
+            source, index, cause.through = found
             if source.role == "input" or not (stores := self.history(source.call, source.buffer, index)):
                 cause.origin = "input" if source.role == "input" else "not logged"
-                cause.source = f"{source.buffer}{list(index)} of {source.kernel}"
+                step = self._steps.around(source.call)
+                where = step if step and step.call == source.call else f"{source.kernel}{f' in {step}' if step else ''}"
+                cause.source = f"{source.buffer}{list(index)} of {where}"
                 return []
         if stores and (cause.value is None or repr(stores[-1].new) == repr(cause.value)):
             return stores
@@ -126,7 +174,7 @@ def why(
     kernel: str | None,
     call: int | None,
     node: str | None,
-    depth: int,
+    depth: int | None,
 ) -> Cause:
     if buffer is None and node is None:
         raise TracerError("name a buffer, or a node of the model whose result is to be explained.")
@@ -154,9 +202,12 @@ def why(
     return root
 
 
-def why_in_tensor(reader: RunReader, tensor: Tensor, index: tuple[int, ...], depth: int) -> Cause:
+def why_in_tensor(reader: RunReader, tensor: Tensor, index: tuple[int, ...]) -> Cause:
     """For this very tensor. A name may fit several, such as a buffer before and after a kernel that updates it."""
-    return _explained(_walk_of(reader), tensor, index, depth)
+    walk = _walk_of(reader)
+    if tensor.call not in walk.provenance.entries:
+        raise TracerError("this tensor is of a log event, so it has no stores. Choose one of a call.")
+    return _explained(walk, tensor, index, None)
 
 
 def _walk_of(reader: RunReader) -> _Walk:
@@ -192,7 +243,7 @@ def _tensor_named(walk: _Walk, calls: list[Row], name: str, where: str, *, is_na
     return max(named, key=fit)
 
 
-def _explained(walk: _Walk, tensor: Tensor, index: tuple[int, ...], depth: int) -> Cause:
+def _explained(walk: _Walk, tensor: Tensor, index: tuple[int, ...], depth: int | None) -> Cause:
     if not _has_element(tensor, index):
         raise TracerError(f"{tensor.buffer} has the shape {list(tensor.shape)}, so there is no element {list(index)}.")
     value = np.asarray(tensor)[index].item() if tensor.whole else None
@@ -211,15 +262,19 @@ def _has_element(tensor: Tensor, index: tuple[int, ...]) -> bool:
     return len(index) == len(tensor.shape) and all(0 <= at < size for at, size in zip(index, tensor.shape, strict=True))
 
 
-def _operands(store: Store, *, is_first: bool) -> list[Cause]:
+def _operands(store: Store, step: Step | None, *, is_first: bool) -> list[Cause]:
     """What a store read. Past the first store of an accumulation, its own element is the store before."""
     distinct = {(each.buffer, each.index): each for each in store.operands}
     operands = (each for each in distinct.values() if is_first or not _is_target(each, store))
-    return [Cause(store.kernel, store.call, each.buffer, each.index or (), each.value) for each in operands]
+    return [Cause(store.kernel, store.call, each.buffer, each.index or (), each.value, step=step) for each in operands]
 
 
 def _is_target(operand: Operand, store: Store) -> bool:
     return (operand.buffer, operand.index) == (store.buffer, store.index)
+
+
+def is_nan(value: Any) -> bool:
+    return isinstance(value, float) and math.isnan(value)
 
 
 def _is_finite(value: Any) -> bool:
@@ -235,49 +290,17 @@ def _accumulation(stores: list[Store]) -> list[Store]:
 
 
 def _worth_showing(chain: list[Store]) -> list[Store]:
-    if not _is_finite(chain[-1].new):  # The store from which on it was never finite again.
-        return [list(itertools.takewhile(lambda store: not _is_finite(store.new), reversed(chain)))[-1]]
-    return chain if len(chain) <= _LONGEST_WHOLE_CHAIN else chain[-_CHAIN_END:]
+    if _is_finite(chain[-1].new):
+        return chain if len(chain) <= _LONGEST_WHOLE_CHAIN else chain[-_CHAIN_END:]
+    # The store from which on it was what it is. If that made a NaN out of an earlier inf, the inf's store too.
+    last = _first_of_the_same(chain)
+    own_inf = last > 0 and not _is_finite(chain[last - 1].new) and is_nan(chain[last].new)
+    if own_inf and not any(is_nan(each.value) for each in chain[last].operands):
+        return [chain[_first_of_the_same(chain[:last])], chain[last]]
+    return [chain[last]]
 
 
-class _Provenance:
-    """The calls of a run, and which of them wrote the tensor that another reads."""
-
-    def __init__(self, reader: RunReader) -> None:
-        self._reader = reader
-        self.calls = {row.id: row for row in reader.of_kind("call")}
-        self.tensors = [
-            Tensor(reader, self.calls[each.entry], each) for each in reader.tensors() if each.entry in self.calls
-        ]
-        self._graphs = {row.parent for row in self.calls.values()}
-        self._by_hash = defaultdict(list)
-        for tensor in self.tensors:
-            self._by_hash[tensor.hash, tensor.dtype].append(tensor)
-
-    def tensor(self, call: int, buffer: str) -> Tensor | None:
-        return next((each for each in tensors_of(self._reader, self.calls[call]) if each.buffer == buffer), None)
-
-    def is_inside_a_graph(self, call: int) -> bool:
-        return self.calls[call].parent in self.calls
-
-    def source(self, tensor: Tensor) -> Tensor | None:
-        """The kernel output or the program input that this tensor is, if one is on record."""
-        call = self.calls[tensor.call]
-        enclosing = {row.id for row in self._reader.ancestors(call)}
-        # A graph's output comes from a kernel inside it; any other tensor, from one before.
-        deadline = call.ended if call.id in self._graphs and tensor.role == "output" else call.started
-
-        def rank(other: Tensor, row: Row) -> tuple[int, int] | None:
-            same_memory = other._address == tensor._address
-            if other.role == "input":
-                return (_PROGRAM_INPUT, -row.started) if row.id in enclosing and same_memory else None
-            if row.id in self._graphs or row.ended is None or row.ended > (deadline or 0):
-                return None
-            if same_memory:
-                return _SAME_MEMORY, row.started
-            # Inside a graph, equal values in other memory are a coincidence. Between calls they may be a copy.
-            return None if self.is_inside_a_graph(call.id) else (_COPIED, row.started)
-
-        others = (each for each in self._by_hash[tensor.hash, tensor.dtype] if each.call != call.id)
-        ranked = {order: other for other in others if (order := rank(other, self.calls[other.call]))}
-        return ranked[max(ranked)] if ranked else None
+def _first_of_the_same(chain: list[Store]) -> int:
+    """The place of the store from which on the element had its last value."""
+    value = repr(chain[-1].new)
+    return len(chain) - sum(1 for _ in itertools.takewhile(lambda store: repr(store.new) == value, reversed(chain)))

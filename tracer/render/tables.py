@@ -8,6 +8,7 @@ from tracer.settings.values import shown
 from tracer.store.database.catalog import RunInfo
 from tracer.store.read.passes import Pass
 from tracer.store.read.sources import tensor_type
+from tracer.store.read.steps import Steps
 from tracer.store.read.tensors import Tensor
 from tracer.text.lines import Line, Styled, dim, status_word, table
 from tracer.text.model_nodes import kernel_text, last_node_text, nodes_text
@@ -99,20 +100,39 @@ def tensor_lines(tensors: list[Tensor], naming: Naming) -> Iterator[Line]:
     return table([*header, *figures, "hash"], map(row, tensors), right=[0, *range(len(header), len(header + figures))])
 
 
-def nonfinite_lines(tensors: list[Tensor], naming: Naming) -> Iterator[Line]:
-    """`tensors` are those with NaN or inf, in order."""
-    first = next((each for each in tensors if each.makes_nonfinite), None)
-    shown = first or tensors[0]
-    buffer = naming.buffer(shown.call, shown.buffer, None)
-    where = f"{buffer} has {shown.nan:,} NaN and {shown.inf:,} inf (call {shown.call})"
-    if first and first.nodes:
-        yield [Styled(f"first {'NaN' if first.nan else 'inf'} in {kernel_text(first.nodes, first.kernel)}", "bold")]
-        yield [f"its inputs are finite, and {where}"]
-    elif first:
-        yield [Styled(f"{first.kernel} is the first to turn finite inputs into NaN or inf", "bold"), f": {where}"]
-    else:
-        verdict = Styled("no kernel turned finite inputs into NaN or inf", "bold")
-        yield [verdict, f"; in {shown.kernel}, the {shown.role} {where}"]
+def nonfinite_lines(tensors: list[Tensor], naming: Naming, steps: Steps) -> Iterator[Line]:
+    """`tensors` are those with NaN or inf, in order. An inf may be meant, as in a mask, so a NaN is named first."""
+
+    def counts(tensor: Tensor) -> str:
+        buffer = naming.buffer(tensor.call, tensor.buffer, None)
+        call = phrases([f"call {tensor.call}", str(steps.around(tensor.call) or "")], ", in ")
+        return f"{buffer} has {tensor.nan:,} NaN and {tensor.inf:,} inf ({call})"
+
+    made = [each for each in tensors if each.makes_nonfinite]
+    first_nan = next((each for each in tensors if each.nan), None)
+    first = next((each for each in made if each.nan), made[0] if made else None)
+    if first is None:
+        verdict, shown = Styled("no kernel turned finite inputs into NaN or inf", "bold"), first_nan or tensors[0]
+        yield [verdict, f"; in {shown.kernel}, the {shown.role} {counts(shown)}"]
         if shown.nodes:
             yield [f"that {shown.role} is ", Styled(nodes_text(shown.nodes), "bold")]
+        yield []
+        return
+    infinite = [
+        naming.buffer(each.call, each.buffer, None)
+        for each in tensors
+        if (each.call, each.role) == (first.call, "input")
+    ]
+    inputs = f"its inputs have no NaN, but inf in {listed(infinite)}" if infinite else "its inputs are finite"
+    if first.nodes or infinite:
+        yield [Styled(f"first {'NaN' if first.nan else 'inf'} in {kernel_text(first.nodes, first.kernel)}", "bold")]
+        yield [f"{inputs}, and {counts(first)}"]
+    else:
+        what = "NaN or inf" if first is made[0] else "NaN"
+        yield [Styled(f"{first.kernel} is the first to turn finite inputs into {what}", "bold"), f": {counts(first)}"]
+    if made[0].call != first.call:
+        yield [f"before it, the first inf is in {kernel_text(made[0].nodes, made[0].kernel)}: {counts(made[0])}"]
+    if first_nan and not first_nan.makes_nonfinite:
+        where = f"{first_nan.kernel}: the {first_nan.role} {counts(first_nan)}"
+        yield [f"a NaN that no kernel is known to have made is in {where}"]
     yield []

@@ -23,7 +23,6 @@ from tracer.viewer.request import ApiRequest, pieces
 
 _PAGE = 100
 _MOST_STORES = 200
-_WHY_DEPTH = 8
 _TENSOR_KEYS = ("call", "role", "shape", "whole", "min", "max", "mean", "nan", "inf")
 
 
@@ -77,7 +76,7 @@ def cell(request: ApiRequest) -> dict[str, Any]:
 
 
 def _history(reader: RunReader, tensor: Tensor, index: tuple[int, ...]) -> dict[str, Any]:
-    cause, naming = why_in_tensor(reader, tensor, index, _WHY_DEPTH), naming_for(reader)
+    cause, naming = why_in_tensor(reader, tensor, index), naming_for(reader)
     lines: list[Line] = []
     if cause.steps and (call := reader.entry((last := cause.steps[-1].store).call)):
         stores = StoreLog(reader).stores(call, Selection(last.buffer, last.index))

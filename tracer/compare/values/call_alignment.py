@@ -1,5 +1,6 @@
 """Which call of one run is which of the other."""
 
+import itertools
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
 
@@ -43,6 +44,10 @@ def _in_order(pair: Pair, a: list[RecordedCall], b: list[RecordedCall]) -> Itera
     if old != new and Counter(old) == Counter(new):
         pair.note("the calls came in another order, with the same inputs and outputs")
         yield from paired_in_any_order(a, b, RecordedCall.everything)
+        return
+    if pair.cache_notes and all(x.name() == y.name() for x, y in zip(a, b, strict=False)):
+        # A step also depends on the steps before it, so equal arguments do not make it another's counterpart.
+        yield from itertools.zip_longest(a, b)
         return
     pairs, gaps = _aligned(pair, a, b, RecordedCall.inputs)
     yield from pairs

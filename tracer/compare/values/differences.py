@@ -19,6 +19,7 @@ from tracer.errors import unknown
 from tracer.store.format.records import TensorRecord
 from tracer.store.read.model_nodes import NodeFilter
 from tracer.store.read.reader import RunReader
+from tracer.store.read.steps import Steps
 from tracer.store.read.tensors import Tensor
 from tracer.text.words import counted, counted_with
 
@@ -44,6 +45,7 @@ class _ValueComparer:
         self._pair, self._result = pair, pair.result
         self._nodes = NodeFilter.checked(pair.focus.node, *pair.runs)
         self._stores = StoreComparer(pair)
+        self._steps = Steps(pair.b)
         self._graphs = Graphs(pair, pair.a), Graphs(pair, pair.b)
         self._matching = functools.cache(matching_values)
         self._unmatched: Counter[tuple[RunReader, str]] = Counter()
@@ -189,7 +191,10 @@ class _ValueComparer:
         a, b, caller = calls
         logged_call = b.row.id if self._stores.has_stores() else None
         in_a = None if a.name() == b.name() else a.name()
-        found = msgspec.structs.replace(found, logged_call=logged_call, call=b.row.id, caller=caller, kernel_in_a=in_a)
+        step = self._steps.around(b.row.id)
+        found = msgspec.structs.replace(
+            found, logged_call=logged_call, call=b.row.id, caller=caller, step=step, kernel_in_a=in_a
+        )
         self._result.differing[counted_as] += 1
         if len(self._result.tensors) < _MOST_MEASURED or self._pair.focus.everything or not found.is_tolerated:
             self._result.tensors.append(found)

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 import tvm_ffi
 
-from tracer.adapter.events import HOST, Call, Copy, Gap, InnerCall
+from tracer.adapter import caches
+from tracer.adapter.events import HOST, CacheCall, Call, Copy, Gap, InnerCall
 from tracer.adapter.kernels import Kernel, numbered_names
 from tracer.adapter.tensors import argument_array, size_in_bytes
 from tracer.log.recorder import Recorder
@@ -37,6 +38,19 @@ def _record_inner_call(recorder: Recorder, call: InnerCall) -> Iterator[None]:
         yield from _record_kernel_call(recorder, call, labels)
 
 
+@recording.on(CacheCall)
+def _record_read_by_python(recorder: Recorder, call: CacheCall) -> Iterator[None]:
+    """A cache's content is not recorded, so all that leaves it must be."""
+    if not caches.reads_a_cache(call.name):
+        return
+    span = recorder.begin("call", call.name, {}, f"running {call.name}")
+    yield
+    span.end(call.error)
+    if call.error is None:
+        results = caches.result_arguments(call.name, call.arguments) | {"result": call.result}
+        _keep_values(recorder, span, call, "output", list(results.items()))
+
+
 @recording.on(Gap)
 def _record_gap(recorder: Recorder, gap: Gap) -> None:
     is_missed = gap.unseen != "inner_calls" or recorder.settings.log_level >= 2  # Below that, they have no values.
@@ -63,14 +77,14 @@ def _begin(recorder: Recorder, call: Call) -> Span:
 def _record_graph_call(recorder: Recorder, call: Call) -> Iterator[None]:
     span = _begin(recorder, call)
     attach_nodes_of(recorder, span.id, call.build)
-    _keep_values(recorder, span, "input", list(zip(call.parameters, call.arguments, strict=False)))
+    _keep_values(recorder, span, call, "input", list(zip(call.parameters, call.arguments, strict=False)))
     span.started = recorder.now()
     yield
     span.end(call.error)
     if call.error is not None:
         return
     if call.has_result:
-        _keep_values(recorder, span, "output", [("output", call.result)])
+        _keep_values(recorder, span, call, "output", [("output", call.result)])
     elif not has_code_of(recorder, call.build):  # Otherwise the code and the inputs stand for the result.
         text = f"TVM discards the result of {call.name}, and its code was not compiled in this run"
         recorder.note(text, gap="values", parent=span.id)
@@ -92,7 +106,7 @@ def _record_kernel_call(recorder: Recorder, call: Call, labels: list[str]) -> It
                 label = labels[position] if position < len(labels) else ""
                 recorder.blob_writer.tensor(span.id, role, position, names[position], array, label)
             elif not isinstance(call, InnerCall):  # What a graph passes on is in its own inputs, or in its IR.
-                _keep_values(recorder, span, role, [(names[position], arguments[position])], position)
+                _keep_values(recorder, span, call, role, [(names[position], arguments[position])], position)
 
     try:
         with recorder.guard:
@@ -117,7 +131,7 @@ def _record_kernel_call(recorder: Recorder, call: Call, labels: list[str]) -> It
         if call.error is None:
             keep("output", written)
     if call.result is not None:
-        _keep_values(recorder, span, "output", [("result", call.result)], len(arguments))
+        _keep_values(recorder, span, call, "output", [("result", call.result)], len(arguments))
 
 
 def _record_timed_kernel(recorder: Recorder, call: Call) -> Iterator[None]:
@@ -127,7 +141,7 @@ def _record_timed_kernel(recorder: Recorder, call: Call) -> Iterator[None]:
         is_read, arguments = _read_parameters(kernel), zip(kernel.parameters, call.arguments, strict=False)
         for position, argument in enumerate(arguments):
             if is_read[position]:
-                _keep_values(recorder, span, "input", [argument], position)
+                _keep_values(recorder, span, call, "input", [argument], position)
             else:
                 outputs.append((position, argument))
         if len(outputs) < sum(kernel.written):
@@ -138,14 +152,16 @@ def _record_timed_kernel(recorder: Recorder, call: Call) -> Iterator[None]:
     yield
     span.end(call.error)
     for position, argument in outputs if call.error is None else ():
-        _keep_values(recorder, span, "output", [argument], position)
+        _keep_values(recorder, span, call, "output", [argument], position)
 
 
 def _read_parameters(kernel: Kernel) -> list[bool]:
     return [not written or updated for written, updated in zip(kernel.written or (), kernel.updated, strict=True)]
 
 
-def _keep_values(recorder: Recorder, span: Span, role: str, values: Sequence[tuple[str, Any]], first: int = 0) -> None:
+def _keep_values(
+    recorder: Recorder, span: Span, call: Call | CacheCall, role: str, values: Sequence[tuple[str, Any]], first: int = 0
+) -> None:
     """Record named arguments or results, which may be nested tuples."""
     with recorder.guard:
         leaves = [leaf for name, value in values for leaf in _leaves(name, value)]
@@ -153,8 +169,28 @@ def _keep_values(recorder: Recorder, span: Span, role: str, values: Sequence[tup
             if (array := argument_array(value)) is not None and arrays.is_number_type(array.dtype):
                 recorder.blob_writer.tensor(span.id, role, position, name, array)
             elif value is not None:
-                text = f"{name} is a {type(value).__name__}, whose content is not recorded"
-                recorder.note(text, gap="values", parent=span.id)
+                recorder.extra(_OpaqueObjects).note(span, call, name, value)
+
+
+class _OpaqueObjects:
+    """The notes on arguments and results that are not numbers. Each is made once."""
+
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder = recorder
+        self._noted: set[tuple[type, str | None]] = set()
+
+    def note(self, span: Span, call: Call | CacheCall, name: str, value: Any) -> None:
+        # A cache leaves no gap as long as each call that reads it has its results recorded.
+        is_covered = caches.is_cache(value) and (isinstance(call, CacheCall) or (call.has_result and not call.is_timed))
+        if (key := (type(value), None if is_covered else call.name)) in self._noted:
+            return
+        self._noted.add(key)
+        what = f"{name} of {call.name} has the type {type(value).__name__}"
+        if is_covered:
+            text = f"{what}; such a cache's content is not recorded, only the results of the calls that read it"
+            self._recorder.note(text, parent=span.id, opaque_cache=True)
+        else:
+            self._recorder.note(f"{what}, whose content is not recorded", gap="values", parent=span.id)
 
 
 def _leaves(name: str, value: Any) -> Iterator[tuple[str, Any]]:

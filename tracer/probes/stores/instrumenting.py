@@ -57,6 +57,12 @@ def _injected(function: Any, platform: Platform, settings: Settings) -> Injectio
 
 
 def _for_host(function: Any, options: dict[str, Any], settings: Settings) -> InstrumentedKernel:
+    # The copy of such a buffer would be overrun, and the logged indices would not be those of the tensor.
+    types = (str(getattr(parameter, "dtype", "")) for parameter in function.params)
+    if packed := next((each for each in types if each in ("int4", "uint4", "float4_e2m1fn")), None):
+        raise CannotLog(
+            f"a tensor of {packed} has two elements to a byte, but TVM's code for a CPU takes it to have one"
+        )
     loops = _as_loops(function)
     injection = _injected(loops, Host(loops), settings)
     library = tirx.build(injection.function, target={"kind": "llvm", **options})

@@ -20,7 +20,7 @@ def element_text(value: ValueDifference, decimals: int, arrow: str = " -> ") -> 
 
 
 def value_text(value: ValueDifference, decimals: int) -> str:
-    return f"first differ in {phrases([_nodes(value), _call(value)], ', ')}, {element_text(value, decimals)}"
+    return f"first differ in {phrases([_place(value), _call(value)], ', ')}, {element_text(value, decimals)}"
 
 
 def value_contents(value: ValueDifference, earlier: str, naming: Naming) -> Iterator[Content]:
@@ -28,13 +28,14 @@ def value_contents(value: ValueDifference, earlier: str, naming: Naming) -> Iter
     a, b = told_apart(value.a, value.b, naming.decimals)
     noun = "sampled element" if value.is_sample else "element"
     count = f"   ({value.differing:,} of {counted(value.size or 0, noun)})" if value.differing else ""
-    if nodes := _nodes(value):
-        yield ["first differ in ", Styled(nodes, "bold")]
-    where = f"{'  ' if nodes else 'first differ in '}{_call(value)}, {element(value.buffer, value.index)}: "
+    if place := _place(value):
+        yield ["first differ in ", Styled(place, "bold")]
+    where = f"{'  ' if place else 'first differ in '}{_call(value)}, {element(value.buffer, value.index)}: "
     yield [where, Styled(a, "red"), " -> ", Styled(b, "green"), dim(count)]
     about = [
-        value.caller and f"call {value.call}, in {_caller(value)}",
-        value.nodes and not nodes and f"the value of {nodes_text(value.nodes)}",
+        value.caller and f"call {value.call}, in {_caller(value, with_step=False)}",
+        value.step and not value.caller and f"call {value.call}",
+        value.nodes and not _nodes(value) and f"the value of {nodes_text(value.nodes)}",
         value.graph_value and f"graph value {value.graph_value}",
         value.kernel_in_a and f"from {value.kernel_in_a} in run {earlier}",
         value.dtypes and " -> ".join(value.dtypes),
@@ -111,8 +112,15 @@ def error_table(tensors: Sequence[ValueDifference], decimals: int | None = None)
     )
 
 
-def _caller(value: ValueDifference) -> str:
-    return f"{shortened(value.caller.function, 24)} (call {value.caller.call})" if value.caller else ""
+def _caller(value: ValueDifference, *, with_step: bool = True) -> str:
+    step = f"step {value.step.number}" if value.step and with_step else ""
+    if not value.caller:
+        return step
+    return f"{step and f'{step} of '}{shortened(value.caller.function, 24)} (call {value.caller.call})"
+
+
+def _place(value: ValueDifference) -> str:
+    return phrases([value.step and str(value.step), _nodes(value)], ", ")
 
 
 def _nodes(value: ValueDifference) -> str:

@@ -37,6 +37,13 @@ def is_float(dtype: np.dtype[Any]) -> bool:
     return "float" in name_of(dtype)
 
 
+def widened(array: Array) -> Array:
+    """The same values in a type of NumPy's own."""
+    if array.dtype.type.__module__ != "ml_dtypes":
+        return array
+    return array.astype(np.float32 if is_float(array.dtype) else np.int8)
+
+
 def raw_bytes(array: Array) -> memoryview:
     native = np.ascontiguousarray(array, array.dtype if array.dtype.isnative else array.dtype.newbyteorder("="))
     return native.reshape(-1).view(np.uint8).data
@@ -61,7 +68,7 @@ def summarise(array: Array) -> dict[str, Any]:
     least, greatest, means = [], [], []
     with np.errstate(all="ignore"):
         for start in range(0, flat.size, _BLOCK):
-            block = flat[start : start + _BLOCK]
+            block = widened(flat[start : start + _BLOCK])
             if block.dtype.kind not in "biu":
                 block = (np.abs(block) if block.dtype.kind == "c" else block).astype(np.float64)
                 finite = np.isfinite(block)

@@ -16,6 +16,11 @@ def why_no_stores(reader: RunReader) -> str:
     return f"run {run.id} has no routine logs. Record with --log-level=2 --debug-log-from-routines, or TRACER=T"
 
 
+def cache_notes(reader: RunReader) -> list[str]:
+    """Those which say that the content of a cache is not recorded. That is no gap, since all reads of it are."""
+    return [note.text for note in reader.of_kind("note") if "opaque_cache" in note.values()]
+
+
 def gaps_in(reader: RunReader, kinds: Collection[str] | None = None) -> list[str]:
     """Each gap once, or those of some kinds. The stores that the calls dropped are added up."""
     texts, dropped = [], 0

@@ -25,7 +25,7 @@ class Tensor:
     """A tensor that a call read or wrote, or that a log event held. `np.asarray` gives its values.
 
     `min`, `max` and `mean` cover the finite elements; `nan` and `inf` count the others. `makes_nonfinite` marks
-    an output with NaN or inf, of a call whose inputs have none.
+    an output with NaN or inf, of a call whose inputs have none; or with NaN, of a call whose inputs have only inf.
     """
 
     def __init__(self, reader: RunReader, entry: Row, record: records.TensorRecord) -> None:
@@ -100,10 +100,14 @@ def all_tensors(reader: RunReader) -> list[Tensor]:
     outer = {row.parent for row in entries}
     timed = []
     for row, tensors in entries.items():
-        finite_inputs = not any(each.nan or each.inf for each in tensors if each.role == "input")
+        inputs = [each for each in tensors if each.role == "input"]
+        takes_nan, takes_inf = any(each.nan for each in inputs), any(each.inf for each in inputs)
+        # What is read from a cache has inputs that are not among these.
+        is_kernel = row.kind == "call" and row.id not in outer and not row.text.startswith("vm.builtin.")
         for each in tensors:
             is_output = each.role == "output"
-            each.makes_nonfinite = is_output and finite_inputs and row.id not in outer and bool(each.nan or each.inf)
+            is_new = not takes_nan and bool(each.nan or (each.inf and not takes_inf))
+            each.makes_nonfinite = is_output and is_kernel and is_new
             timed.append(((row.ended or row.started) if is_output else row.started, each))
     return [tensor for _, tensor in sorted(timed, key=lambda each: each[0])]
 
