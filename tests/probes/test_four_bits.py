@@ -62,7 +62,9 @@ def test_the_stores_of_a_kernel_that_overruns_a_packed_tensor_are_not_logged(rec
     codes = te.placeholder((2,), "int4", "codes")
     wide = te.compute((2,), lambda at: codes[at].astype("float32"), "wide")
     arguments = packed("int4", (2,)), tvm.runtime.empty((2,), "float32")
+
     def call():
         return tvm.compile(te.create_prim_func([codes, wide]), "llvm")(*arguments)
+
     (note,) = texts(record(call, log_level=2, debug_log_from_routines=True), "note")
     assert "a tensor of int4 has two elements to a byte" in note

@@ -33,7 +33,7 @@ def tree_lines(root: Cause, naming: Naming) -> Iterator[Line]:
     if path:
         yield _beginning([*path, start])
     for cause in path:
-        yield from ([dim("↓  "), *_store_line(cause, step, naming)] for step in cause.steps)
+        yield from ([dim("↓  "), *_store_line(cause, step, naming)] for step in reversed(cause.steps))
     yield from _branches(_nodes(start, naming), "")
 
 
