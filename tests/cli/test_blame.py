@@ -126,7 +126,7 @@ def test_the_python_in_the_docs(project):
     onnx.save(onnx.parser.parse_model(SOFTMAX), "model.onnx")
     np.save("y.npy", np.full((1, 16), 1 / 16))
     np.save("x.npy", np.ones((1, 16), "float32"))
-    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/blame.md").read_text(), re.DOTALL)
+    code = re.findall(r"```python\n(.*?)```", (ROOT / "docs/blame.md").read_text(), re.DOTALL)[0]
     project.write("page.py", code)
     done = project.python("page.py")
     assert (done.returncode, done.stdout) == (0, "1 Tidy main\nnothing_wrong\n"), done.stderr

@@ -1,12 +1,7 @@
 """The arguments and results of calls, as the collector keeps them."""
 
 import dataclasses
-from pathlib import Path
 from typing import Any, NamedTuple
-
-import numpy as np
-
-from tracer.store.format.arrays import Array
 
 
 class ShapeArgument(tuple[int, ...]):
@@ -19,22 +14,6 @@ class Opaque:
 
     kind: str
     address: int
-
-
-@dataclasses.dataclass(frozen=True)
-class ArrayFile:
-    """A large array. Calls share the file of a weight, and it is read back as an array that cannot be written."""
-
-    path: Path
-    dtype: np.dtype[Any]
-    shape: tuple[int, ...]
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _mapped, (self.path, self.dtype, self.shape)
-
-
-def _mapped(path: Path, dtype: np.dtype[Any], shape: tuple[int, ...]) -> Array:
-    return np.asarray(np.memmap(path, np.uint8, "r")).view(dtype).reshape(shape)
 
 
 class ExternalCall(NamedTuple):

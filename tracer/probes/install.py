@@ -15,8 +15,8 @@ from tracer.store.write import blob_writer
 
 # Each subscribes its handlers as it is imported.
 _PROBES = (
-    *("passes.entries", "passes.model_nodes", "calls.entries", "calls.caches", "calls.exported_kernels"),
-    "passes.build_histories",
+    *("passes.entries", "passes.model_nodes"),
+    *("calls.entries", "calls.caches", "calls.exported_kernels", "calls.exported_histories"),
     *("console.builds", "console.calls", "console.passes"),
 )
 

@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 import xxhash
 
 from tracer.adapter import events
+from tracer.diagnosis.array_files import ArrayFiles
 from tracer.diagnosis.collect.collector import Collector, LiveHistory
 from tracer.diagnosis.collect.earlier_builds import NoHistory, history_of_library
 from tracer.diagnosis.collect.externals import externals_in
-from tracer.diagnosis.collect.values import ArrayFiles, Copier, opaque
+from tracer.diagnosis.collect.values import Copier, opaque
 from tracer.diagnosis.evidence import ExternalProgress, KeptCall, Repeated, Returned, Step
 from tracer.diagnosis.kept_values import ClosureCall, ExternalCall, Opaque, leaves
 

@@ -11,7 +11,7 @@ from tracer.diagnosis.collect.collector import LiveHistory
 from tracer.diagnosis.collect.exceptions import error_text
 from tracer.diagnosis.collect.lineage import ModuleVersion, StepRecord, lineage
 from tracer.diagnosis.evidence import Step
-from tracer.probes.passes.build_histories import BuildHistory, SavedStep
+from tracer.probes.calls.exported_histories import BuildHistory, SavedStep
 from tracer.settings import process
 
 _CODE = "ffi.Module", "ffi.Function"  # Loading one of these may run it.

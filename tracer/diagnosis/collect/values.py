@@ -1,35 +1,15 @@
 """Copying a call's arguments or results out of the program."""
 
 import itertools
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tvm_ffi
-import xxhash
 
 from tracer.adapter.tensors import argument_array
-from tracer.diagnosis.kept_values import ArrayFile, Opaque, ShapeArgument
-from tracer.store.format.arrays import Array, raw_bytes
-
-_LEAST_BYTES_FOR_A_FILE = 1 << 14
-
-
-class ArrayFiles:
-    """Each distinct large array is written once. `size` counts their bytes."""
-
-    def __init__(self, folder: Path) -> None:
-        self._folder, self.size = folder, 0
-
-    def copy(self, array: Array) -> Array | ArrayFile:
-        if array.nbytes < _LEAST_BYTES_FOR_A_FILE:
-            return np.array(array, order="C")
-        data = raw_bytes(array)
-        if not (path := self._folder / f"array-{xxhash.xxh3_128_hexdigest(data)}").exists():
-            with path.open("ab") as file:  # Another thread may write the same bytes, so nothing is truncated.
-                file.write(data)
-            self.size += array.nbytes
-        return ArrayFile(path, array.dtype.newbyteorder("="), array.shape)
+from tracer.diagnosis.array_files import ArrayFiles
+from tracer.diagnosis.kept_values import Opaque, ShapeArgument
+from tracer.store.format.arrays import Array
 
 
 class Copier:
