@@ -27,7 +27,7 @@ from tvm.relax.frontend.onnx.onnx_frontend import _get_convert_map
 from tracer.diagnosis.verdict import Verdict
 
 PROGRAM = """
-import pickle
+import contextlib, pickle
 from pathlib import Path
 import numpy as np, tvm
 from tvm.relax.frontend.onnx import from_onnx
@@ -45,9 +45,11 @@ module = tvm.relax.transform.DecomposeOpsForInference()(from_onnx(model))
 vm = tvm.relax.VirtualMachine(tvm.compile(module, "llvm"), tvm.cpu())
 actual = arrays(vm["main"](*(tvm.runtime.tensor(np.asarray(each)) for each in inputs)))
 Path("truth").write_text("differs")
-for found, right in zip(actual, arrays(list(expected)), strict=True):
-    np.testing.assert_allclose(found, right, rtol=1e-2 if right.dtype == "float16" else 1e-3, atol=1e-5, strict=True)
-Path("truth").write_text("matches")
+with contextlib.suppress(AssertionError, ValueError):  # Blame gets no hint from how the program ends.
+    for found, right in zip(actual, arrays(list(expected)), strict=True):
+        rtol, atol = (1e-2, 1e-3) if right.dtype == "float16" else (1e-3, 1e-5)
+        np.testing.assert_allclose(found, right, rtol, atol, strict=True)
+    Path("truth").write_text("matches")
 """
 
 

@@ -19,6 +19,7 @@ from tvm.relax.frontend.torch import from_exported_program
 from tracer.diagnosis.verdict import Verdict
 
 PROGRAM = """
+import contextlib
 from pathlib import Path
 import torch, torch.nn.functional as F, tvm
 from torch import nn
@@ -58,8 +59,9 @@ actual = torch.from_dlpack(vm["main"](*map(tvm.runtime.from_dlpack, inputs)))
 Path("truth").write_text("differs")
 most = 1e-2 if expected.dtype == torch.float16 else 1e-4
 scale = expected.nan_to_num(0, 0, 0).abs().max().item() if expected.is_floating_point() and expected.numel() else 0
-torch.testing.assert_close(actual, expected, rtol=most * bool(scale), atol=most * min(scale, 0.1), equal_nan=True)
-Path("truth").write_text("matches")
+with contextlib.suppress(AssertionError):  # Blame gets no hint from how the program ends.
+    torch.testing.assert_close(actual, expected, rtol=most * bool(scale), atol=most * min(scale, 0.1), equal_nan=True)
+    Path("truth").write_text("matches")
 """
 IMPORTING = {
     "from_exported_program": "from_exported_program(torch.export.export(model, inputs), unwrap_unit_return_tuple=True)",

@@ -170,3 +170,45 @@ def test_a_formula_that_loses_digits(blame):
     verdict = blame(PRELUDE, program.format("torch.expm1(x * 1e-6)"))
     assert (verdict["stage"], verdict["culprit"]) == ("importer", "expm1") and verdict["reproducer"]
     assert blame(PRELUDE, program.format("torch.exp(x * 1e-6) - 1"))["outcome"] != "culprit", "so does the model's own"
+
+
+def test_a_buffer_that_the_model_updates_is_not_judged(blame):
+    verdict = blame(PRELUDE, """
+    class Counter(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("calls", torch.zeros(4))
+
+        def forward(self, x):
+            return x + self.calls.add_(1)
+
+    call(from_exported_program(torch.export.export(Counter(), (x,))), x.numpy())
+    """)  # fmt: skip
+    assert verdict["outcome"] == "unknown"
+    assert verdict["not_evaluated"] == ["the model's writes into calls, which the import leaves out"]
+
+
+def test_a_converter_of_the_programs_own(blame):
+    verdict = blame(PRELUDE, """
+    converters = {"tanh.default": lambda node, to: to.block_builder.emit(relax.op.sin(to.env[node.args[0]]))}
+    call(exported(torch.tanh, custom_convert_map=converters), x.numpy())
+    """)  # fmt: skip
+    assert (verdict["culprit"], verdict["reproducer"], verdict["workaround"]) == ("tanh", None, None)
+    assert "custom_convert_map" in verdict["details"][0]
+
+
+def test_free_sizes_under_torch_compile(blame):
+    verdict = blame(PRELUDE, """
+    compiled = torch.compile(Net(torch.relu), backend=relax_dynamo(), dynamic=True)
+    compiled(torch.randn(5, 4)), compiled(torch.randn(6, 4))
+    """)  # fmt: skip
+    assert verdict["summary"] == "nothing is wrong in 2 calls"
+
+
+def test_blame_loads_neither_framework_for_itself(project):
+    project.write("program.py", """
+    import sys
+    sys.modules["torch"] = sys.modules["onnx"] = None  # TVM's FFI would import torch.
+    import tracer.diagnosis.analyser, tracer.pipeline.model_program, tracer.pipeline.sources
+    """)  # fmt: skip
+    assert project.python("program.py").returncode == 0

@@ -36,6 +36,7 @@ class SourceModel(abc.ABC):
     nodes: list[Node]
     inputs: list[str]
     outputs: list[str]
+    changed: Sequence[str] = ()  # What a call writes into, besides its result.
 
     @abc.abstractmethod
     def run(self, reference: str, names: Sequence[str], feeds: Values) -> Values:

@@ -52,6 +52,7 @@ class TorchGraph:
     weights: dict[str, Any] = dataclasses.field(default_factory=dict)
     examples: dict[str, Any] = dataclasses.field(default_factory=dict)
     is_exported: bool = False
+    changed: list[str] = dataclasses.field(default_factory=list)  # The buffers and inputs that it writes into.
 
 
 def of_exported_program(program: Any) -> TorchGraph:
@@ -62,9 +63,9 @@ def of_exported_program(program: Any) -> TorchGraph:
     graph = _of_module(program.graph_module, {each.arg.name: stored[each.target] for each in specs})
     graph.weights, graph.is_exported = {each.target: _plain(stored[each.target]) for each in specs}, True
     results = program.graph_signature.output_specs
-    changes = {each.arg.name for each in results if each.kind.name not in ("USER_OUTPUT", "LOSS_OUTPUT")}
-    returned = [each.arg.name for each in results if each.kind.name in ("USER_OUTPUT", "LOSS_OUTPUT")]
-    graph.outputs = graph.outputs[len(changes) :] if returned else graph.outputs  # Changed buffers come first.
+    changed = [str(each.target) for each in results if each.kind.name not in ("USER_OUTPUT", "LOSS_OUTPUT")]
+    if len(changed) < len(results):  # Their new values come first. TVM returns them only if there is nothing else.
+        graph.outputs, graph.changed = graph.outputs[len(changed) :], changed
     given = torch.utils._pytree.tree_leaves(program.example_inputs)
     if len(given) == len(graph.inputs) and all(map(_has_values, given)):
         graph.examples = dict(zip(graph.inputs, map(_plain, given), strict=True))

@@ -30,7 +30,7 @@ class TorchModel(SourceModel):
 
         torch.set_num_threads(1)  # A pool of threads does not survive the fork of a trial.
         self._graph = graph = graphs.load(path)
-        self.inputs, self.outputs = graph.inputs, graph.outputs
+        self.inputs, self.outputs, self.changed = graph.inputs, graph.outputs, graph.changed
         self.nodes = [
             Node(each.described, inputs_of(each), [each.name], each) for each in graph.operations if each.described
         ]

@@ -118,7 +118,9 @@ class Accusation:
         verdict.culprit, verdict.nodes = described.name, [described]
         verdict.summary = f"{step} {verb} the node {described.name}"
         if described.module or described.file:
-            verdict.summary += f", in {nodes_text([replace(described, name=None, op=None)])}"
+            verdict.summary += (
+                f", {'in' if described.module else 'at'} {nodes_text([replace(described, name=None, op=None)])}"
+            )
         if any(re.search(rf"\b{re.escape(name)}$", described.op or "") for name in self._saved.own_converters):
             verdict.details.append("the converter for it is the program's own, from custom_convert_map")
         made = [self._graph.bindings[at] for at in self._graph.positions_for(node)] if self._graph else []

@@ -8,9 +8,10 @@ from collections.abc import Iterator
 
 from tracer.diagnosis.findings import Case, Finding
 from tracer.diagnosis.investigation import Investigation
-from tracer.diagnosis.references.pytorch.scripts import WRONG, LoneOperator, Script
+from tracer.diagnosis.references.pytorch.scripts import RIGHT, WRONG, LoneOperator, Script
 from tracer.diagnosis.references.pytorch.spellings import familiar_spelling, other_spellings
-from tracer.diagnosis.trials import run_trial
+from tracer.diagnosis.trials import Trial, run_trial
+from tracer.diagnosis.verdict import Verdict
 
 _MOST_SPELLINGS = 6
 _SLOW_TO_IMPORT = "torch._dynamo", "torch.export._trace", "tvm.relax.frontend.torch"
@@ -24,11 +25,11 @@ def reduce_to_one_operator(investigation: Investigation, finding: Finding, opera
     gc.freeze()  # Or each trial copies all their pages as it looks for garbage.
     for script in _variants(operator, run_trial(functools.partial(familiar_spelling, operator), seconds).value):
         trial = run_trial(script.run, seconds)
-        fails_as_the_program = verdict.failure != "wrong_result" and (trial.error or trial.status != 0)
-        if trial.value == WRONG or fails_as_the_program:
+        if trial.value == WRONG or _fails_as_the_program(trial, verdict):
             break
     else:
-        verdict.details.append("that operator alone is imported rightly, so the fault needs the nodes around it")
+        if trial.value == RIGHT:  # The verdict will say that the fault does not show outside the program.
+            finding.cases = [Case(None, [], "compare", script=script.text(verdict.summary))]
         return
     finding.cases = [Case(None, [], "compare" if trial.value == WRONG else "call", script=script.text(verdict.summary))]
     investigation.progress("trying other spellings of the operator")
@@ -44,6 +45,12 @@ def reduce_to_one_operator(investigation: Investigation, finding: Finding, opera
         if run_trial(changed.is_right_for_real_values, seconds).value:
             verdict.workaround, verdict.workaround_check = advice, "node"
             return
+
+
+def _fails_as_the_program(trial: Trial, verdict: Verdict) -> bool:
+    if verdict.failure == "exception":
+        return trial.error.partition(":")[0] == (verdict.error or "").partition(":")[0]
+    return verdict.failure == ("hang" if trial.status is None else "crash") and trial.status != 0
 
 
 def _variants(operator: LoneOperator, familiar: str | None) -> Iterator[Script]:

@@ -26,6 +26,7 @@ from tracer.diagnosis.verdict import Verdict
 from tracer.pipeline.interpreter import Fault
 from tracer.pipeline.nodes import functions_of
 from tracer.store.format.arrays import Array, is_float
+from tracer.text.words import listed
 
 _CLOSE = 1e-2  # Of an output's largest value. References that are so close differ by their approximations.
 
@@ -44,6 +45,8 @@ class ImporterCheck:
         try:
             self._imported = ImportedModel(self._investigation, self._history.folder, self._step)
             self._model = self._imported.model
+            if changed := listed(list(self._model.changed)):
+                self._verdict.not_evaluated.append(f"the model's writes into {changed}, which the import leaves out")
             self._choose_inputs()
             return self._judge_outputs()
         except NoReference as reason:
@@ -157,11 +160,15 @@ class ImporterCheck:
         return True
 
     def _finds_lost_digits(self, right: list[Array], imported: Outcome) -> bool:
-        found = self._actual if self._actual and same_shapes(right, self._actual) else imported.values or []
+        found = imported.values or []
         tolerances = [np.full(each.shape, coarse_error(each)) for each in right]
         if not (difference := beyond(right, found, tolerances)):
             return False
         outputs = [self._names[difference.output]]
+        if self._actual and same_shapes(right, self._actual):
+            found = self._actual
+            if not (difference := beyond(right, found, tolerances)):
+                return False
         values, search, accusation = self._nodes_behind(outputs)
         for each in search.imprecise_values(outputs, self._reference):
             if witnesses := self._witnesses(each, values):
