@@ -148,3 +148,13 @@ def test_a_right_result_that_tvm_does_not_define_accuses_nobody(blame):
 def test_an_import_that_raises_between_two_converters(blame, text):
     verdict = blame(MODEL, f"from_onnx(model_of({text!r}))")
     assert (verdict["stage"], verdict["culprit"]) == ("importer", "makes_y")
+
+
+def test_the_evaluator_is_no_reference_for_an_old_broadcast(blame):
+    """Both it and TVM pass over `axis`, so they agree on a wrong result."""
+    verdict = blame(MODEL, """
+    model = model_of("(float[2, 2] x, float[2] b) => (float[2, 2] y) { y = Add<broadcast=1, axis=0>(x, b) }")
+    model.opset_import[0].version = 6
+    call(from_onnx(model), x, normal(2))
+    """)  # fmt: skip
+    assert verdict["outcome"] == "unknown" and "broadcasts only as later opsets do" in verdict["not_evaluated"][0]

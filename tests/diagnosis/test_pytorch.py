@@ -117,9 +117,17 @@ def test_an_import_that_raises(blame):
     assert verdict["reproducer"] and "[3, 3], [3, 3]" in verdict["workaround"]
 
 
-def test_an_operator_that_the_importer_lacks(blame):
-    verdict = blame(PRELUDE, "exported(torch.lgamma)")
-    assert (verdict["stage"], verdict["culprit"], verdict["workaround"]) == ("importer", "lgamma", None)
+@pytest.mark.parametrize(
+    ("program", "operator"),
+    [
+        ("exported(torch.lgamma)", "aten.lgamma.default"),
+        ("traced(lambda x: x.lgamma())", "lgamma"),
+        ("traced(torch.nn.Tanhshrink())", "Tanhshrink"),
+    ],
+)
+def test_an_operator_that_the_importer_lacks(blame, program, operator):
+    verdict = blame(PRELUDE, program)
+    assert (verdict["stage"], [node["op"] for node in verdict["nodes"]]) == ("importer", [operator])
 
 
 def test_shapes_that_do_not_fit_the_model_are_not_the_importers_fault(blame):
@@ -131,12 +139,24 @@ def test_shapes_that_do_not_fit_the_model_are_not_the_importers_fault(blame):
 def test_a_write_in_place_that_is_lost(blame):
     verdict = blame(PRELUDE, """
     def through_a_view(x):
-        x.view(16).add_(1.0)
+        x.view(16).fill_(1.0)
         return x * 2
 
     call(traced(through_a_view), x.numpy())
     """)  # fmt: skip
-    assert (verdict["stage"], verdict["culprit"]) == ("importer", "add_")
+    assert (verdict["stage"], verdict["failure"], verdict["culprit"]) == ("importer", "wrong_result", "fill_")
+
+
+def test_a_write_in_place_that_is_kept_is_not_taken_for_the_fault(blame):
+    verdict = blame(PRELUDE, """
+    def directly(x):
+        y = x * 3
+        y.tril_()
+        return torch.add(y * 2, x, alpha=2)
+
+    call(traced(directly), x.numpy())
+    """)  # fmt: skip
+    assert [node["op"] for node in verdict["nodes"]] == ["add"]
 
 
 def test_an_import_that_is_never_called_is_judged_on_the_examples(blame):

@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from tracer.diagnosis.references.source_models import Values
+from tracer.diagnosis.references.source_models import NoReference, Values
 from tracer.store.format.arrays import Array
 
 ONNXRUNTIME, EVALUATOR = "onnxruntime", "ONNX's reference evaluator"
 _STANDARD_DOMAINS = "", "ai.onnx"
 _IR_VERSION = 10  # Later ones add only types, and onnxruntime refuses a version that is newer than itself.
 _FIRST_OPSET_OF_ONNXRUNTIME = 7
-_SOFTMAX_BY_AXIS = 13
+_NUMPY_BROADCASTS, _SOFTMAX_BY_AXIS = 7, 13  # The opsets that brought these.
 
 
 def _with_onnxruntime(model: Any, feeds: Values) -> Any:
@@ -42,7 +42,11 @@ def _lower_opset(model: Any) -> None:
 def _with_the_evaluator(model: Any, feeds: Values) -> Any:
     from onnx.reference import ReferenceEvaluator
 
-    is_old = any(each.domain in _STANDARD_DOMAINS and each.version < _SOFTMAX_BY_AXIS for each in model.opset_import)
+    versions = [each.version for each in model.opset_import if each.domain in _STANDARD_DOMAINS]
+    has_old_broadcasts = any(each.name == "broadcast" for node in model.graph.node for each in node.attribute)
+    if has_old_broadcasts and min(versions, default=0) < _NUMPY_BROADCASTS:
+        raise NoReference("it broadcasts only as later opsets do")
+    is_old = any(each < _SOFTMAX_BY_AXIS for each in versions)
     with np.errstate(all="ignore"):
         return ReferenceEvaluator(model, new_ops=_old_softmaxes() if is_old else None).run(None, feeds)
 

@@ -100,16 +100,18 @@ def blames_the_import(investigation: Investigation, finding: Finding, shows: Cal
 def _named_in(error: str, model: SourceModel, last_converted: str) -> Node | None:
     """The node of an error that no converter raised."""
     words = {each.rstrip(".") for each in re.findall(r"[\w.]+", error)}
+    words.update(re.findall(r"<class '[\w.]+\.(\w+)'>", error))
 
     def is_named(node: Node) -> bool:
         operator = node.described.op or ""
         return not words.isdisjoint([operator, operator.partition(".")[2]])
 
-    if "support" in error and not last_converted:  # An importer first lists the operators that it lacks.
-        return next(filter(is_named, model.nodes), None)
     last = model.makers.get(last_converted)
+    waiting = model.nodes[model.nodes.index(last) + 1 if last else 0 :]
+    if "support" in error:  # An operator that the importer lacks.
+        return next(filter(is_named, waiting), None)
     if "cannot handle" in error:  # ONNX's importer checks a node's inputs before its converter, and its outputs after.
-        return next(iter(model.nodes[model.nodes.index(last) + 1 if last else 0 :]), None)
+        return next(iter(waiting), None)
     return last if last and is_named(last) else None
 
 
