@@ -62,8 +62,8 @@ def test_a_cache_whose_reader_has_no_result_and_any_other_object_are_gaps(record
     for program in [lambda: decode([4], timed), with_a_map]:
         run = record(program)
         result = tracer.diff(run, run)
-        assert result.same is None and "thing of main has the type" in result.not_compared[0]
-        assert sum("thing of main" in note for note in texts(run, "note")) == 1
+        assert result.same is None and "main's thing is a" in result.not_compared[0]
+        assert sum("main's thing" in note for note in texts(run, "note")) == 1
 
 
 def test_diff_names_the_step_then_the_layer_then_the_element(project, record):

@@ -185,12 +185,16 @@ class _OpaqueObjects:
         if (key := (type(value), None if is_covered else call.name)) in self._noted:
             return
         self._noted.add(key)
-        what = f"{name} of {call.name} has the type {type(value).__name__}"
+        kind = type(value).__name__
         if is_covered:
-            text = f"{what}; such a cache's content is not recorded, only the results of the calls that read it"
+            text = (
+                f"{name} of {call.name} is a cache ({kind}); "
+                "a cache's content is not recorded, only the results of the calls that read it"
+            )
             self._recorder.note(text, parent=span.id, opaque_cache=True)
         else:
-            self._recorder.note(f"{what}, whose content is not recorded", gap="values", parent=span.id)
+            text = f"{call.name}'s {name} is a {kind}, whose content is not recorded"
+            self._recorder.note(text, gap="values", parent=span.id)
 
 
 def _leaves(name: str, value: Any) -> Iterator[tuple[str, Any]]:
