@@ -33,7 +33,8 @@ def tree_lines(root: Cause, naming: Naming) -> Iterator[Line]:
     if path:
         yield _beginning([*path, start])
     for cause in path:
-        yield from ([dim("↓  "), *_store_line(cause, step, naming)] for step in reversed(cause.steps))
+        for step in reversed(cause.steps):
+            yield [dim("↓  "), *_store_line(cause, step, naming, is_first=step is cause.steps[-1])]
     yield from _branches(_nodes(start, naming), "")
 
 
@@ -75,17 +76,18 @@ def _nodes(cause: Cause, naming: Naming) -> list[_Node]:
         operands = sorted(step.operands, key=lambda each: not (passed_on and each is passed_on[1]))
         return [node for operand in operands for node in _nodes(operand, naming)]
 
-    return [(_store_line(cause, step, naming), below(step)) for step in cause.steps] or [_ending(cause, naming)]
+    lines = [_store_line(cause, step, naming, is_first=step is cause.steps[0]) for step in cause.steps]
+    return list(zip(lines, map(below, cause.steps), strict=True)) or [_ending(cause, naming)]
 
 
-def _store_line(cause: Cause, step: ExplainedStore, naming: Naming) -> Line:
+def _store_line(cause: Cause, step: ExplainedStore, naming: Naming, *, is_first: bool) -> Line:
     remarks = [
         _through(cause),
         step.store.call != cause.call
         and f"in {_call_text(step, with_step=step.step != cause.step or bool(cause.through))}",
         cause.omitted and f"{counted(cause.omitted, 'other store')} to it not shown",
     ]
-    text = phrases(remarks, "; ") if step is cause.steps[0] else ""
+    text = phrases(remarks, "; ") if is_first else ""
     return [naming.store(step.store), dim(text and f"  ({text})")]
 
 
