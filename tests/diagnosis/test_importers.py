@@ -158,3 +158,18 @@ def test_the_evaluator_is_no_reference_for_an_old_broadcast(blame):
     call(from_onnx(model), x, normal(2))
     """)  # fmt: skip
     assert verdict["outcome"] == "unknown" and "broadcasts only as later opsets do" in verdict["not_evaluated"][0]
+
+
+def test_an_import_that_raises_inside_a_branch(blame):
+    verdict = blame(MODEL, CONVERT.format("1 / 0"), """
+    branches = "then_branch = a () => (float[2] p) { p = Sub(x, x) }, else_branch = b () => (float[2] q) { q = Neg(x) }"
+    from_onnx(model_of(f"(bool c, float[2] x) => (float[2] y) {{ y = If<{branches}>(c) }}"))
+    """)  # fmt: skip
+    assert (verdict["culprit"], verdict["details"][0]) == ("makes_y", "it was converting p, in a branch of that node")
+
+
+def test_an_import_that_raises_on_a_model_whose_input_is_a_sequence(blame):
+    verdict = blame(MODEL, CONVERT.format("1 / 0"), """
+    from_onnx(model_of("(seq(float[2]) s, float[2] x) => (float[2] y) { y = Sub(x, x) }"))
+    """)  # fmt: skip
+    assert (verdict["failure"], verdict["stage"]) == ("exception", "importer")

@@ -43,6 +43,10 @@ class OnnxModel(SourceModel):
             for each in graph.node
         ]
 
+    def maker_of(self, name: str) -> Node | None:
+        """For a value inside a branch, the node that has that branch."""
+        return next((node for node in self.nodes if name in _made_in(node.source)), None)
+
     def run(self, reference: str, names: Sequence[str], feeds: Values) -> Values:
         if any(_is_random(node.source) for node in self.behind(names)):
             raise NoReference("it draws random numbers")
@@ -84,7 +88,8 @@ class OnnxModel(SourceModel):
         inputs = {}
         for each in self.proto.graph.input:
             if each.name in self.inputs:
-                tensor = each.type.tensor_type
+                if not (tensor := each.type.tensor_type).elem_type:
+                    raise NoReference(f"its input {each.name} is not a tensor")
                 sizes = [size.dim_value if size.HasField("dim_value") else None for size in tensor.shape.dim]
                 inputs[each.name] = (
                     self._shapes.get(each.name, sizes),
@@ -151,6 +156,11 @@ def without_notes(model: Any) -> Any:
 
 def _inputs_of(node: Any) -> list[str]:
     return [*node.input, *(name for each in node.attribute for inner in each.g.node for name in _inputs_of(inner))]
+
+
+def _made_in(node: Any) -> list[str]:
+    inner = (name for each in node.attribute for branch in each.g.node for name in _made_in(branch))
+    return [*filter(None, node.output), *inner]
 
 
 def _node_text(node: Any) -> str:

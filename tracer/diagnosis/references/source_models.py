@@ -68,6 +68,9 @@ class SourceModel(abc.ABC):
     def makers(self) -> dict[str, Node]:
         return {name: node for node in self.nodes for name in node.outputs}
 
+    def maker_of(self, name: str) -> Node | None:
+        return self.makers.get(name)
+
     def behind(self, names: Iterable[str]) -> list[Node]:
         """The nodes that these values depend on, in order."""
         needed, found = set(names), []

@@ -32,12 +32,14 @@ def explain_failure(investigation: Investigation, finding: Finding, folder: Path
         verdict.not_evaluated.append(f"whether the model is valid, since {reason}")
         return
     model = imported.model
-    node = model.makers.get(step.node) or _named_in(verdict.error or "", model, imported.saved.last_converted)
+    node = model.maker_of(step.node) or _named_in(verdict.error or "", model, imported.saved.last_converted)
     if complaint := imported.ask(model.references[0], functools.partial(model.complaint, node)):
         verdict.outcome, verdict.stage, verdict.culprit = "unknown", None, None
         verdict.nodes, verdict.range = [node.described] if node else [], ["the model as written", str(step)]
         verdict.details.append(complaint)
         return
+    if node and step.node and step.node not in node.outputs:
+        verdict.details.append(f"it was converting {step.node}, in a branch of that node")
     types = _Types(imported)
     accusation = Accusation(imported, finding, None, types.feeds)
     with contextlib.suppress(NoReference, StopIteration):  # It may be handed a value of the wrong type or shape.
@@ -120,7 +122,9 @@ class _Types:
 
     def __init__(self, imported: ImportedModel) -> None:
         self._imported, self._model = imported, imported.model
-        self.feeds = self._model.examples()
+        self.feeds: Values = {}
+        with contextlib.suppress(NoReference):  # The references then refuse the model, and say why.
+            self.feeds = self._model.examples()
         self._reference = ""
 
     def values(self, names: Sequence[str]) -> Values:
