@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import tvm
 
-from tracer.pipeline.interpreter import arithmetic, undefined
+from tracer.pipeline.interpreter import arithmetic, regions, undefined
 from tracer.pipeline.interpreter.accesses import MemoryAccess
 from tracer.pipeline.interpreter.arithmetic import Operation
 from tracer.pipeline.interpreter.faults import Fault, Unsupported
@@ -48,6 +48,7 @@ class Expressions:
         self._slots, self._accesses = itertools.count(), 0
         self._shared: dict[tuple[Any, ...], Code] = {}
         self._steady: set[Code] = set()  # Integer and boolean expressions that load nothing and cannot fault.
+        self.checked_block: Any = None  # The innermost one, if accesses are checked against its regions.
         self._data_slots: set[int] = set()  # Variables that name a loaded value, and so are not steady.
 
     def define(self, variable: Any) -> int:
@@ -155,7 +156,13 @@ class Expressions:
             # An access keeps the outcome of its checks, so other lanes need a new one.
             return frame.remember(locate, functools.partial(build, frame), frame.shape, source(frame), frame.mask, *at)
 
-        return self._share((MemoryAccess, *parts), locate, False)
+        shared = self._share((MemoryAccess, *parts), locate, False)
+        if (block := self.checked_block) is None:
+            return shared
+        self.checked_block = None  # Its regions may have loads of their own.
+        checked = regions.checked_access(self.expression, block, buffer, subscripts, shared)
+        self.checked_block = block
+        return checked
 
     def apply(self, operation: Operation, *operands: Code, may_be_steady: bool = True) -> Code:
         is_steady = may_be_steady and self._steady.issuperset(operands)
@@ -232,12 +239,12 @@ class Expressions:
             raise Unsupported(f"{kind} on bool, on which TVM's back ends disagree,")
         if kind in arithmetic.DIVISIONS and not is_float(type_of(node)[0]) and not _is_nonzero(right):
             b = self._divisor(right, b)
-        checks_all = self.rules.checks_all_overflows
+        extra = self.rules.also_checks
         is_index_arithmetic = a in self._steady and b in self._steady  # Checks would keep it from being hoisted.
         if self._rounding and kind in ("Add", "Sub", "Mul", "Div"):
             operation = self._rounded(operation, operation, type_of(node)[0])
-        is_checked = not self._rounding and (checks_all or not is_index_arithmetic)
-        if is_checked and (check := undefined.for_binary(kind, type_of(node)[0], unsigned_wraps=not checks_all)):
+        is_checked = not self._rounding and (extra == "indices" or not is_index_arithmetic)
+        if is_checked and (check := undefined.for_binary(kind, type_of(node)[0], unsigned_wraps=extra != "unsigned")):
             return undefined.checked(operation, check, a, b)
         return self.apply(operation, a, b)
 

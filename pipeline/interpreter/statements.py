@@ -144,6 +144,8 @@ class Statements(Expressions):
     def _for(self, node: Any) -> Code:
         thread = node.thread_binding.thread_tag if node.thread_binding is not None else ""
         loop = self._loop(node.loop_var, node.min, node.extent, node.step, node.body, thread)
+        if node.kind == tirx.ForKind.VECTORIZED and self.rules.also_checks == "vector_loops":
+            loop = _independent(loop, str(node.loop_var.name))
         if not (instead := [self._statement(each) for each in reductions.initialisations(node)]):
             return loop
         is_empty = self.apply(operator.le, self.expression(node.extent), self.constant(np.int64(0)))
@@ -185,6 +187,7 @@ class Statements(Expressions):
             steps = [self.bind(axis.var, value) for axis, value in zip(axes, values, strict=True)]
             steps += [buffers.allocate(self, each) for each in block.alloc_buffers]
             steps += [buffers.match_region(self, each.buffer, each.source) for each in block.match_buffers]
+            outer, self.checked_block = self.checked_block, block if self.rules.also_checks == "regions" else None
             if block.init is not None:
                 is_first = self.constant(np.True_)
                 for axis in axes:
@@ -192,7 +195,21 @@ class Statements(Expressions):
                         at_start = self.apply(operator.eq, self.expression(axis.var), self.expression(axis.dom.min))
                         is_first = self.apply(operator.and_, is_first, at_start)
                 steps.append(self.choice(is_first, self.body(block.init), nothing))
-            return _sequence([*steps, self._statement(block.body)])
+            steps.append(self._statement(block.body))
+            self.checked_block = outer
+            return _sequence(steps)
+
+
+def _independent(loop: Any, variable: str) -> Code:
+    """A loop narrows its batches only where one iteration has met another's element."""
+
+    def run(frame: Frame) -> None:
+        loop(frame)
+        if loop.widest < loop.usual_count:
+            event = f"marks the loop over {variable} as vectorized, though its iterations depend on each other"
+            raise Fault("undefined", frame.function, event)
+
+    return run
 
 
 def _sequence(steps: Sequence[Code]) -> Code:

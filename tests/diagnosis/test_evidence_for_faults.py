@@ -127,10 +127,72 @@ def test_a_cast_that_does_not_fit_is_the_programs_fault(blame):
     assert "casts 300.0 to uint8" in verdict["details"][0]
 
 
-def test_an_unsigned_sum_that_wraps_is_not_the_code_generators_fault(blame):
+def test_an_unsigned_sum_may_wrap_though_tvm_tells_llvm_otherwise(blame):
     verdict = blame(INTEGERS.format("uint32", "A[i] + B[i] < A[i]", 2**32 - 1))
+    assert (verdict["stage"], verdict["workaround"]) == ("codegen", "give the target {'opt-level': 0}")
+    assert "overflows uint32" in verdict["details"][1]
+
+
+def test_a_loop_that_must_not_be_vectorized_is_the_programs_fault(blame):
+    verdict = blame("""
+    @T.prim_func(s_tir=True)
+    def main(A: T.Buffer((8,), "float32")):
+        for i in T.vectorized(7):
+            A[i + 1] = A[i] + A[i + 1]
+    call_kernel(main, normal(8))
+    """)
     assert verdict["stage"] == "runtime"
-    assert "overflows uint32" in verdict["details"][0]
+    assert "marks the loop over i as vectorized" in verdict["details"][0]
+
+
+def test_a_schedule_step_is_not_blamed_for_believing_a_block(blame):
+    verdict = blame("""
+    @T.prim_func(s_tir=True)
+    def main(A: T.Buffer((8,), "float32"), B: T.Buffer((8,), "float32")):
+        P = T.sblock_alloc_buffer((8,), "float32")
+        for i in range(8):
+            with T.sblock("P"):
+                v = T.axis.spatial(8, i)
+                P[v] = A[v]
+        for i in range(8):
+            with T.sblock("B"):
+                v = T.axis.spatial(8, i)
+                T.reads(P[v])
+                T.writes(B[v])
+                B[v] = P[7 - v]
+    schedule = s_tir.Schedule(main)
+    schedule.compute_at("P", schedule.get_loops("B")[0])
+    call_kernel(schedule.mod, normal(8), normal(8))
+    """)
+    assert verdict["stage"] == "runtime"
+    assert "uses P[7] in the block B, outside the regions" in " ".join(verdict["details"])
+
+
+def test_a_lowering_that_changes_the_type_of_an_open_operator(blame):
+    verdict = blame("""
+    x = np.int32([1, 2, 4])
+    call(graph(lambda emit, x: R.mean(x, keepdims=True), x), x)
+    """)
+    assert (verdict["pass"], verdict["details"][0]) == ("LegalizeOps", "output has the type int64, not int32")
+
+
+def test_a_late_pass_on_a_graph_whose_kernels_it_leaves_alone(blame):
+    verdict = blame("""
+    @I.ir_module
+    class Model:
+        @T.prim_func(s_tir=True)
+        def gap(A: T.Buffer((2,), "float32"), B: T.Buffer((2,), "float32"), C: T.Buffer((2,), "float32")):
+            for i in range(2):
+                C[i] = A[i] - B[i]
+        @R.function
+        def main(x: R.Tensor((2,), "float32"), y: R.Tensor((2,), "float32")):
+            return R.call_tir(Model.gap, (x, y), x.ty)
+    @relax.transform.function_pass(opt_level=0, name="Swap")
+    def swap(function, *_):
+        return relax.Function(list(function.params)[::-1], function.body, function.ret_ty, attrs=function.attrs)
+    call(swap(relax.transform.AnnotateTIROpPattern()(Model)), normal(2), normal(2))
+    """)
+    assert verdict["pass"] == "Swap"
 
 
 def test_running_out_of_time_is_no_verdict(blame):

@@ -27,6 +27,30 @@ PROGRAMS = {
     model = graph(lambda emit, *inputs: emit(R.nn.batch_norm(*inputs, axis=1))[0], *inputs)
     call(relax.transform.DecomposeOpsForInference()(model), *inputs)
     """,
+    "a slice of a tensor that is written in part": """
+    @I.ir_module
+    class Model:
+        @T.prim_func(s_tir=True)
+        def head(A: T.Buffer((8,), "float32"), B: T.Buffer((8,), "float32")):
+            for i in range(5):
+                B[i] = A[i]
+        @R.function
+        def main(x: R.Tensor((8,), "float32")):
+            return R.strided_slice(R.exp(R.call_tir(Model.head, (x,), x.ty)), [0], [0], [5])
+    call(Model, normal(8))
+    """,
+    "a graph of public kernels that no pass changes": """
+    @I.ir_module
+    class Model:
+        @T.prim_func(s_tir=True)
+        def copy(A: T.Buffer((8,), "float32"), B: T.Buffer((8,), "float32")):
+            for i in range(8):
+                B[i] = A[i]
+        @R.function
+        def main(x: R.Tensor((8,), "float32")):
+            return R.call_tir(Model.copy, (x,), x.ty)
+    call(Model, normal(8))
+    """,
     "a gradient": """
     x = normal(3)
     built = tvm.compile(relax.transform.Gradient("main")(graph(lambda emit, x: R.sum(x * x), x)), "llvm")
@@ -99,7 +123,7 @@ PROGRAMS["a square weight that is transposed ahead of time"] = """
 # What blame cannot judge in some of them.
 UNJUDGED = {
     "a relu of NaN": "whether TVM lowers relax.nn.relu rightly",
-    "a gradient": "the pass Gradient, which changed what main_adjoint is",
+    "a gradient": "the pass Gradient, which changed what main_adjoint takes",
     "a parameter with a new layout": "the schedule step transform_layout, which changed",
     "a square weight that is transposed ahead of time": "the pass PartitionTransformParams, which changed",
     "a sum that cancels": "the result of main, since rounding alone",

@@ -17,6 +17,13 @@ CHOOSE_SCHEDULES = ("ApplyDefaultSchedule", "DefaultGPUSchedule", APPLIES_TUNING
 
 REMOVES_BLOCKS = "s_tir.LowerOpaqueBlock"  # After it, loops are plain, and buffers still have their axes.
 PARTITIONS_LOOPS = "s_tir.LoopPartition"
+VECTORIZES_LOOPS = "tirx.VectorizeLoop"
+# They take a block's word for what it reads and writes.
+RELY_ON_REGIONS = (
+    "s_tir.PlanAndUpdateBufferAllocationLocation",
+    "s_tir.CompactBufferAllocation",
+    "ApplyDefaultSchedule",
+)
 UNROLLS_LOOPS = "tirx.UnrollLoop"
 SPLITS_HOST_AND_DEVICE = "tirx.SplitHostDevice"
 

@@ -18,7 +18,7 @@ from tracer.adapter import dispatch, events
 from tracer.adapter.kernels import Build
 from tracer.diagnosis import evidence
 from tracer.diagnosis.collect.exceptions import causes, error_text, place_of, tvm_function_of
-from tracer.diagnosis.collect.lineage import LineageLink, ModuleVersion, StepRecord, idle_passes, lineage
+from tracer.diagnosis.collect.lineage import LineageLink, ModuleVersion, SplitGraph, StepRecord, idle_passes, lineage
 from tracer.diagnosis.collect.step_sources import context_text
 from tracer.diagnosis.evidence import FailedStep, Growth, Journal, SavedHistory, Step, StepInput, StepKey, StepKind
 
@@ -203,7 +203,8 @@ class Collector:
 
     def _history(self, version: ModuleVersion, running: Sequence[StepRecord], context: Any) -> LiveHistory:
         finished = [*self._records, *(inner for record in running for inner in record.inner)]
-        links = lineage(version, finished)
+        compile_ = dispatch.innermost(events.Compile)
+        links = lineage(version, finished, compile_.build.attachments.get(SplitGraph) if compile_ else None)
         return LiveHistory(links, self.target, context_text(context), idle_passes(links, finished))
 
     def _history_up_to(self, record: StepRecord, running: Sequence[StepRecord]) -> LiveHistory:

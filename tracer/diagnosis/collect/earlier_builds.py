@@ -9,7 +9,7 @@ from tvm_ffi.serialization import from_json_graph_str
 
 from tracer.diagnosis.collect.collector import LiveHistory
 from tracer.diagnosis.collect.exceptions import error_text
-from tracer.diagnosis.collect.lineage import ModuleVersion, StepRecord, lineage
+from tracer.diagnosis.collect.lineage import ModuleVersion, SplitGraph, StepRecord, lineage
 from tracer.diagnosis.evidence import Step
 from tracer.probes.calls.exported_histories import BuildHistory, SavedStep
 from tracer.settings import process
@@ -38,7 +38,11 @@ def history_of_library(path: str) -> LiveHistory:
         if any(each.type in _CODE for each in msgspec.json.decode(saved.modules, type=_Graph).nodes):
             raise NoHistory("the IR that it was built from holds compiled code")
         versions = list(map(ModuleVersion, from_json_graph_str(saved.modules)))
-        links = lineage(versions[-1], _records(saved.steps, versions))
+        records, graph = _records(saved.steps, versions), None
+        if saved.graph:
+            position, count = saved.graph
+            graph = SplitGraph(versions[position], records[count - 1].step.number if count else 0)
+        links = lineage(versions[-1], records, graph)
     except NoHistory:
         raise
     except Exception as error:

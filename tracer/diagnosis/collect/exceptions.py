@@ -14,7 +14,7 @@ def error_text(error: BaseException | None) -> str:
     """Its type and first line."""
     if error is None:
         return ""
-    line = f"{type(error).__name__}: {str(error).strip()}".partition("\n")[0].removesuffix(": ")
+    line = f"{type(error).__name__}: {str(error).strip()}".partition("\n")[0].rstrip(": ")
     return _OPERATOR.sub(r"\1", line[:10_000])[:400]
 
 

@@ -52,8 +52,24 @@ class LineageLink(NamedTuple):
     version: ModuleVersion
 
 
-def lineage(version: ModuleVersion, records: Sequence[StepRecord]) -> list[LineageLink]:
-    """The module as written, and each step from there to this version."""
+class SplitGraph(NamedTuple):
+    """The module from which the kernels were taken, after the steps up to this `number`."""
+
+    version: ModuleVersion
+    number: int
+
+
+def lineage(
+    version: ModuleVersion, records: Sequence[StepRecord], graph: SplitGraph | None = None
+) -> list[LineageLink]:
+    """The module as written, and each step from there to this version.
+
+    Kernels that the last passes on their `graph` left alone would not lead back to those passes.
+    """
+    if graph and not version.has_graph:
+        later = [each for each in records if each.step.number > graph.number]
+        earlier = [each for each in records if each.step.number <= graph.number]
+        return [*lineage(graph.version, earlier), *lineage(version, later)[1:]]
     links, first = _trace_back(version, records, StepRecord(Step("edit", "edit"), None))
     return links if first is None else [LineageLink(StepRecord(THE_PROGRAM, None), first), *links]
 

@@ -13,6 +13,7 @@ from tracer.adapter import install as adapter
 from tracer.diagnosis.collect.calls import Calls
 from tracer.diagnosis.collect.collector import Collector, RerunOptions
 from tracer.diagnosis.collect.imports import Imports
+from tracer.diagnosis.collect.lineage import SplitGraph
 from tracer.diagnosis.collect.step_sources import StepSources, schedule_source
 from tracer.diagnosis.collect.tensor_expressions import TensorExpressions
 from tracer.probes import install as probes
@@ -88,6 +89,8 @@ class _Steps:
         record = collector.begin(event, "codegen", "VM", event.module)
         yield
         collector.end(event)
+        assert record.before
+        event.build.attachments[SplitGraph] = SplitGraph(record.before, record.step.number)
         has_kernels = any(isinstance(each, tvm.tirx.PrimFunc) for each in event.module.functions.values())
         if event.error is None and not has_kernels:  # Otherwise their code generation follows.
             collector.attach_history(event.build, record)

@@ -93,7 +93,7 @@ class _Graph(GraphFunction):
         def by_tvm(values: Sequence[Any]) -> Any:
             evaluator.lowered_by_tvm.add(name)
             try:
-                return _as_tvm_lowers_it(node, values, evaluator.rules)
+                return _in_declared_types(node.ty, _as_tvm_lowers_it(node, values, evaluator.rules))
             except Fault as fault:
                 # Only integers and casts can make an operator's result undefined. Otherwise TVM's kernel is wrong.
                 may_be_undefined = name == "relax.astype" or any(x.dtype.kind in "iu" for x in arrays_in(values))
@@ -101,9 +101,15 @@ class _Graph(GraphFunction):
                     raise Unsupported(f"{name}, whose kernel {fault.event},", function) from None
                 raise Fault(fault.kind, function, f"computes {binding} with {name}, which {fault.event}") from None
 
+        def read(tensor: TrackedArray) -> Array:
+            if evaluator.rules.arbitrary is None or tensor.written is None:
+                return tensor.read(function, f"the input of {binding}")
+            is_written = tensor.written.reshape(*tensor.array.shape, tensor.array.itemsize).all(-1)
+            return np.where(is_written, tensor.array, evaluator.rules.arbitrary(tensor.array.dtype))
+
         def run(frame: Any) -> Any:
             given = [argument(frame) for argument in arguments]
-            values = map_nested(lambda each: each.read(function, f"the input of {binding}"), TrackedArray, given)
+            values = map_nested(read, TrackedArray, given)
             try:
                 outputs = evaluate(node, values)
             except Exception:  # An open case, or arguments that no definition foresees. Neither may accuse anyone.
@@ -124,6 +130,14 @@ def _rounded(output: Output, rounding: Any) -> Array:
 
 def _with_open_elements(output: Output, defined: Array, by_tvm: Array) -> Array:
     return np.where(output.is_open, by_tvm, defined) if by_tvm.shape == defined.shape else defined
+
+
+def _in_declared_types(declared: Any, value: Any) -> Any:
+    """If the lowering gives another type, that is its own fault, and none of the graph's."""
+    if kind_of(declared) == "TupleType":
+        return tuple(map(_in_declared_types, declared.fields, value))
+    dtype = operators.dtype_of(declared.dtype) if kind_of(declared) == "TensorType" else None
+    return value if dtype is None else value.astype(dtype)
 
 
 def _as_declared(declared: Any, results: list[Array]) -> Any:

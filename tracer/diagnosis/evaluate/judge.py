@@ -17,7 +17,7 @@ from tracer.diagnosis.evaluate.values import distance, same_shapes
 from tracer.diagnosis.kept_values import ClosureCall, ExternalCall
 from tracer.diagnosis.modules import entry_of, may_never_end
 from tracer.pipeline.interpreter import Fault, Unsupported
-from tracer.pipeline.interpreter.rules import Rules
+from tracer.pipeline.interpreter.rules import ExtraCheck, Rules
 from tracer.store.format.arrays import Array
 
 QUICK_SECONDS = 0.5  # If an evaluation takes longer, what is only nice to know is left out.
@@ -82,10 +82,10 @@ class Judge:
         return max(seconds[:-1], default=0.0)
 
     def evaluate(
-        self, module: Any, before_kernel: Any = None, is_limited: bool = True, checks_all_overflows: bool = False
+        self, module: Any, before_kernel: Any = None, is_limited: bool = True, also_checks: ExtraCheck | None = None
     ) -> Outcome:
         """An undefined or unwritten value is a fault only if the result depends on it."""
-        rules = Rules(short_circuits=self.short_circuits, checks_all_overflows=checks_all_overflows)
+        rules = Rules(short_circuits=self.short_circuits, also_checks=also_checks)
         outcome = self._evaluate(module, rules, before_kernel, is_limited)
         fault = outcome.fault
         if not fault or fault.kind not in ("undefined", "uninitialised") or (fault.kind, fault.event) in self._harmful:

@@ -1,21 +1,26 @@
 """A call has gone wrong: whose fault is that?"""
 
 import bisect
-from collections.abc import Iterable
+import functools
+from collections.abc import Iterable, Sequence
 
-from tracer.adapter.pass_names import LEGALIZES
+from tracer.adapter.pass_names import LEGALIZES, RELY_ON_REGIONS, VECTORIZES_LOOPS
 from tracer.diagnosis.evaluate.differences import Difference
 from tracer.diagnosis.evaluate.outcomes import Outcome
 from tracer.diagnosis.evidence import THE_PROGRAM, Step
 from tracer.diagnosis.findings import Finding
 from tracer.diagnosis.history import holds_from
 from tracer.diagnosis.investigation import Investigation
+from tracer.diagnosis.modules import changed_functions
 from tracer.diagnosis.search.caches import is_plain_cache_call
 from tracer.diagnosis.search.compiling import first_wrong_when_compiled
 from tracer.diagnosis.search.timeline import Timeline
 from tracer.diagnosis.verdict import Verdict
+from tracer.pipeline.interpreter.rules import ExtraCheck
 from tracer.probes.console.checks import ill_formed
 from tracer.store.format.arrays import Array
+
+_PREMISES: dict[str, ExtraCheck] = {VECTORIZES_LOOPS: "vector_loops", **dict.fromkeys(RELY_ON_REGIONS, "regions")}
 
 
 class Attribution:
@@ -64,6 +69,10 @@ class Attribution:
             return self._blame_by_compiling(before, after) or self.cannot_tell(
                 before + 1, after + 1, range(before + 1, after)
             )
+        if check := "regions" if history[after].step.kind == "schedule" else _PREMISES.get(history[after].step.name):
+            changed = changed_functions(history[before].whole, history[after].whole)
+            if finding := self._blame_false_premise(before, check, changed):
+                return finding
         if not ill_formed(history[before].module) and (complaint := ill_formed(history[after].module)):
             verdict.details.append(f"its output is ill-formed: {complaint}")
         return self._finding.blame(history[after].step, after)
@@ -89,9 +98,14 @@ class Attribution:
         if verdict.failure == "exception":
             verdict.details.append("the module is right at every stage, so the fault is in how it is called")
             return self._finding.blame(THE_PROGRAM, self._timeline.start)
-        if finding := self._blame_overflow():
+        is_llvm = not self._judge.short_circuits
+        if is_llvm and (finding := self._blame_false_premise(last, "indices")):
             return finding
         verdict.details.append(f"the module is right after the last pass, {history[last].step.name}")
+        if is_llvm and (wrap := self._judge.evaluate(self._timeline.modules[last], also_checks="unsigned").fault):
+            verdict.details.append(
+                f"TVM tells LLVM that unsigned integers never wrap, and {wrap.function} {wrap.event}"
+            )
         return self._finding.blame(Step("codegen", str(history.target["kind"])), count)
 
     def _external_suspects(self) -> list[str]:
@@ -123,16 +137,17 @@ class Attribution:
         )
         return self._finding.blame(self._history[at].step, at)
 
-    def _blame_overflow(self) -> Finding | None:
-        """LLVM may assume that no unsigned integer wraps around, and no index, so it is not at fault if one does."""
+    def _blame_false_premise(self, last: int, check: ExtraCheck, functions: Sequence[str] = ()) -> Finding | None:
+        """What follows the revision `last` may assume that this check holds. If not, the fault is older."""
         timeline, history = self._timeline, self._history
 
+        @functools.cache
         def strictly(at: int) -> Outcome:
-            return self._judge.evaluate(timeline.modules[at], checks_all_overflows=True)
+            return self._judge.evaluate(timeline.modules[at], also_checks=check)
 
-        if self._judge.short_circuits or not strictly(len(history) - 1).fault:
+        if not (fault := strictly(last).fault) or (functions and fault.function not in functions):
             return None
-        revisions = range(timeline.start, len(history))
+        revisions = range(timeline.start, last + 1)
         at = revisions[bisect.bisect(revisions, False, key=lambda at: strictly(at).fault is not None)]
         outcome, is_own = strictly(at), at == timeline.start
         if is_own and not self._timeline.starts_as_written:

@@ -41,7 +41,9 @@ def judge_calls(investigation: Investigation, evidence: Evidence, expect: str | 
     verdict.not_evaluated = list(dict.fromkeys(note for each in verdicts for note in each.not_evaluated))
     total, unjudged = len(evidence.calls_by_key) + dropped, len(evidence.calls) + dropped - len(verdicts)
     if unjudged:
-        verdict.not_evaluated.append(f"{unjudged:,} of the program's {counted(total, 'call')}")
+        failed = len(evidence.calls) - len(evidence.returned_calls)
+        reason = f", since {failed:,} raised an exception" if failed else ""
+        verdict.not_evaluated.append(f"{unjudged:,} of the program's {counted(total, 'call')}{reason}")
     if trusted := taken_on_trust(each for call in evidence.calls_by_key.values() for each in call.externals):
         verdict.not_evaluated.append(f"the calls of {listed(trusted, 400)}, whose results were taken on trust")
     if expect and dropped:

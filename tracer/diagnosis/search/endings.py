@@ -14,9 +14,6 @@ from tracer.diagnosis.verdict import Verdict
 from tracer.errors import TracerError
 from tracer.recording.endings import FAULT_SIGNALS
 
-# If one of their own checks fails, they are named as a pass would be. The runtime's checks are about files and devices.
-_COMPILER_PACKAGES = "te.", "topi.", "tirx.", "s_tir.", "arith.", "relax.analysis.", "relax.frontend."
-
 
 def diagnose(investigation: Investigation, run: ProgramRun) -> Finding:
     finding = _Ending(investigation, run).explain()
@@ -49,8 +46,6 @@ class _Ending:
         verdict.failure = verdict.failure or ("exception" if uncaught else None)
         if (function := self._evidence.exit.tvm_function) and verdict.failure == "exception":
             verdict.ended_in = function
-            if uncaught.startswith("InternalError") and function.startswith(_COMPILER_PACKAGES):
-                return Finding(verdict).blame(Step("function", function, place=verdict.place or ""), 0)
             verdict.range = [function, "the way that the program calls it"]
         return finding
 

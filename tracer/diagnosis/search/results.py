@@ -98,7 +98,9 @@ class CallSearch:
         is_imported = self._history[0].step.kind == "import"
         if self._has_unjudged_steps():
             step, name = self._history[start].step, self._call.step.name
-            self._verdict.not_evaluated.append(f"{step}, which changed what {name} is, and the steps before it")
+            self._verdict.not_evaluated.append(
+                f"{step}, which changed what {name} takes or computes, and the steps before it"
+            )
 
         unmet = expectation.values if expectation and self._difference_from(expectation.values) else None
         if expectation and expectation.is_whole and not unmet:

@@ -50,6 +50,7 @@ class BuildHistory(msgspec.Struct):
     target: str = ""
     steps: list[SavedStep] = []
     modules: str = ""
+    graph: tuple[int, int] | None = None  # The module whose kernels were split off, and the count of steps by then.
 
     @classmethod
     def of_library(cls, build_dir: Any, library: str) -> "BuildHistory | None":
@@ -72,6 +73,7 @@ class _Built:
     steps: list[_Step] | None  # None if their constants were too large.
     module: ModuleState | None
     target: str
+    graph: tuple[ModuleState, int] | None = None
 
 
 class _Steps:
@@ -145,7 +147,7 @@ def _follow_pass(recorder: Recorder, event: events.PassRun) -> Iterator[None]:
 
 @recording.on(events.BytecodeGeneration)
 def _note_bytecode(recorder: Recorder, event: events.BytecodeGeneration) -> None:
-    """For a module with no kernels."""
+    """The code of its kernels follows, if it has any."""
     _note_build(recorder, event, "")
 
 
@@ -162,7 +164,9 @@ def _note_build(recorder: Recorder, event: events.BytecodeGeneration | events.Co
         event.build.attachments[_Built] = _Built(None, None, "")
     else:
         finished = [*steps.finished, *(compile_.attachments.get(_Steps, ()) if compile_ else ())]
-        event.build.attachments[_Built] = _Built(finished, ModuleState.of(event.module), target)
+        module, earlier = ModuleState.of(event.module), event.build.attachments.get(_Built)
+        graph = (module, len(finished)) if isinstance(event, events.BytecodeGeneration) else earlier and earlier.graph
+        event.build.attachments[_Built] = _Built(finished, module, target, graph)
 
 
 @recording.on(events.LibraryExport)
@@ -199,12 +203,13 @@ def _history_of(built: _Built, run: str) -> BuildHistory:
         return SavedStep(step.kind, step.name, step.place, before, position(step.after), inner)
 
     steps = list(map(saved, built.steps))
+    graph = built.graph and (position(built.graph[0]), built.graph[1])
     position(built.module)
     try:
         modules = str.__str__(tvm.ir.save_json([tvm.IRModule(*each) for each in states]))
     except Exception:
         return BuildHistory(run, "TVM could not save the IR that it was built from")
-    return BuildHistory(run, "", built.target, steps, modules)
+    return BuildHistory(run, "", built.target, steps, modules, graph)
 
 
 def _remove_oldest(folder: Path) -> None:
