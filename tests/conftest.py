@@ -1,7 +1,7 @@
 import os
 
 import pytest
-from harness import Project
+from harness import ROOT, Project
 
 import tracer
 from tracer.settings import process
@@ -16,11 +16,18 @@ def project(tmp_path, monkeypatch):
     before = dict(os.environ)
     os.environ.clear()
     os.environ.update(clean)
+    os.environ["PYTHONPATH"] = str(ROOT / "tests/without_torch")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(process, "_loaded", None)
     yield Project(tmp_path)
     os.environ.clear()
     os.environ.update(before)
+
+
+@pytest.fixture
+def with_torch(project):
+    """The test's child processes can import PyTorch."""
+    del os.environ["PYTHONPATH"]
 
 
 @pytest.fixture

@@ -26,7 +26,7 @@ def test_the_interpreters_example_runs(project):
 
 
 @pytest.mark.parametrize("page", pages_with("console"))
-def test_a_transcript_is_what_the_commands_print(project, page):
+def test_a_transcript_is_what_the_commands_print(project, with_torch, page):
     (project.folder / "examples").symlink_to(ROOT / "examples")
     for transcript in blocks(page, "console"):
         for step in transcript.split("$ ")[1:]:

@@ -225,7 +225,7 @@ def test_free_sizes_under_torch_compile(blame):
     assert verdict["summary"] == "nothing is wrong in 2 calls"
 
 
-def test_blame_loads_neither_framework_for_itself(project):
+def test_blame_loads_neither_framework_for_itself(project, with_torch):
     project.write("program.py", """
     import sys
     sys.modules["torch"] = sys.modules["onnx"] = None  # TVM's FFI would import torch.

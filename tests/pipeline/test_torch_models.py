@@ -43,7 +43,7 @@ def net(project):
     return net
 
 
-def test_a_saved_program_runs_on_its_examples(project, net):
+def test_a_saved_program_runs_on_its_examples(project, with_torch, net):
     done = project.tracer("run", "net.pt2")
     assert done.stdout == "output0: float32[2, 4]\noutput1: float32[2]\n" and "Warning" not in done.stderr
     x, first, _ = map(np.asarray, project.last().tensors())
@@ -51,7 +51,7 @@ def test_a_saved_program_runs_on_its_examples(project, net):
     np.testing.assert_allclose(first, net(X)[0].detach(), rtol=1e-5, atol=1e-6)
 
 
-def test_blame_names_the_node_of_a_saved_program(project):
+def test_blame_names_the_node_of_a_saved_program(project, with_torch):
     torch.export.save(torch.export.export(torch.nn.Sequential(Pool()), (torch.ones(1, 1, 2, 2),)), "pool.pt2")
     verdict = project.json("blame", "pool.pt2", status=1)
     assert (verdict["stage"], verdict["expected"], verdict["actual"]) == ("importer", 4.0, 1.0)
@@ -93,7 +93,7 @@ def test_without_pytorch(net, monkeypatch):
         read_model("net.pt2")
 
 
-def test_the_commands_refuse_a_bad_file(project):
+def test_the_commands_refuse_a_bad_file(project, with_torch):
     project.write("text.pt2", "no")
     assert "not an exported PyTorch program" in project.refusal("blame", "text.pt2")
     assert "torch.export.save" in project.refusal("run", "weights.pth")

@@ -212,7 +212,7 @@ def test_a_cached_build_has_the_names_of_its_own_source(record):
     assert names(kernel_tensors(run, "output")[-1].nodes) == ["renamed"]
 
 
-def test_modules_and_code_are_those_of_a_run_without_tracer(project):
+def test_modules_and_code_are_those_of_a_run_without_tracer(project, with_torch):
     project.write(
         "program.py",
         """
