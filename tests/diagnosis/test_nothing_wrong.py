@@ -51,6 +51,10 @@ PROGRAMS = {
             return R.call_tir(Model.copy, (x,), x.ty)
     call(Model, normal(8))
     """,
+    "an empty constant that TVM cannot read back": """
+    x = normal(3, 2)
+    call(graph(lambda emit, x: R.concat([x, R.const(normal(3, 0))], 1), x), x)
+    """,
     "a gradient": """
     x = normal(3)
     built = tvm.compile(relax.transform.Gradient("main")(graph(lambda emit, x: R.sum(x * x), x)), "llvm")

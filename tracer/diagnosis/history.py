@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import tvm
-from tvm_ffi.serialization import from_json_graph_str
 
 from tracer.diagnosis.evidence import SavedHistory, Step, StepSource
 from tracer.diagnosis.modules import with_functions
+from tracer.diagnosis.saved_ir import load_ir
 from tracer.pipeline.nodes import functions_of, has_graph
 
 
@@ -29,8 +29,7 @@ class LoadedHistory:
     def __init__(self, folder: Path, saved: SavedHistory, graph: Any) -> None:
         self.folder, self.context, self.idle_passes = folder, saved.context, saved.idle_passes
         self.target = json.loads(saved.target) if saved.target else {"kind": "llvm"}
-        # `tvm.ir.load_json` would first look for old formats, which takes four times as long.
-        *modules, nodes = from_json_graph_str((folder / saved.file).read_text())
+        *modules, nodes = load_ir((folder / saved.file).read_text())
         self.steps, self.built_by = saved.steps, saved.built_by
         self.nodes = {str(name): value for name, value in nodes.items()}
         self.revisions: list[Revision] = []

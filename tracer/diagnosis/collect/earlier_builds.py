@@ -5,12 +5,12 @@ import itertools
 from typing import Any
 
 import msgspec
-from tvm_ffi.serialization import from_json_graph_str
 
 from tracer.diagnosis.collect.collector import LiveHistory
 from tracer.diagnosis.collect.exceptions import error_text
 from tracer.diagnosis.collect.lineage import ModuleVersion, SplitGraph, StepRecord, lineage
 from tracer.diagnosis.evidence import Step
+from tracer.diagnosis.saved_ir import load_ir
 from tracer.probes.calls.exported_histories import BuildHistory, SavedStep
 from tracer.settings import process
 
@@ -37,7 +37,7 @@ def history_of_library(path: str) -> LiveHistory:
             raise NoHistory(saved.obstacle)
         if any(each.type in _CODE for each in msgspec.json.decode(saved.modules, type=_Graph).nodes):
             raise NoHistory("the IR that it was built from holds compiled code")
-        versions = list(map(ModuleVersion, from_json_graph_str(saved.modules)))
+        versions = list(map(ModuleVersion, load_ir(saved.modules)))
         records, graph = _records(saved.steps, versions), None
         if saved.graph:
             position, count = saved.graph
