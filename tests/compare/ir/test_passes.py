@@ -85,6 +85,7 @@ def test_a_changed_weight_differs_before_any_pass_and_in_the_output(record):
         "index": (0, 5),
         "a": (X @ WEIGHTS)[0, 5],
         "b": (X @ changed)[0, 5],
+        "nodes": [],
     }
     assert found["value"] == expected
 

@@ -38,7 +38,14 @@ def test_fields_levels_and_nesting_count(record):
 
 def test_a_logged_tensor_differs_at_an_element(record):
     a, b = (record(lambda array: log.info("weights", w=array), np.array(values)) for values in ([1, 2], [1, 5]))
-    assert tracer.diff(a, b).as_dict()["value"] == {"kernel": "weights", "buffer": "w", "index": (1,), "a": 2, "b": 5}
+    assert tracer.diff(a, b).as_dict()["value"] == {
+        "kernel": "weights",
+        "buffer": "w",
+        "index": (1,),
+        "a": 2,
+        "b": 5,
+        "nodes": [],
+    }
 
 
 def test_times_addresses_temporary_paths_and_destinations_make_no_difference(project):
