@@ -42,31 +42,38 @@ class Trial(NamedTuple):
     error: str = ""
 
 
-def run_trial(function: Callable[[], Any], seconds: float, isolated_in: Path | None = None) -> Trial:
+class RunningTrial:
     """A trial that runs the source of the user's passes, which can do anything, must be `isolated_in` a folder."""
-    with tempfile.TemporaryFile() as answer:
 
-        def run() -> None:
-            threading.Thread(target=_die_with, args=[os.getppid()], daemon=True).start()
-            try:
-                if isolated_in:
-                    _isolate(isolated_in)
-                pickle.dump((function(), ""), answer)
-            except Exception as error:
-                pickle.dump((None, error_text(error)), answer)
-            answer.flush()
-            os._exit(0)
+    def __init__(self, function: Callable[[], Any], isolated_in: Path | None = None) -> None:
+        self._answer = tempfile.TemporaryFile()  # noqa: SIM115
+        self._child = multiprocessing.get_context("fork").Process(target=self._run, args=(function, isolated_in))
+        self._child.start()
 
-        child = multiprocessing.get_context("fork").Process(target=run)
-        child.start()
-        child.join(seconds)
-        status = child.exitcode
-        child.kill()
-        child.join()
-        answer.seek(0)
-        with contextlib.suppress(EOFError, pickle.UnpicklingError):
-            return Trial(status, *pickle.load(answer))
+    def ending(self, seconds: float | None = None) -> Trial:
+        self._child.join(seconds)
+        status = self._child.exitcode
+        self._child.kill()
+        self._child.join()
+        with self._answer, contextlib.suppress(EOFError, pickle.UnpicklingError):
+            self._answer.seek(0)
+            return Trial(status, *pickle.load(self._answer))
         return Trial(status)
+
+    def _run(self, function: Callable[[], Any], isolated_in: Path | None) -> None:
+        threading.Thread(target=_die_with, args=[os.getppid()], daemon=True).start()
+        try:
+            if isolated_in:
+                _isolate(isolated_in)
+            pickle.dump((function(), ""), self._answer)
+        except Exception as error:
+            pickle.dump((None, error_text(error)), self._answer)
+        self._answer.flush()
+        os._exit(0)
+
+
+def run_trial(function: Callable[[], Any], seconds: float, isolated_in: Path | None = None) -> Trial:
+    return RunningTrial(function, isolated_in).ending(seconds)
 
 
 def run_script(arguments: Sequence[str]) -> Exit:

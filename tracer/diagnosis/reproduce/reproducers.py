@@ -17,8 +17,9 @@ import tvm_ffi
 
 from tracer.diagnosis.findings import Finding
 from tracer.diagnosis.investigation import Investigation
-from tracer.diagnosis.reproduce.drafts import Draft, Drafter
+from tracer.diagnosis.reproduce.drafts import Drafter
 from tracer.diagnosis.reproduce.scripts import SCRIPT
+from tracer.diagnosis.trials import RunningTrial
 from tracer.diagnosis.verdict import Verdict
 from tracer.store.files.permissions import allowed_mode
 
@@ -33,40 +34,46 @@ _CAVEATS = {
 
 
 class Reproducer:
-    """A draft must show the fault in a new Python, which runs beside the other tasks."""
+    """A draft must show the fault in a new Python. The search for one runs beside the other tasks."""
 
     def __init__(self, investigation: Investigation, finding: Finding) -> None:
         self._investigation, self._finding, self._verdict = investigation, finding, finding.verdict
         self._drafter = Drafter(investigation, finding)
-        self._runs = ((draft, ScriptProcess(draft.folder)) for draft in self._drafter.drafts())
-        self._run: tuple[Draft, ScriptProcess] | None = None
+        self._search: RunningTrial | None = None
 
     def begin(self) -> None:
-        self._run = next(self._runs, None)
+        self._search = RunningTrial(self._first_that_fails)
 
     def finish(self, report: Verdict) -> None:
         """Save the first draft that fails among the build files, with this `report`, and say so in the verdict."""
-        while self._run:
-            self._investigation.progress("running the reproducer")
-            draft, process = self._run
-            status, errors = process.ending(self._drafter.seconds + _SECONDS_TO_START)
-            if draft.case.goal == "show" and status is not None and status <= 0:
-                self._keep(draft, report, _NEED_NOT_FAIL)
-                return
-            is_crash = status is not None and status < 0 and self._verdict.failure != "hang"
-            if status and draft.case.goal != "show" and (is_crash or draft.sign.encode() in errors):
-                self._keep(draft, report, _CAVEATS.get(draft.case.goal, ""))
-                return
-            self.begin()
+        assert self._search
+        self._investigation.progress("running the reproducer")
+        if (search := self._search.ending()).error or search.status:
+            raise RuntimeError(search.error or f"its search ended with the status {search.status}")
+        if search.value:
+            folder, caveat = search.value
+            self._keep(folder, caveat, report)
+            return
         reason = "the fault does not show" if self._finding.cases else "a step cannot be made again"
         self._verdict.details.append(f"there is no reproducer, since {reason} outside the program")
 
-    def _keep(self, draft: Draft, report: Verdict, caveat: str) -> None:
+    def _first_that_fails(self) -> tuple[Path, str] | None:
+        """Its folder, and what must be said of how it fails."""
+        for draft in self._drafter.drafts():
+            status, errors = ScriptProcess(draft.folder).ending(self._drafter.seconds + _SECONDS_TO_START)
+            if draft.case.goal == "show" and status is not None and status <= 0:
+                return draft.folder, _NEED_NOT_FAIL
+            is_crash = status is not None and status < 0 and self._verdict.failure != "hang"
+            if status and draft.case.goal != "show" and (is_crash or draft.sign.encode() in errors):
+                return draft.folder, _CAVEATS.get(draft.case.goal, "")
+        return None
+
+    def _keep(self, folder: Path, caveat: str, report: Verdict) -> None:
         request = self._investigation.request
         self._verdict.details += [caveat] if caveat else []
         report = report.redacted(self._drafter.redactor)
-        _write_report(draft.folder, report, f"{caveat[0].upper()}{caveat[1:]}." if caveat else _FAILS)
-        self._verdict.reproducer = str(_save(draft.folder, request.reproducer, request.database))
+        _write_report(folder, report, f"{caveat[0].upper()}{caveat[1:]}." if caveat else _FAILS)
+        self._verdict.reproducer = str(_save(folder, request.reproducer, request.database))
 
 
 class ScriptProcess:
