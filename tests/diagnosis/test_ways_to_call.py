@@ -71,6 +71,19 @@ def test_each_way_to_call_is_judged(blame, way):
     assert (verdict["pass"], verdict["function"], verdict["expected"], verdict["actual"]) == ("AddToSub", "add", 2, 0)
 
 
+def test_the_steps_before_a_caller_was_added_are_judged(blame):
+    program = """
+    module = relax.transform.LegalizeOps()(graph(lambda emit, x: x + x, x.numpy()))
+    builder = relax.BlockBuilder(add_to_sub(module) if IS_FAULTY else module)
+    y = relax.Var("y", R.Tensor((4,), "float32"))
+    with builder.function("outer", [y]):
+        builder.emit_func_output(builder.emit(builder.get().get_global_var("main")(y)))
+    relax.VirtualMachine(tvm.compile(builder.get(), "llvm"), tvm.cpu())["outer"](x)
+    """
+    assert blame(faulty(False), program)["outcome"] == "nothing_wrong"
+    assert blame(faulty(True), program)["pass"] == "AddToSub"
+
+
 def test_a_timed_kernel_that_accumulates_is_judged_by_one_call(blame):
     verdict = blame("""
     @T.prim_func(s_tir=True)

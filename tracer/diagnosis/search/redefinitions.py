@@ -13,8 +13,8 @@ from tracer.diagnosis.evaluate.values import farthest, flattened
 from tracer.diagnosis.evidence import KeptCall, Step
 from tracer.diagnosis.history import LoadedHistory
 from tracer.diagnosis.kept_values import leaves
-from tracer.diagnosis.modules import accepts, entry_of, is_packed_anywhere, with_functions
-from tracer.pipeline.nodes import functions_of
+from tracer.diagnosis.modules import accepts, changed_functions, entry_of, is_packed_anywhere, symbol_of, with_functions
+from tracer.pipeline.nodes import find_all, functions_of
 
 Arguments = Sequence[Any]
 _TRANSFORMS_WEIGHTS = "transform_params"  # How the names of the functions end that LiftTransformParams makes.
@@ -46,6 +46,16 @@ def arguments_before(
     else:
         candidates = [arguments, (*arguments[:-1], *_members(arguments[-1:]))]
     return next((each for each in candidates if accepts(before, entry, each)), None)
+
+
+def added_callers(before: Any, after: Any) -> dict[str, Any]:
+    """The functions that an edit has added, if it did nothing else and they call only the module's public graphs."""
+    old, new = functions_of(before), functions_of(after)
+    added = {name: each for name, each in new.items() if name not in old}
+    public = {name for name, each in old.items() if isinstance(each, relax.Function) and symbol_of(each)}
+    callees = {str(callee.name_hint) for each in added.values() for callee in find_all(each, tvm.ir.GlobalVar)}
+    is_all = set(changed_functions(before, after)) == added.keys() and callees <= public | added.keys()
+    return added if is_all and callees & public else {}
 
 
 def with_batch_norm_mode(module: Any, functions: Sequence[str], is_training: bool) -> Any:

@@ -3,6 +3,7 @@
 import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -15,8 +16,8 @@ from tracer.diagnosis.evaluate.values import farthest
 from tracer.diagnosis.evidence import KeptCall
 from tracer.diagnosis.findings import Mismatch
 from tracer.diagnosis.history import LoadedHistory
-from tracer.diagnosis.modules import changed_functions, is_packed_anywhere, uses_operator
-from tracer.diagnosis.search.redefinitions import arguments_before, with_batch_norm_mode
+from tracer.diagnosis.modules import changed_functions, entry_of, is_packed_anywhere, uses_operator, with_functions
+from tracer.diagnosis.search.redefinitions import added_callers, arguments_before, with_batch_norm_mode
 from tracer.diagnosis.verdict import Drift
 from tracer.store.format.arrays import Array
 
@@ -149,7 +150,14 @@ class Timeline:
     def _find_start(self, calls: Sequence[KeptCall]) -> int:
         arguments = self._judge.arguments
         for at in reversed(range(1, len(self._history))):
-            if (earlier := arguments_before(self._history, at, self._judge.entry, arguments, calls)) is None:
+            before, after = self.modules[at - 1 : at + 1]
+            is_new = self._history[at].step.kind == "edit" and entry_of(before, self._judge.entry) is None
+            if is_new and (added := added_callers(before, after)):
+                self.modules[:at] = [with_functions(each, added) for each in self.modules[:at]]
+                earlier: Sequence[Any] | None = arguments
+            else:
+                earlier = arguments_before(self._history, at, self._judge.entry, arguments, calls)
+            if earlier is None:
                 return at
             self._judge.use_arguments(self.modules[at - 1], arguments := earlier)
             is_edit = self._history[at].step.kind == "edit" and not is_packed_anywhere(self.modules[at - 1])

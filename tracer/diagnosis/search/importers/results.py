@@ -122,7 +122,7 @@ class ImporterCheck:
 
     def _ask_the_others(self, right: list[Array], found: list[Array]) -> None:
         """TVM agrees with the first reference. Whether the others are asked depends on the model's size alone."""
-        self.results = right
+        self.results = None if self._actual is None else right  # Those for example inputs say nothing of the call.
         for other in self._others() if self._model.is_small(self._feeds) else ():
             outputs = self._imported.ask(other, functools.partial(self._model.results, other, self._feeds))
             second = None if outputs is None else arrays_of([value for _, value in outputs])
