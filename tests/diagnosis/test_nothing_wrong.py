@@ -55,6 +55,11 @@ PROGRAMS = {
     x = normal(3, 2)
     call(graph(lambda emit, x: R.concat([x, R.const(normal(3, 0))], 1), x), x)
     """,
+    "mixed precision in a sum that is nearly 0": """
+    x, w = 8 * normal(3, 16), normal(16, 8)
+    w -= w.mean(1, keepdims=True)
+    call(relax.transform.ToMixedPrecision()(graph(lambda emit, x, w: R.sum(R.matmul(x, w), 1), x, w)), x, w)
+    """,
     "a gradient": """
     x = normal(3)
     built = tvm.compile(relax.transform.Gradient("main")(graph(lambda emit, x: R.sum(x * x), x)), "llvm")
@@ -130,6 +135,7 @@ UNJUDGED = {
     "a gradient": "the pass Gradient, which changed what main_adjoint takes",
     "a parameter with a new layout": "the schedule step transform_layout, which changed",
     "a square weight that is transposed ahead of time": "the pass PartitionTransformParams, which changed",
+    "mixed precision in a sum that is nearly 0": "the result of main, since rounding alone",
     "a sum that cancels": "the result of main, since rounding alone",
     "the script's own edit": "the script's own edit of the module, which changed",
 }

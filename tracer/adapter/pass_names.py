@@ -37,8 +37,8 @@ STAGE_ENDED_BY = {
 }
 
 # They are meant to compute more coarsely than their types do: as with this epsilon.
-COARSE_EPSILON = {"RoundToTF32": 2.0**-10, "FastMathTransform": 2.0**-17}
 MIXES_PRECISION = "ToMixedPrecision"
+COARSE_EPSILON = {MIXES_PRECISION: 2.0**-10, "RoundToTF32": 2.0**-10, "FastMathTransform": 2.0**-17}
 # They change a function's parameters, in a way that blame can undo.
 BINDS_PARAMETERS, LIFTS_WEIGHTS = "BindParams", "PartitionTransformParams"  # The latter is in LiftTransformParams.
 CHANGE_PARAMETERS = (BINDS_PARAMETERS, LIFTS_WEIGHTS, "BindSymbolicVars", "BundleModelParams", "UpdateParamType")

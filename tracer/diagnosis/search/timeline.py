@@ -50,8 +50,8 @@ class Timeline:
     @functools.cached_property
     def _coarsenings(self) -> list[int]:
         """The steps that are meant to make the arithmetic coarser, and that changed the result."""
-        steps, coarse = self._history.steps, (*COARSE_EPSILON, MIXES_PRECISION)
-        return [at for at in range(self.start + 1, len(steps)) if steps[at].name in coarse and self._has_changed(at)]
+        later = range(self.start + 1, len(self._history))
+        return [at for at in later if self._history[at].step.name in COARSE_EPSILON and self._has_changed(at)]
 
     def outcome(self, at: int) -> Outcome:
         if not self._judge.has_evaluated(self.modules[at]):
