@@ -79,6 +79,7 @@ class Collector:
         self._running: list[StepRecord] = []  # The open steps of the thread that last began or ended one.
         self._saved_inputs: set[int] = set()
         self.when_nothing_was_saved: list[Callable[[], None]] = []
+        self._saving_in_background, self._has_finished = threading.Lock(), False
         self._began = time.monotonic()
         self.journal.write(self._began)
 
@@ -151,7 +152,13 @@ class Collector:
             LiveHistory([LineageLink(record, record.after)], self.target, context_text(record.context), {})
         )
 
-    def may_have_stalled(self) -> bool:
+    def save_if_stalled(self) -> None:
+        """For a thread of its own. `finish` waits for it, since TVM's state is torn down as the process ends."""
+        with self._saving_in_background:
+            if not self._has_finished and self._may_have_stalled():
+                self.save_running_step()
+
+    def _may_have_stalled(self) -> bool:
         """Whether a step has taken a third of all the time. Few can, so little is saved in vain."""
         running = self._running[-1:]  # Another thread may replace the list.
         if not running or self._has_seen_growth:  # The input of the step that blew the IR up is saved already.
@@ -167,6 +174,8 @@ class Collector:
     def finish(self, uncaught: BaseException | None) -> None:
         if os.getpid() != self._pid:
             return
+        with self._saving_in_background:
+            self._has_finished = True
         if failed := self._failed:
             was_caught = failed.error not in map(error_text, causes(uncaught))
             has_gone_on = was_caught and failed.latest_number != self._latest_number

@@ -111,5 +111,4 @@ class _Steps:
 def _look_for_stalls(collector: Collector) -> None:
     while True:
         time.sleep(_SECONDS_BETWEEN_LOOKS)
-        if collector.may_have_stalled():
-            collector.save_running_step()
+        collector.save_if_stalled()
