@@ -58,6 +58,18 @@ def test_a_float16_sum_that_stalls_is_no_drift(blame):
     assert (verdict["pass"], verdict["expected"], verdict["actual"]) == ("LegalizeOps", 5000, 2048)
 
 
+def test_a_step_that_hides_in_the_tolerance_of_half_precision_is_not_cleared(blame):
+    verdict = blame("""
+    @tirx.transform.prim_func_pass(opt_level=0, name="Nudge")
+    def nudge(function, *_):
+        return rewritten(function, tirx.Mul, lambda node: node * T.float16(1.02))
+    x, w = normal(4, 256, dtype="float16"), normal(256, 4, dtype="float16")
+    call(nudge(relax.transform.LegalizeOps()(graph(lambda emit, x, w: R.matmul(x, w), x, w))), x, w)
+    """)
+    assert verdict["outcome"] == "unknown"
+    assert verdict["not_evaluated"][0].startswith("whether Nudge only rounds")
+
+
 def test_a_result_of_another_type(blame):
     verdict = blame("""
     @tvm.transform.module_pass(opt_level=0, name="DropCast")

@@ -30,6 +30,12 @@ def farthest(a: list[Array], b: list[Array]) -> float:
     return max((float(distance(x, y).max(initial=0)) for x, y in zip(a, b, strict=True)), default=0.0)
 
 
+def largest_magnitude(arrays: list[Array]) -> float:
+    """Of their finite floats."""
+    floats = (np.abs(each.astype(np.float64)) for each in arrays if is_float(each.dtype))
+    return max((float(each[np.isfinite(each)].max(initial=0)) for each in floats), default=0.0)
+
+
 def distance(a: Array, b: Array) -> Array:
     """Infinite between a NaN or an infinity and anything else, and between unequal integers."""
     with np.errstate(all="ignore"):

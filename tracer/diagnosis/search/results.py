@@ -1,13 +1,15 @@
 """Judging one call: is its result right?"""
 
+import math
 from typing import NamedTuple
 
 from tvm import relax
 
+from tracer.adapter.pass_names import COARSE_EPSILON, LEGALIZES
 from tracer.diagnosis.evaluate import externals
 from tracer.diagnosis.evaluate.differences import Difference
 from tracer.diagnosis.evaluate.judge import QUICK_SECONDS, Judge, Undecided
-from tracer.diagnosis.evaluate.values import farthest, flattened
+from tracer.diagnosis.evaluate.values import farthest, flattened, largest_magnitude
 from tracer.diagnosis.evidence import THE_PROGRAM, Evidence, KeptCall
 from tracer.diagnosis.findings import Finding, Mismatch
 from tracer.diagnosis.investigation import Investigation
@@ -20,6 +22,7 @@ from tracer.diagnosis.search.timeline import Timeline
 from tracer.diagnosis.verdict import Drift, Verdict
 from tracer.store.format.arrays import Array
 
+_NOTABLE_SHARE, _LONE_FACTOR = 0.01, 4
 _LEAST_SECONDS_FOR_A_HANG, _MOST_SECONDS_FOR_A_HANG = 1.0, 20.0
 _LLVM_TARGETS = (
     "llvm",
@@ -172,9 +175,23 @@ class CallSearch:
             verdict.not_evaluated.append(f"the lowered {self._judge.too_slow.obstacle}")
         if error := farthest(interpreted.values or [], self._actual):
             verdict.details.append(f"rounding moves the result of {name} by up to {error:.1e}")
-        if self._checks_for_luck and interpreted.seconds <= QUICK_SECONDS / 2:
+        notable = _NOTABLE_SHARE * largest_magnitude(interpreted.values or [])
+        if notable < error < math.inf:
+            self._report_drift(first, is_thorough=True)
+            self._doubt_lone_drift(notable)
+        elif self._checks_for_luck and interpreted.seconds <= QUICK_SECONDS / 2:
             self._report_drift(first)
         return self._finding
+
+    def _doubt_lone_drift(self, notable: float) -> None:
+        """In half precision the tolerance can be many times the real rounding, and so hide a fault."""
+        drifts = sorted(self._verdict.drift, key=lambda each: each.error)
+        if len(drifts) > 1 and drifts[-1].error > max(notable, _LONE_FACTOR * drifts[-2].error):
+            step = drifts[-1].step
+            if step in {each.name for each in self._history.steps} - {LEGALIZES, *COARSE_EPSILON}:
+                self._verdict.not_evaluated.append(
+                    f"whether {step} only rounds, since it moves the result far more than any other step"
+                )
 
     def _difference_from(self, expected: list[Array]) -> Difference | None:
         actual = self._actual[: len(self._actual) - len(externals.input_names(self._call.externals))]
@@ -199,10 +216,14 @@ class CallSearch:
             names = tensor_names(module[name], self._call.arguments)
         return names[output] if output < len(names) else "output"
 
-    def _report_drift(self, first: int) -> None:
+    def _report_drift(self, first: int, is_thorough: bool = False) -> None:
         timeline, last, rest = self._timeline, self._timeline.last, "code generation"
         # Each step of lowering changes every kernel, so it takes long to tell them apart.
-        if timeline.outcome(last).seconds > QUICK_SECONDS and first < self._history.last_graph < last:
+        if (
+            not is_thorough
+            and timeline.outcome(last).seconds > QUICK_SECONDS
+            and first < self._history.last_graph < last
+        ):
             last, rest = self._history.last_graph, "lowering and code generation"
         if (final := timeline.outcome(last).values) is not None:
             steps = [(self._history[b].step.name, timeline.apart(a, b)) for a, b in timeline.changes(first, last)]
