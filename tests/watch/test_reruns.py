@@ -166,7 +166,8 @@ def test_a_save_is_noticed_when_every_event_is_lost(project, program, monkeypatc
     assert (rerun.run.label, rerun.comparison.log.b) == ("watched", "value 2")
 
 
-def test_the_edit_stands_beside_its_effect_on_the_ir(project):
+def test_the_edit_stands_beside_its_effect_on_the_ir(project, with_torch):
+    # The module that hides PyTorch would be watched too.
     source = """
         import tvm
         from tvm import te
