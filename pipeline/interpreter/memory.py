@@ -47,6 +47,13 @@ class TrackedArray:
             raise Fault("uninitialised", function, event, name, index)
         return self.array
 
+    def filled(self, value: Any) -> Array:
+        """A copy, with this value in each element that was not wholly written."""
+        array = self.array.copy()
+        if self.written is not None:
+            array[~self.written.reshape(*array.shape, array.itemsize).all(-1)] = value
+        return array
+
     def write(self, values: Array) -> None:
         self.array[...] = values
         if self.written is not None:

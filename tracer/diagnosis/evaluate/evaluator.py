@@ -104,8 +104,7 @@ class _Graph(GraphFunction):
         def read(tensor: TrackedArray) -> Array:
             if evaluator.rules.arbitrary is None or tensor.written is None:
                 return tensor.read(function, f"the input of {binding}")
-            is_written = tensor.written.reshape(*tensor.array.shape, tensor.array.itemsize).all(-1)
-            return np.where(is_written, tensor.array, evaluator.rules.arbitrary(tensor.array.dtype))
+            return tensor.filled(evaluator.rules.arbitrary(tensor.array.dtype))
 
         def run(frame: Any) -> Any:
             given = [argument(frame) for argument in arguments]

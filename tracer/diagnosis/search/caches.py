@@ -4,16 +4,15 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from tracer.adapter import caches
 from tracer.diagnosis.evaluate.values import farthest
 from tracer.diagnosis.kept_values import ExternalCall, Opaque
 from tracer.store.format.arrays import Array
 
-_PREFIX = "vm.builtin.attention_kv_cache_"
-
 
 def is_plain_cache_call(name: str) -> bool:
     """These never change what an earlier view shows."""
-    return name in (f"{_PREFIX}create", f"{_PREFIX}append", f"{_PREFIX}view")
+    return name in (caches.CREATE, caches.APPEND, caches.VIEW)
 
 
 def taken_on_trust(calls: Iterable[ExternalCall]) -> list[str]:
@@ -24,14 +23,14 @@ def taken_on_trust(calls: Iterable[ExternalCall]) -> list[str]:
 
 def _is_right(call: ExternalCall, rows: dict[Opaque, list[Array]]) -> bool:
     """`rows` has what each cache holds. A view must give back what was appended."""
-    match call.name.removeprefix(_PREFIX), call.arguments:
-        case "create", (np.ndarray() as first, _, int(count)) if call.name.startswith(_PREFIX):
+    match call.name, call.arguments:
+        case caches.CREATE, (np.ndarray() as first, _, int(count)):
             rows[call.result] = [first if count < 0 else first[:count]]
             return True
-        case "append", (Opaque() as cache, np.ndarray() as added) if call.result == cache and cache in rows:
+        case caches.APPEND, (Opaque() as cache, np.ndarray() as added) if call.result == cache and cache in rows:
             rows[cache].append(added)
             return True
-        case "view", (Opaque() as cache, *_) if cache in rows and isinstance(call.result, np.ndarray):
+        case caches.VIEW, (Opaque() as cache, *_) if cache in rows and isinstance(call.result, np.ndarray):
             held = np.concatenate([each.reshape(-1) for each in rows[cache]])
             return not farthest([held], [call.result.reshape(-1)])
     return False

@@ -316,7 +316,4 @@ class _Narrowing:
 def _as_argument(value: Any) -> Any:
     if not isinstance(value, TrackedArray):
         return value.item() if isinstance(value, np.generic) else value
-    array = value.array.copy()
-    if value.written is not None:
-        array[~value.written.reshape(*array.shape, array.itemsize).all(-1)] = undefined.POISON
-    return array
+    return value.filled(undefined.POISON)

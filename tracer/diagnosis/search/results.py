@@ -24,12 +24,8 @@ from tracer.store.format.arrays import Array
 
 _NOTABLE_SHARE, _LONE_FACTOR = 0.01, 4
 _LEAST_SECONDS_FOR_A_HANG, _MOST_SECONDS_FOR_A_HANG = 1.0, 20.0
-_LLVM_TARGETS = (
-    "llvm",
-    "nvptx",
-    "rocm",
-    "hexagon",
-)  # The others print source code, in which `&&` and `?:` short-circuit.
+# The other targets print source code, in which `&&` and `?:` short-circuit.
+_LLVM_TARGETS = "llvm", "nvptx", "rocm", "hexagon"
 
 
 class Expectation(NamedTuple):
