@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from tracer.log.logging_bridge import sink
     from tracer.log.scopes import scope
     from tracer.session.block import record
+    from tracer.session.running import run
     from tracer.settings.process import config, configure
     from tracer.viewer.server import view
 
@@ -33,6 +34,7 @@ __all__ = [
     "import_dump",
     "open",
     "record",
+    "run",
     "scope",
     "sink",
     "view",
@@ -50,6 +52,7 @@ _HOMES = {
     "import_dump": "api.importing",
     "open": "api.database",
     "record": "session.block",
+    "run": "session.running",
     "scope": "log.scopes",
     "sink": "log.logging_bridge",
     "view": "viewer.server",

@@ -32,12 +32,19 @@ def _boot():
 
 def _join(spool, installed_in):
     # type: (str, str) -> None
-    # Last on the path, for a tracer that was found through the working folder.
-    sys.path.append(installed_in)
+    # Under --python it goes first, since that environment may hold another version of tracer.
+    # Otherwise it goes last, for a tracer that was found through the working folder.
+    dependencies = os.environ.get("_TRACER_PATH")
+    place = 0 if dependencies else len(sys.path)
+    sys.path.insert(place, installed_in)
     try:
         __import__("tracer")
     finally:
-        sys.path.pop()
+        del sys.path[place]
+    if dependencies:
+        from tracer import private_imports
+
+        private_imports.install(dependencies)
     __import__("tracer.probes")  # Its modules load later, when the name tracer may be the program's.
     from tracer.session.joining import join
 

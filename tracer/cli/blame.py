@@ -36,6 +36,7 @@ def command(
     label: str | None,
     shapes: tuple[str, ...],
     inputs: tuple[str, ...],
+    python: str | None,
     as_json: bool,
     target: tuple[str, ...],
 ) -> int:
@@ -50,7 +51,7 @@ def command(
     """
     for number in (signal.SIGTERM, signal.SIGHUP):  # The program has a session of its own, and must be ended too.
         signal.signal(number, lambda number, _: sys.exit(128 + number))
-    request = Request(target, timeout, expect, rerun, shapes, inputs)
+    request = Request(target, timeout, expect, rerun, shapes, inputs, python)
     verdict = find_culprit(request, process.current(), database_flag(), label)
     if as_json:
         print_json(verdict.as_json())

@@ -23,8 +23,14 @@ class ProgramCommand(Command):
         return next(iter(ctx.params["target"]), None)
 
 
+python_option = click.option(
+    "--python", metavar="PATH", help="Run it with this Python and its TVM. Nothing need be installed there."
+)
+
+
 def program_options(function: Callable[..., Any]) -> Any:
     for option in [
+        python_option,
         click.option(
             "--input", "inputs", metavar="NAME=FILE.npy", multiple=True, help="The values of a model's input."
         ),
@@ -38,7 +44,9 @@ def program_options(function: Callable[..., Any]) -> Any:
 @subcommand("run", ProgramCommand)
 @program_options
 @click.argument("target", nargs=-1, metavar="(SCRIPT.py [ARGS]... | -m MODULE [ARGS]... | MODEL.onnx | MODEL.pt2)")
-def command(label: str | None, shapes: tuple[str, ...], inputs: tuple[str, ...], target: tuple[str, ...]) -> int:
+def command(
+    label: str | None, shapes: tuple[str, ...], inputs: tuple[str, ...], python: str | None, target: tuple[str, ...]
+) -> int:
     """Run a program unchanged, and record it.
 
     Options come before a script; what follows it is the script's. The exit status is the program's.
@@ -46,10 +54,11 @@ def command(label: str | None, shapes: tuple[str, ...], inputs: tuple[str, ...],
 
     \b
       tracer run --label baseline train.py --epochs 2
+      tracer run --python old/bin/python train.py
       tracer run model.onnx --shape input_ids=1,16
     """
     gc.freeze()  # Python then ends sooner. Any later, it would keep a database from being closed.
-    program = program_of(target, shapes, inputs)
+    program = program_of(target, shapes, inputs, python)
     try:
         return run_program(program, process.current(), database_flag(), label)
     except CannotWrite as error:

@@ -43,7 +43,7 @@ def command(target: tuple[str, ...], poll: bool, as_json: bool, **of_the_program
             elif rerun.comparison:
                 print_lines([[], *report_lines(report_of(rerun.comparison, flags=database_flags()), diff_width()), []])
     elif any(of_the_program.values()):
-        raise click.UsageError("--label, --shape and --input are for a program; name one.")
+        raise click.UsageError("--label, --shape, --input and --python are for a program; name one.")
     else:
         _print_kept(follow(db=database_flag(), poll=poll), as_json)
 

@@ -14,7 +14,7 @@ from tracer.diagnosis.evidence import Request, count_reruns
 from tracer.diagnosis.verdict import Verdict
 from tracer.errors import TracerError
 from tracer.log.state import RUN_VARIABLE
-from tracer.recording.output.capture import python_running
+from tracer.recording.interpreters import Interpreter, python_running
 from tracer.recording.output.progress import Progress
 from tracer.settings.resolve import Configuration
 
@@ -39,12 +39,14 @@ def _progress(is_shown: bool) -> Iterator[Callable[[str], None]]:
 
 
 @contextlib.contextmanager
-def start_analyser(folder: str, configuration: Configuration) -> Iterator[Callable[[Request], Verdict]]:
+def start_analyser(
+    folder: str, configuration: Configuration, python: Interpreter | None = None
+) -> Iterator[Callable[[Request], Verdict]]:
     """It starts beside the program, so that both load TVM at once, and then answers one request."""
     # A trial must not replace the build files of the real run.
     own_settings = configuration.with_arguments({"build_dir": str(Path(folder, "build_files"))}).for_children()
     environment = {name: value for name, value in os.environ.items() if name != RUN_VARIABLE} | own_settings
-    command, pipe = [*python_running("tracer.diagnosis.analyser"), folder], subprocess.PIPE
+    command, pipe = [*python_running("tracer.diagnosis.analyser", python), folder], subprocess.PIPE
     with Path(folder, _LOG).open("wb") as log:
         process = subprocess.Popen(
             command, stdin=pipe, stdout=pipe, stderr=log, env=environment, start_new_session=True

@@ -24,7 +24,7 @@ from tracer.recording.launcher import Child, Program, launch
 from tracer.recording.opening import OpenRun
 from tracer.session.launching import say
 from tracer.session.maintenance import Maintenance
-from tracer.session.programs import check_tvm, program_of
+from tracer.session.programs import check_tvm, model_options, program_of
 from tracer.settings import process
 from tracer.settings.resolve import Configuration
 from tracer.store.database import catalog
@@ -47,6 +47,7 @@ def blame(
     rerun: bool = False,
     shapes: Mapping[str, Sequence[int]] | None = None,
     inputs: Mapping[str, PathLike] | None = None,
+    python: PathLike | None = None,
     label: str | None = None,
     db: PathLike | None = None,
     **settings: Any,
@@ -54,17 +55,17 @@ def blame(
     """Find what broke a script, which is run with these `arguments`, or a .onnx or .pt2 model.
 
     `timeout` limits each run of it, in seconds. `expect` is a .npy file of the right result. `shapes` and `inputs`,
-    which are .npy files, are a model's. The program's output goes to standard error.
+    which are .npy files, are a model's. `python` is another environment's interpreter to run it with.
 
-    The program runs once, unless `rerun` lets blame run it again to try workarounds.
+    The program runs once, unless `rerun` lets blame run it again to try workarounds. Its output goes to standard error.
     """
     request = Request(
         (os.fspath(program), *map(str, arguments)),
         timeout,
         None if expect is None else os.fspath(expect),
         rerun,
-        [f"{name}={','.join(map(str, shape))}" for name, shape in (shapes or {}).items()],
-        [f"{name}={os.fspath(path)}" for name, path in (inputs or {}).items()],
+        *model_options(shapes, inputs),
+        None if python is None else os.fspath(python),
     )
     database = None if db is None else Path(db).expanduser()
     return find_culprit(request, process.current().with_arguments(settings), database, label)
@@ -76,12 +77,15 @@ def find_culprit(request: Request, configuration: Configuration, database: Path 
         raise TracerError("name a script, or a model that ends in .onnx or .pt2.")
     if not 0 < timeout <= _LONGEST_TIMEOUT:
         raise TracerError(f"the timeout cannot be {timeout:g}. It takes seconds, above 0 and up to a million.")
-    check_tvm("tracer blame")
-    program = program_of(target, request.shapes, request.inputs)
+    program = program_of(target, request.shapes, request.inputs, request.python)
+    check_tvm("tracer blame", program.python)
     _check_expected(request.expect)
     if configuration.settings.use_cache:  # A build from the cache runs no pass.
         configuration = configuration.with_arguments({"use_cache": False})
-    with tempfile.TemporaryDirectory(prefix="tracer-blame-") as folder, start_analyser(folder, configuration) as ask:
+    with (
+        tempfile.TemporaryDirectory(prefix="tracer-blame-") as folder,
+        start_analyser(folder, configuration, program.python) as ask,
+    ):
         with _output_to_stderr():
             run = _CollectedRun(configuration, database, label, folder)
             maintenance = Maintenance(run)
@@ -92,6 +96,7 @@ def find_culprit(request: Request, configuration: Configuration, database: Path 
             run.spool.set_ending(ending)
             request = request._replace(status=status, stopped=stopped, redactor=Redactor.of(target[1:]))
             verdict = _analyse(ask, request, run)
+            verdict.python = program.python.path if program.python else None
             if refusal is None or verdict.outcome == "culprit":  # A model that TVM cannot import is not bad input.
                 refusal, verdict.run = None, None if run.is_temporary else run.id
                 with contextlib.closing(Connection(run.database)) as connection:

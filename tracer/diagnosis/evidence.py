@@ -182,6 +182,7 @@ class Request(NamedTuple):
     may_rerun: bool = False
     shapes: Sequence[str] = ()
     inputs: Sequence[str] = ()
+    python: str | None = None
     status: int | None = None  # None if the time ran out.
     stopped: float = 0.0
     kernel: str = ""  # The call that the run's record shows as unfinished or failed.

@@ -76,6 +76,7 @@ class Verdict(msgspec.Struct, rename={"pass_name": "pass"}):
     run: int | None = None
     calls: ChosenCalls | None = None  # By these, the `nodes` are found in the record. It is no key of the JSON.
     build_run: int | None = None
+    python: str | None = None  # The interpreter after `--python`, for the reproducer. It is no key of the JSON.
 
     @property
     def status(self) -> int:
@@ -90,7 +91,7 @@ class Verdict(msgspec.Struct, rename={"pass_name": "pass"}):
             self.outcome, self.summary = "unknown", "could not tell whether the program is right"
 
     def as_json(self) -> dict[str, Any]:
-        return {key: value for key, value in plain(self).items() if key != "calls"}
+        return {key: value for key, value in plain(self).items() if key not in ("calls", "python")}
 
     def redacted(self, redactor: Redactor) -> "Verdict":
         """`place` and `reproducer` stay paths that a program can open."""
@@ -132,6 +133,7 @@ class Verdict(msgspec.Struct, rename={"pass_name": "pass"}):
         return f"<p><strong>{_as_html(self.summary)}</strong></p><table>{rows}</table>"
 
     def _sections(self) -> list[tuple[str, list[str]]]:
+        python = with_tilde(path_text(self.python)) if self.python else "python"
         found: dict[str, Any] = {
             "in model": self.nodes and [nodes_text(self.nodes, 2 * (_WIDTH - _TITLE_WIDTH))],
             "result": self.index is not None and [self._wrong_element()],
@@ -146,7 +148,7 @@ class Verdict(msgspec.Struct, rename={"pass_name": "pass"}):
             "not judged": self.not_evaluated,
             "workaround": self.workaround and [f"{self.workaround}; with that, {_passed(self.workaround_check)}"],
             "runs": self._runs(),
-            "reproducer": self.reproducer and [f"python {with_tilde(path_text(self.reproducer))}"],
+            "reproducer": self.reproducer and [f"{python} {with_tilde(path_text(self.reproducer))}"],
         }
         return [(title, texts) for title, texts in found.items() if texts]
 

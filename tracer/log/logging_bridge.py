@@ -7,12 +7,13 @@ import re
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
+from types import ModuleType
 from typing import Any
 
 import structlog
 from structlog.typing import EventDict, Processor, WrappedLogger
 
-from tracer.intercept import intercept
+from tracer.intercept import intercept, when_imported
 from tracer.log import state
 from tracer.log.logger import LEVEL_OF_METHOD, level_named, threshold
 from tracer.log.origins import users_frame
@@ -40,11 +41,16 @@ def sink() -> Processor:
 @functools.cache
 def follow() -> None:
     """Copy the events of every structlog and `logging` logger into runs that `tracer run` began."""
-    # A property and not a wrapper: a frame of ours would be taken for the call site of every event.
-    structlog.BoundLoggerBase._processors = property(_get_processors, _set_processors)  # type: ignore[assignment]
+    when_imported("structlog", _follow_structlog)  # Under --python, the program's is not tracer's.
     # callHandlers comes after the loggers' levels and filters, and adds no handler for basicConfig to see.
     intercept(logging.Logger, "callHandlers", _call_handlers)
     intercept(logging.Handler, "handle", _handle)
+
+
+def _follow_structlog(module: ModuleType) -> None:
+    # A property and not a wrapper: a frame of ours would be taken for the call site of every event.
+    if base := getattr(module, "BoundLoggerBase", None):
+        base._processors = property(_get_processors, _set_processors)
 
 
 class _Chain:

@@ -12,6 +12,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from tracer import private_imports
 from tracer.intercept import around, intercept, when_imported
 from tracer.log import state
 from tracer.log.spans import open_span
@@ -36,7 +37,10 @@ def joining_variables(spool: Path, python_path: str | None) -> dict[str, str]:
     """The variables that make a Python process join the run with this spool."""
     paths = python_path.split(os.pathsep) if python_path else []
     paths = paths if paths[:1] == [_BOOT_FOLDER] else [_BOOT_FOLDER, *paths]
-    return {state.RUN_VARIABLE: str(spool), "PYTHONPATH": os.pathsep.join(paths)}
+    variables = {state.RUN_VARIABLE: str(spool), "PYTHONPATH": os.pathsep.join(paths)}
+    if private_imports.folders:
+        variables[private_imports.PATH_VARIABLE] = os.pathsep.join(private_imports.folders)
+    return variables
 
 
 @functools.cache

@@ -9,7 +9,9 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, NoReturn
 
+from tracer.private_imports import PATH_VARIABLE
 from tracer.recording.ingesting import Ingester
+from tracer.recording.interpreters import Interpreter, dependency_path
 from tracer.recording.opening import OpenRun
 from tracer.recording.output.capture import FORWARDED_SIGNALS
 from tracer.recording.unjoined import ProcessTree
@@ -24,6 +26,7 @@ class Program(NamedTuple):
     name: str
     command: str
     arguments: Sequence[str]
+    python: Interpreter | None = None
 
 
 Child = subprocess.Popen[bytes]
@@ -41,6 +44,8 @@ def launch(
     program still runs, the program is killed, with the processes that it started.
     """
     environment = os.environ | run.configuration.for_children() | run.environment()
+    if program.python:
+        environment[PATH_VARIABLE] = dependency_path()
     ends = run.capture.ends
     run.capture.share_files()
 
@@ -67,7 +72,7 @@ def launch(
             try:
                 # sqlite-utils loads these for features that tracer does not use, at more cost than all the rest.
                 with _hidden("numpy", "pandas"):
-                    run.register(program.name, program.command)
+                    run.register(program.name, program.command, program.python)
                 prepare()
                 supervision.callback(end_if_supervised)
                 supervision.enter_context(contextlib.nullcontext() if supervise else _handling(forward))
@@ -79,7 +84,8 @@ def launch(
                 run.abandon()
                 raise
         ingester = Ingester(run.database, run.spool, ProcessTree(child.pid))
-        run.add_installed_tvm()
+        if not program.python:
+            run.add_installed_tvm()
         (supervise or subprocess.Popen.wait)(child)
         end_if_supervised()
         ingester.stop()

@@ -17,6 +17,7 @@ import tracer
 from tracer.errors import TracerError, write_error
 from tracer.log import flushing
 from tracer.log.spawning import joining_variables
+from tracer.recording.interpreters import Interpreter
 from tracer.recording.output.capture import Capture
 from tracer.settings import secrets
 from tracer.settings.resolve import Configuration
@@ -79,12 +80,12 @@ class OpenRun:
         self._hold: int | None = self.spool.hold()  # Before the run is listed, or a reader would take it for dead.
         self.capture.start_relay(self.spool, None if launched else str(self.database))
 
-    def register(self, program: str, command: str) -> None:
+    def register(self, program: str, command: str, python: Interpreter | None = None) -> None:
         """Enter the run in the database. A launched program begins only once the spool says so too."""
         command = secrets.masked_command(command)
         texts = self._label, clean_text(program), clean_text(command), self._started
         self._header = writer.RunHeader(
-            self.key, *texts, secrets.masked_table(self.configuration.table()), _facts(program)
+            self.key, *texts, secrets.masked_table(self.configuration.table()), _facts(program, python)
         )
         with contextlib.closing(Connection(self.database, create=True)) as connection:
             self.id = writer.begin_run(connection, self._header)
@@ -160,7 +161,7 @@ def _check_logger_files(configuration: Configuration, database: Path) -> None:
                 ) from None
 
 
-def _facts(program: str) -> dict[str, Any]:
+def _facts(program: str, python: Interpreter | None) -> dict[str, Any]:
     facts = {
         "tracer": tracer.__version__,
         "python": platform.python_version(),
@@ -168,6 +169,8 @@ def _facts(program: str) -> dict[str, Any]:
         "platform": f"{platform.system()} {platform.machine()}",
         "folder": clean_text(os.getcwd()),
     }
+    if python:
+        facts |= {"python": python.version, "interpreter": clean_text(python.path)}
     with contextlib.suppress(OSError, subprocess.SubprocessError):
         facts["git_commit"] = subprocess.check_output(
             ["git", "rev-parse", "--verify", "--quiet", "HEAD"],

@@ -8,8 +8,9 @@ from pathlib import Path
 from tracer.errors import TracerError
 from tracer.log.state import RUN_VARIABLE
 from tracer.recording.build_versions import clean_up
+from tracer.recording.interpreters import python_running
 from tracer.recording.opening import OpenRun
-from tracer.recording.output.capture import DETACHED, python_running
+from tracer.recording.output.capture import DETACHED
 from tracer.session.finishing import Closing, finish
 from tracer.store.files.own_files import remove_abandoned_drafts
 from tracer.store.files.spool import Counter, Ending, out_of_the_way

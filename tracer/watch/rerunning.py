@@ -48,6 +48,7 @@ def reruns(
     db: str | os.PathLike[str] | None = None,
     shapes: Sequence[str] = (),
     inputs: Sequence[str] = (),
+    python: str | os.PathLike[str] | None = None,
     poll: bool = False,
     **settings: Any,
 ) -> Iterator[Rerun]:
@@ -57,7 +58,7 @@ def reruns(
     """
     configuration = process.current().with_arguments(settings)
     with contextlib.closing(Hints(poll=poll)) as hints:
-        yield from _Watcher(tuple(map(str, target)), shapes, inputs, label, db, configuration, hints)
+        yield from _Watcher(tuple(map(str, target)), shapes, inputs, python, label, db, configuration, hints)
 
 
 class _Watcher:
@@ -66,12 +67,14 @@ class _Watcher:
         target: tuple[str, ...],
         shapes: Sequence[str],
         inputs: Sequence[str],
+        python: str | os.PathLike[str] | None,
         label: str | None,
         db: str | os.PathLike[str] | None,
         configuration: Configuration,
         hints: Hints,
     ) -> None:
         self._target, self._shapes, self._inputs, self._label = target, shapes, inputs, label
+        self._python = python
         self._database = Path(db).absolute() if db else None
         self._configuration, self._hints, self._saves = configuration, hints, Saves(hints, configuration)
         self._folder = Path.cwd()
@@ -83,7 +86,7 @@ class _Watcher:
             raise TracerError(
                 f"{self._configuration.source('watch_paths')}: there is no {path_text(absent[0])} to watch."
             )
-        program_of(self._target, self._shapes, self._inputs)  # So that a refusal is the only line.
+        program_of(self._target, self._shapes, self._inputs, self._python)  # So that a refusal is the only line.
         for line in settings_lines(self._configuration):
             say(line)
         yield self._run([])
@@ -102,7 +105,8 @@ class _Watcher:
                 yield rerun
 
     def _run(self, saved: list[Path]) -> Rerun:
-        program, configuration = program_of(self._target, self._shapes, self._inputs), self._configuration
+        program = program_of(self._target, self._shapes, self._inputs, self._python)
+        configuration = self._configuration
         if self._database is None and configuration.settings.log_file_stem == "-":
             raise TracerError("log_file_stem is -, so there would be no run to compare with. Set another, or use --db.")
         files, got_through = self._own_files(), False

@@ -10,11 +10,11 @@ import sys
 import termios
 import tty
 from collections.abc import Iterator
-from pathlib import Path
 
 import msgspec
 
 from tracer.log.state import RUN_VARIABLE
+from tracer.recording.interpreters import python_running
 from tracer.recording.unjoined import ProcessTree
 from tracer.store.files.spool import Channel, Spool, out_of_the_way
 
@@ -140,17 +140,6 @@ class Capture:
         # It lives on only to serve processes that the program has left running.
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._relay.wait(0.05)
-
-
-def python_running(module: str) -> list[str]:
-    """The command that runs one of tracer's modules, whatever files lie in the working folder."""
-    installed_in = str(Path(__file__).absolute().parents[3])
-    return [
-        sys.executable,
-        "-P",
-        "-c",
-        f"__package__ = 'tracer'; import sys; sys.path.append({installed_in!r}); import {module} as m; m.main()",
-    ]
 
 
 def copy_window_size(terminal: int, pseudo_terminal: int) -> None:
