@@ -5,14 +5,16 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import tvm
-from tvm import relax, s_tir, tirx
+from tvm import relax, tirx
 
 from tracer.adapter.builds import generate_bytecode
 from tracer.adapter.pass_names import OPTIONAL_IN_PIPELINE, PARTITIONS_LOOPS, REMOVES_BLOCKS
 from tracer.adapter.passes import inner_context
+from tracer.adapter.versions import ir
+from tracer.adapter.versions.traversal import find_all
 from tracer.errors import TracerError, suggestion, unknown
 from tracer.pipeline.backends import Backend
-from tracer.pipeline.nodes import find_all, has_graph
+from tracer.pipeline.nodes import has_graph
 from tracer.pipeline.refusals import without
 from tracer.pipeline.stage_lists import STAGES, Stages, default_stages, is_for_graphs
 from tracer.pipeline.weights import without_weights
@@ -90,7 +92,7 @@ class Lowering:
 
     def _check_survives(self, each: Any, module: Any) -> None:
         is_at_risk = REMOVES_BLOCKS in self.left_out and each.info.name in self._after_blocks
-        if is_at_risk and find_all(list(module.functions.values()), s_tir.SBlock):
+        if is_at_risk and find_all(list(module.functions.values()), ir.SBlock):
             raise without([REMOVES_BLOCKS], "TVM's later passes crash on the blocks that it removes")
 
     def _disabled(self) -> list[str]:

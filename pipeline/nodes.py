@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 import tvm
-import tvm_ffi
 from tvm import relax, tirx
+
+from tracer.adapter.versions import ir
+from tracer.adapter.versions.traversal import find_all, is_same, rewrite
 
 OPERATORS: dict[type, Callable[[Any, Any], Any]] = {
     tirx.Add: operator.add,
@@ -18,12 +20,6 @@ OPERATORS: dict[type, Callable[[Any, Any], Any]] = {
     tirx.Min: np.minimum,
     tirx.Max: np.maximum,
 }
-
-
-def find_all(node: Any, kind: type) -> list[Any]:
-    found: list[Any] = []
-    tvm_ffi.structural_walk(node, [(kind, found.append)])
-    return found
 
 
 def functions_of(module: Any) -> dict[str, Any]:
@@ -39,7 +35,7 @@ def has_graph(module: Any) -> bool:
 
 
 def operators_in(node: Any) -> set[str]:
-    return {str(call.op.name) for call in find_all(node, tvm.ir.Call) if isinstance(call.op, tvm.ir.Op)}
+    return {str(call.op.name) for call in find_all(node, ir.Call) if isinstance(call.op, tvm.ir.Op)}
 
 
 def has_gpu_threads(function: Any) -> bool:
@@ -48,7 +44,7 @@ def has_gpu_threads(function: Any) -> bool:
 
 
 def variables_in(node: Any) -> set[Any]:
-    return set(find_all(node, tvm.ir.Var))
+    return set(find_all(node, ir.Var))
 
 
 def constant(expression: Any) -> int | None:
@@ -56,12 +52,12 @@ def constant(expression: Any) -> int | None:
 
 
 def is_operator(call: Any, name: str) -> bool:
-    return isinstance(call, tvm.ir.Call) and isinstance(call.op, tvm.ir.Op) and call.op.name == name
+    return isinstance(call, ir.Call) and isinstance(call.op, tvm.ir.Op) and call.op.name == name
 
 
 def operator_name(call: Any) -> str:
     """Without `tirx.` and the like. It is empty for anything but a call of an operator."""
-    calls_one = isinstance(call, tvm.ir.Call) and isinstance(call.op, tvm.ir.Op)
+    calls_one = isinstance(call, ir.Call) and isinstance(call.op, tvm.ir.Op)
     return call.op.name.rpartition(".")[2] if calls_one else ""
 
 
@@ -83,7 +79,7 @@ def check_pass(name: str, check: Callable[[str, Any], None]) -> Any:
 
 def rewritten(function: Any, rules: list[Any]) -> Any:
     """Each rule is a kind of node, and what makes its replacement."""
-    return function.with_body(tvm_ffi.structural_map(function.body, rules))
+    return function.with_body(rewrite(function.body, rules))
 
 
 def factors(store: Any) -> tuple[Any, Any] | None:
@@ -92,22 +88,22 @@ def factors(store: Any) -> tuple[Any, Any] | None:
     if not (isinstance(total, tirx.Add) and isinstance(total.b, tirx.Mul) and is_element_of(total.a, store)):
         return None
     left, right = (each.value if isinstance(each, tirx.Cast) else each for each in (total.b.a, total.b.b))
-    if not (isinstance(left, tvm.ir.TensorLoad) and isinstance(right, tvm.ir.TensorLoad)):
+    if not (isinstance(left, ir.TensorLoad) and isinstance(right, ir.TensorLoad)):
         return None
     return (left, right) if variables_in(left.indices) != variables_in(right.indices) else None
 
 
 def is_element_of(load: Any, store: Any) -> bool:
     """Whether this reads the very element that the store writes."""
-    same_buffer = isinstance(load, tvm.ir.TensorLoad) and load.source.same_as(store.buffer)
-    return same_buffer and bool(tvm_ffi.structural_equal(load.indices, store.indices))
+    same_buffer = isinstance(load, ir.TensorLoad) and ir.buffer_of(load).same_as(store.buffer)
+    return same_buffer and is_same(load.indices, store.indices)
 
 
 def integer_value(expression: Any, variables: Mapping[Any, Any]) -> Any:
     """Of an index or size, for numbers or arrays of them. None if it depends on anything but these variables."""
     if isinstance(expression, tirx.IntImm):
         return expression.value
-    if isinstance(expression, tvm.ir.Var):
+    if isinstance(expression, ir.Var):
         return variables.get(expression)
     if isinstance(expression, tirx.Cast):
         return integer_value(expression.value, variables)

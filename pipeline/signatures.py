@@ -2,10 +2,10 @@
 
 from typing import Any, Literal, NamedTuple
 
-import tvm
 from tvm import relax, tirx
 
 from tracer.adapter.kernels import distinct_names, written_parameters
+from tracer.adapter.versions import ir
 from tracer.pipeline.nodes import operators_in
 from tracer.probes.console.summary import place_of
 
@@ -40,18 +40,19 @@ class Signature(NamedTuple):
 
 
 def size_text(size: Any) -> str:
-    return str(size.value if isinstance(size, tirx.IntImm) else size.name if isinstance(size, tvm.ir.Var) else size)
+    return str(size.value if isinstance(size, tirx.IntImm) else size.name if isinstance(size, ir.Var) else size)
 
 
 def signature_of(name: str, function: Any, default_dtype: str) -> Signature:
-    named = list(zip(distinct_names(function.params), function.params, strict=True))
+    variables = ir.parameters(function)
+    named = list(zip(distinct_names(variables), variables, strict=True))
 
     def origin(parameter: Any) -> str:
         place = place_of(parameter.span) or place_of(function.span)
         return f"{name} at {place}" if place else f"the signature of {name}"
 
     if isinstance(function, relax.Function):
-        parameters = [_of_graph(own, each.ty, origin(each), default_dtype, each) for own, each in named]
+        parameters = [_of_graph(own, ir.type_of(each), origin(each), default_dtype, each) for own, each in named]
         writes_in_place = any("inplace" in each for each in operators_in(function.body))
         return Signature(name, parameters, True, function.is_pure and not writes_in_place)
     known = written_parameters(function)
@@ -64,26 +65,26 @@ def signature_of(name: str, function: Any, default_dtype: str) -> Signature:
 
 
 def _of_graph(name: str, kind: Any, origin: str, default_dtype: str, variable: Any = None) -> Parameter:
-    if isinstance(kind, relax.TensorType):
+    if isinstance(kind, ir.TensorType):
         sizes = getattr(kind.shape, "values", None)
         if sizes is None and kind.ndim >= 0:
             sizes = [tirx.Var("?", "int64") for _ in range(kind.ndim)]
         return Parameter(name, "tensor", origin, str(kind.dtype or "") or default_dtype, _listed(sizes))
-    if isinstance(kind, tvm.ir.TupleType):
+    if isinstance(kind, ir.TupleType):
         fields = (_of_graph(f"{name}.{at}", each, origin, default_dtype) for at, each in enumerate(kind.fields))
         return Parameter(name, "tuple", origin, fields=tuple(fields))
-    if isinstance(kind, relax.ShapeType):
+    if isinstance(kind, ir.ShapeType):
         return Parameter(name, "shape", origin, "a shape ", _listed(kind.values))
-    if isinstance(kind, tvm.ir.PrimType):
-        return Parameter(name, "scalar", origin, str(kind), variable=variable)
+    if isinstance(kind, ir.PrimType) and ir.dtype_in(kind):
+        return Parameter(name, "scalar", origin, ir.dtype_in(kind), variable=getattr(kind, "value", variable))
     return Parameter(name, "object", origin)
 
 
 def _of_kernel(name: str, variable: Any, origin: str, is_written: bool) -> Parameter:
-    if isinstance(variable.ty, tirx.BufferType):
+    if ir.is_buffer(variable):
         tensor = Parameter(name, "tensor", origin, str(variable.dtype), list(variable.shape))
         return tensor._replace(is_output=is_written, is_strided=bool(len(variable.strides)))
-    return _of_graph(name, variable.ty, origin, "", variable)
+    return _of_graph(name, ir.type_of(variable), origin, "", variable)
 
 
 def _listed(sizes: Any) -> list[Any] | None:

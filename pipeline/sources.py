@@ -15,6 +15,8 @@ import xxhash
 from tvm import relax, te, tirx
 
 from tracer.adapter.tensors import as_array
+from tracer.adapter.versions import ir
+from tracer.adapter.versions.traversal import walk
 from tracer.errors import TracerError
 from tracer.pipeline.models import Model, ModelSource
 from tracer.pipeline.nodes import functions_of
@@ -100,9 +102,9 @@ class ModuleSource:
 def _tensors_in(module: Any) -> list[Any]:
     found: list[Any] = []
     functions = [module[name] for name in sorted(functions_of(module))]
-    visitors = [(tvm.ir.GenericConst, lambda each: found.append(each.value)), (tvm.runtime.Tensor, found.append)]
+    visitors = [(ir.GenericConst, lambda each: found.append(ir.value_of(each))), (tvm.runtime.Tensor, found.append)]
     for part in [*functions, module.attrs]:
-        tvm_ffi.structural_walk(part, visitors)
+        walk(part, visitors)
     return [each for each in found if isinstance(each, tvm_ffi.Tensor)]
 
 
@@ -135,12 +137,12 @@ def _with_placeholders(tensors: list[Any]) -> list[Any]:
 
 def _from_script(path: Path) -> Any:
     """The file's last module or function. It may lack its imports, as what TVM prints does."""
-    from tvm.script import ir
+    from tvm.script import ir as ir_script
     from tvm.script import relax as relax_script
     from tvm.script import tirx as tirx_script
     from tvm.tirx.layout import Axis
 
-    imports = {"I": ir, "R": relax_script, "T": tirx_script, "tvm": tvm, "Axis": Axis, "TypeVar": TypeVar}
+    imports = {"I": ir_script, "R": relax_script, "T": tirx_script, "tvm": tvm, "Axis": Axis, "TypeVar": TypeVar}
     try:
         names = runpy.run_path(str(path), imports)
     except Exception as error:

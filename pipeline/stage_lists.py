@@ -5,6 +5,7 @@ from typing import Any
 import tvm
 from tvm import relax, s_tir, tirx
 
+from tracer.adapter.versions import transforms
 from tracer.pipeline.backends import Backend
 from tracer.pipeline.passes.empty_reductions import init_empty_reductions
 from tracer.pipeline.passes.index_width import limit_tensor_sizes, widen_indices
@@ -89,7 +90,7 @@ def _lowering(settings: Settings, backend: Backend) -> list[Any]:
         blocks.LowerAutoCopy(),
         blocks.UnifyThreadBinding(),
         blocks.LowerMatchBuffer(),
-        blocks.StmtSimplify(),
+        transforms.simplify_blocks(),
         blocks.InjectPermutedLayout(),
         blocks.AnnotateIrregularLoop(),
         blocks.InjectSoftwarePipeline(),

@@ -12,12 +12,13 @@ from typing import Any
 
 import msgspec
 import numpy as np
-import tvm
 import tvm_ffi
 import xxhash
 from tvm import relax
 
 from tracer.adapter.tensors import as_array, is_on_host
+from tracer.adapter.versions import ir
+from tracer.adapter.versions.traversal import rewrite
 from tracer.pipeline.signatures import ALIGNMENT
 from tracer.store.format import arrays
 
@@ -64,16 +65,16 @@ def without_weights(module: Any) -> tuple[Any, list[Any]]:
     def fetched(constant: Any) -> Any:
         if not _is_weight(constant):
             return constant
-        return relax.TupleGetItem(weights, places.setdefault(constant.value, len(places)))
+        return relax.TupleGetItem(weights, places.setdefault(ir.value_of(constant), len(places)))
 
     module = module.clone()
     for name, function in module.functions_items():
         if isinstance(function, relax.Function):
-            body = tvm_ffi.structural_map(function.body, [(tvm.ir.GenericConst, fetched)])
+            body = rewrite(function.body, [(ir.GenericConst, fetched)])
             if not body.same_as(function.body):
                 asking = relax.BindingBlock([relax.VarBinding(weights, relax.Call(relax.ExternFunc(_SUPPLIER), []))])
-                body = relax.SeqExpr([asking, *body.blocks], body.body)
-                module[name] = relax.Function(function.params, body, function.ret_ty, function.is_pure, function.attrs)
+                body, result = relax.SeqExpr([asking, *body.blocks], body.body), ir.result_type(function)
+                module[name] = relax.Function(function.params, body, result, function.is_pure, function.attrs)
     return module, list(places)
 
 
@@ -91,8 +92,8 @@ def supplied(weights: list[Any], device: Any) -> Iterator[None]:
 
 def _is_weight(constant: Any) -> bool:
     """Small constants stay in the library, and so do those with a device or a packing of their own."""
-    tensor = constant.value
-    if not isinstance(tensor, tvm_ffi.Tensor) or constant.ty.vdevice is not None:
+    tensor = ir.value_of(constant)
+    if not isinstance(tensor, tvm_ffi.Tensor) or ir.type_of(constant).vdevice is not None:
         return False
     is_plain = is_on_host(tensor) and tensor.dtype.lanes == 1 and not tensor.dtype.bits % 8
     return is_plain and math.prod(tensor.shape) >= _LEAST_ELEMENTS

@@ -10,6 +10,7 @@ import numpy as np
 import tvm
 import tvm_ffi
 
+from tracer.adapter.versions import ir
 from tracer.errors import TracerError, unknown
 from tracer.pipeline.nodes import integer_value, variables_in
 from tracer.pipeline.passes.index_width import MOST_ELEMENTS, too_large
@@ -133,7 +134,7 @@ class Arguments:
             return
         fits = len(shape) == len(parameter.shape)
         for axis, (size, have) in enumerate(zip(parameter.shape, shape, strict=False)):
-            if isinstance(size, tvm.ir.Var):
+            if isinstance(size, ir.Var):
                 self._note_size(size, have, f"axis {axis} of {parameter.name}")
             elif isinstance(size, tvm.tirx.IntImm):
                 fits &= size.value == have

@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from tracer.adapter.versions import ir
+from tracer.adapter.versions.ir import kind_of
 from tracer.pipeline.interpreter.batches import uniform
-from tracer.pipeline.interpreter.expressions import Expressions, kind_of, type_of
+from tracer.pipeline.interpreter.expressions import Expressions, type_of
 from tracer.pipeline.interpreter.faults import Fault, Unsupported
 from tracer.pipeline.interpreter.frames import Code, Frame
 from tracer.pipeline.interpreter.memory import Buffer, Memory, Pointer, compact_strides
@@ -28,7 +30,29 @@ def allocate(convert: Expressions, variable: Any) -> Code:
         size = (count + uniform(frame, offset)) * lanes * dtype.itemsize
         frame.values[slot] = Buffer(name, dtype, lanes, Pointer(new_memory(frame, size, slot)), shape, strides, offset)
 
+    return with_data_variable(convert, variable, run)
+
+
+def with_data_variable(convert: Expressions, buffer: Any, define: Code) -> Code:
+    """In TVM 0.25, what defines a buffer also defines a variable that points to its memory."""
+    if (variable := ir.data_variable(buffer)) is None:
+        return define
+    defined, slot = convert.expression(buffer), convert.define(variable)
+
+    def run(frame: Frame) -> None:
+        define(frame)
+        frame.values[slot] = defined(frame).pointer
+
     return run
+
+
+def undeclared(convert: Expressions, buffer: Any) -> Code | None:
+    """The code that gives a buffer which TVM 0.25 lets a program use with nothing but its pointer defined."""
+    if convert.slot_of(buffer) is not None or (variable := ir.data_variable(buffer)) is None:
+        return None
+    with convert.scope():
+        define, defined = declare(convert, buffer, convert.expression(variable)), convert.expression(buffer)
+    return lambda frame: define(frame) or defined(frame)
 
 
 def declare(convert: Expressions, variable: Any, pointer: Code) -> Code:
@@ -48,7 +72,7 @@ def declare(convert: Expressions, variable: Any, pointer: Code) -> Code:
 def match_region(convert: Expressions, variable: Any, region: Any) -> Code:
     """A view of a region of another buffer, whose leading axes it may drop."""
     name, (dtype, lanes), declared = str.__str__(variable.name), type_of(variable), _checked_type(variable)
-    source, dropped = convert.expression(region.source), len(region.region) - len(declared.shape)
+    source, dropped = convert.expression(ir.buffer_of(region)), len(region.region) - len(declared.shape)
     corner = [convert.expression(each.min) for each in region.region]
     extents = [convert.expression(each.extent) for each in region.region][dropped:]
     # A fixed offset or stride is a promise to a later pass, and does not change which elements are meant.
@@ -66,7 +90,7 @@ def match_region(convert: Expressions, variable: Any, region: Any) -> Code:
         found = [*shape, view.offset, *view.strides]
         match(frame, [found[at] for at in free])
 
-    return run
+    return with_data_variable(convert, variable, run)
 
 
 def matcher(convert: Expressions, patterns: Sequence[tuple[str, Any]]) -> Matcher:
@@ -95,7 +119,7 @@ def pointer(convert: Expressions, name: str, arguments: Sequence[Any]) -> Code |
             buffer = convert.expression(arguments[0])
             return lambda frame: buffer(frame).pointer
         case "address_of" if kind_of(arguments[0]) == "TensorLoad":
-            buffer, *indices = map(convert.expression, [arguments[0].source, *arguments[0].indices])
+            buffer, *indices = map(convert.expression, [ir.buffer_of(arguments[0]), *arguments[0].indices])
             return lambda frame: address_of(buffer(frame), [index(frame) for index in indices])
         case "handle_add_byte_offset":
             base, offset = map(convert.expression, arguments)
@@ -115,7 +139,7 @@ def _advanced(base: Pointer, offset: Any) -> Pointer:
 
 
 def _checked_type(variable: Any) -> Any:
-    declared = variable.ty
+    declared = ir.type_of(variable)
     if declared.layout is not None and not declared.layout.is_trivial():
         raise Unsupported(f"the layout of {variable.name}")
     return declared

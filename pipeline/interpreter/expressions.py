@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 import tvm
 
+from tracer.adapter.versions import ir
+from tracer.adapter.versions.ir import is_number, kind_of
 from tracer.pipeline.interpreter import arithmetic, regions, undefined
 from tracer.pipeline.interpreter.accesses import MemoryAccess
 from tracer.pipeline.interpreter.arithmetic import Operation
@@ -21,17 +23,9 @@ from tracer.store.format.arrays import is_float
 _DOUBLE = np.dtype(np.float64)
 
 
-def kind_of(node: Any) -> str:
-    return type(node).__name__
-
-
 def type_of(node: Any) -> tuple[np.dtype[Any], int]:
     """The number type and vector lanes of an expression, or of the elements of a buffer or tensor."""
-    return arithmetic.number_type(str(getattr(node.ty, "dtype", node.ty)).removeprefix("T."))
-
-
-def is_number(node: Any) -> bool:
-    return isinstance(node.ty, tvm.ir.PrimType) and str(node.ty) not in ("handle", "void", "")
+    return arithmetic.number_type(ir.dtype_of(node) or str(ir.type_of(node)))
 
 
 def callee_name(call: Any) -> str:
@@ -74,13 +68,13 @@ class Expressions:
                 return lambda frame: text
             case "Var" | "DataflowVar":
                 return self._variable(node)
-            case "TensorLoad":
-                locate = self.access(node.source, node.indices)
+            case "TensorLoad" if not ir.is_masked(node):
+                locate = self.access(ir.buffer_of(node), node.indices)
                 return lambda frame: locate(frame).load(frame)
             case "Cast":
                 return self.converted(node.value, type_of(node)[0])
             case "Not" | "BitwiseNot":
-                return self.apply(operator.invert, self.expression(node.a))
+                return self.apply(operator.invert, self.expression(*ir.operands(node)))
             case "Select":
                 return self._select(node)
             case "Ramp":
@@ -211,7 +205,7 @@ class Expressions:
         return code
 
     def _variable(self, node: Any) -> Code:
-        slot, name = self.slot_of(node), str.__str__(node.name)
+        slot, name = self.slot_of(node), ir.name_of(node)
 
         def read(frame: Frame) -> Any:
             try:
@@ -230,8 +224,8 @@ class Expressions:
         return self.apply(arithmetic.shuffle(widths, tuple(picks)), *map(self.expression, vectors))
 
     def _binary(self, kind: str, node: Any) -> Code:
-        operation, right = arithmetic.BINARY[kind], node.b
-        a, b = self.expression(node.a), self.expression(right)
+        operation, (left, right) = arithmetic.BINARY[kind], ir.operands(node)
+        a, b = self.expression(left), self.expression(right)
         if kind in ("And", "Or") and b not in self._steady:
             decided = self.constant(np.bool_(kind == "Or"))
             return self._selection(a, b, decided) if kind == "And" else self._selection(a, decided, b)
@@ -250,7 +244,7 @@ class Expressions:
 
     def _divisor(self, node: Any, divisor: Code) -> Code:
         is_load = kind_of(node) == "TensorLoad"
-        locate = self.access(node.source, node.indices) if is_load else None
+        locate = self.access(ir.buffer_of(node), node.indices) if is_load else None
 
         def run(frame: Frame) -> Any:
             value = divisor(frame)

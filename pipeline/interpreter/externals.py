@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from tracer.pipeline.interpreter.expressions import Expressions, callee_name, kind_of, type_of
+from tracer.adapter.versions.ir import kind_of
+from tracer.pipeline.interpreter.expressions import Expressions, callee_name, type_of
 from tracer.pipeline.interpreter.faults import Unsupported
 from tracer.pipeline.interpreter.frames import Code, Frame
 from tracer.pipeline.interpreter.memory import Pointer, TrackedArray

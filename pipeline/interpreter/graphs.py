@@ -10,8 +10,10 @@ from typing import Any
 
 import numpy as np
 
+from tracer.adapter.versions import ir
+from tracer.adapter.versions.ir import is_number, kind_of
 from tracer.pipeline.interpreter import buffers, operators
-from tracer.pipeline.interpreter.expressions import Expressions, is_number, kind_of, type_of
+from tracer.pipeline.interpreter.expressions import Expressions, type_of
 from tracer.pipeline.interpreter.faults import Fault, Unsupported
 from tracer.pipeline.interpreter.frames import Code, Frame, located, nothing
 from tracer.pipeline.interpreter.kernels import is_scalar_for
@@ -34,7 +36,7 @@ class GraphFunction(Expressions):
         self.parameters = list(function.params)
         self._bind_parameters = self._matcher(self.parameters)
         self._body = self.expression(function.body)
-        self.result_name = str.__str__(getattr(function.body.body, "name", "result"))
+        self.result_name = ir.name_of(result) if isinstance(result := function.body.body, ir.Var) else "result"
 
     def __call__(self, arguments: Sequence[Any]) -> Any:
         frame = Frame(self.function, self.rules)
@@ -42,7 +44,7 @@ class GraphFunction(Expressions):
         return self._body(frame)
 
     def expression(self, node: Any) -> Code:
-        match kind_of(node):
+        match kind_of(node := ir.unwrapped(node)):
             case "SeqExpr":
                 return self._sequence(node)
             case "Tuple":
@@ -57,7 +59,7 @@ class GraphFunction(Expressions):
             case "GlobalVar":
                 return self._closure_of(str(node.name_hint))
             case "GenericConst":
-                value = _constant(node.value)
+                value = _constant(ir.value_of(node))
                 return lambda frame: value
             case "If":
                 test, if_true, if_false = map(self.expression, (node.cond, node.true_branch, node.false_branch))
@@ -101,12 +103,12 @@ class GraphFunction(Expressions):
         return run
 
     def _step(self, binding: Any) -> Code:
-        self._binding = str.__str__(binding.var.name)
+        self._binding = ir.name_of(binding.var)
         if kind_of(binding.value) == "Function":
             return self._define_function(binding.var, binding.value)
         if kind_of(binding) != "MatchCast":
             return located(self.bind(binding.var, binding.value), binding.value)
-        value, bind = self.expression(binding.value), self._matcher([binding.var], [binding.ty])
+        value, bind = self.expression(binding.value), self._matcher([binding.var], [ir.type_of(binding)])
         return lambda frame: bind(frame, [value(frame)])
 
     def _define_function(self, variable: Any, function: Any) -> Code:
@@ -137,8 +139,8 @@ class GraphFunction(Expressions):
         """Binds values to variables, checks them against their types, and defines the sizes that those name."""
         patterns: list[tuple[str, Any]] = []
         checks = [
-            self._check(str.__str__(variable.name), declared, patterns)
-            for variable, declared in zip(variables, types or [each.ty for each in variables], strict=True)
+            self._check(ir.name_of(variable), declared, patterns)
+            for variable, declared in zip(variables, types or [ir.type_of(each) for each in variables], strict=True)
         ]
         slots = [(self.define(each), type_of(each)[0].type if is_number(each) else None) for each in variables]
         match = buffers.matcher(self, patterns)
@@ -157,6 +159,8 @@ class GraphFunction(Expressions):
         dtype = operators.dtype_of(declared.dtype) if kind in ("TensorType", "PrimType") else None
         rank = declared.ndim if kind in ("TensorType", "ShapeType") else -1
         sizes = getattr(declared.shape if kind == "TensorType" else declared, "values", None) or ()
+        if kind == "PrimType" and (size := getattr(declared, "value", None)) is not None:  # Only in TVM 0.25.
+            sizes = (size,)
         patterns += [(f"axis {axis} of {name}", size) for axis, size in enumerate(sizes)]
         members = declared.fields if kind == "TupleType" else ()
         fields = [self._check(f"{name}[{at}]", each, patterns) for at, each in enumerate(members)]
@@ -170,7 +174,7 @@ class GraphFunction(Expressions):
                 case "TupleType", tuple() if len(value) == len(fields):
                     return [size for field, each in zip(fields, value, strict=True) for size in field(each)]
                 case "PrimType", _ if dtype is None or is_scalar_for(dtype, value):
-                    return ()
+                    return (value,) if sizes else ()
                 case (("TensorType" | "ShapeType" | "TupleType" | "PrimType"), _):
                     is_tensor = isinstance(value, TrackedArray)
                     given = f"{value.array.dtype} {value.array.shape}" if is_tensor else repr(value)
@@ -201,7 +205,7 @@ class GraphFunction(Expressions):
         return lambda frame: operate(place, *(argument(frame) for argument in arguments))
 
     def _call_with_outputs(self, node: Any) -> Code:
-        callee, inputs, (declared,) = node.args[0], self.expression(node.args[1]), node.ty_args
+        callee, inputs, (declared,) = node.args[0], self.expression(node.args[1]), ir.type_arguments(node)
         if kind_of(callee) == "ExternFunc":
             operate = self.runtime_function(str(callee.global_symbol))
             call = functools.partial(operate, operators.BindingPlace(self.function, self._binding))
@@ -211,12 +215,14 @@ class GraphFunction(Expressions):
             raise Unsupported(f"the external function {callee}")
         is_tuple = kind_of(declared) == "TupleType"
         outputs = [self._output(each) for each in (declared.fields if is_tuple else [declared])]
+        sizes = [self.expression(each) for each in list(node.args)[2:]]  # TVM 0.25 passes these after the outputs.
         reused = [int(each) for each in getattr(node.attrs, "inplace_indices", [-1] * len(outputs))]
 
         def run(frame: Frame) -> Any:
             given = inputs(frame)
             results = [given[at] if at >= 0 else output(frame) for at, output in zip(reused, outputs, strict=True)]
-            call(*given, *(new for at, new in zip(reused, results, strict=True) if at < 0))
+            allocated = (new for at, new in zip(reused, results, strict=True) if at < 0)
+            call(*given, *allocated, *(size for shape in sizes for size in shape(frame)))
             return tuple(results) if is_tuple else results[0]
 
         return run

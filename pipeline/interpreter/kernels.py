@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 import tvm
-from tvm import tirx
 
+from tracer.adapter.versions import ir
+from tracer.adapter.versions.ir import is_number
 from tracer.pipeline.interpreter import buffers
-from tracer.pipeline.interpreter.expressions import is_number, type_of
+from tracer.pipeline.interpreter.expressions import type_of
 from tracer.pipeline.interpreter.faults import Fault, Unsupported
 from tracer.pipeline.interpreter.frames import Frame
 from tracer.pipeline.interpreter.memory import Buffer, Memory, Pointer, TrackedArray, compact_strides, group_overlapping
@@ -22,12 +23,12 @@ from tracer.pipeline.interpreter.statements import CallFunction, Return, Stateme
 class KernelParameter:
     def __init__(self, variable: Any, slot: int) -> None:
         self.name, self.slot = str.__str__(variable.name), slot
-        self.is_number, self.is_buffer = is_number(variable), isinstance(variable.ty, tirx.BufferType)
+        self.is_number, self.is_buffer = is_number(variable), ir.is_buffer(variable)
         self.patterns: list[tuple[str, Any]] = []
         if self.is_number or self.is_buffer:
             self.dtype, self.lanes = type_of(variable)
         if self.is_buffer:
-            declared = variable.ty
+            declared = ir.type_of(variable)
             self.rank, self.has_strides = len(declared.shape), len(declared.strides) > 0
             self.patterns += [(f"axis {axis} of {self.name}", size) for axis, size in enumerate(declared.shape)]
             self.patterns += [(f"stride {axis} of {self.name}", size) for axis, size in enumerate(declared.strides)]
@@ -47,11 +48,12 @@ class KernelFunction:
     def __init__(self, name: str, function: Any, call_function: CallFunction, rules: Rules) -> None:
         self.name, self._rules = name, rules
         convert = Statements(name, call_function, rules)
-        self.parameters = [KernelParameter(each, convert.define(each)) for each in function.params]
+        variables = ir.parameters(function)
+        self.parameters = [KernelParameter(each, convert.define(each)) for each in variables]
         self._match = buffers.matcher(convert, [each for parameter in self.parameters for each in parameter.patterns])
         self._declarations = [
-            buffers.declare(convert, variable, convert.expression(variable))
-            for variable, parameter in zip(function.params, self.parameters, strict=True)
+            buffers.with_data_variable(convert, each, buffers.declare(convert, each, convert.expression(each)))
+            for each, parameter in zip(variables, self.parameters, strict=True)
             if parameter.is_buffer
         ]
         self._body = convert.body(function.body)

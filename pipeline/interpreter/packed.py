@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from tvm_ffi import dtype as tvm_dtype
 
+from tracer.adapter.versions.ir import is_number
 from tracer.pipeline.interpreter.batches import uniform
-from tracer.pipeline.interpreter.expressions import Expressions, is_number, type_of
+from tracer.pipeline.interpreter.expressions import Expressions, type_of
 from tracer.pipeline.interpreter.faults import Fault, Unsupported
 from tracer.pipeline.interpreter.frames import Code, Frame
 from tracer.pipeline.interpreter.memory import Pointer

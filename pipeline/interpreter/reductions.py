@@ -8,9 +8,10 @@ import functools
 from collections.abc import Iterator
 from typing import Any
 
-from tvm import s_tir, tirx
+from tvm import tirx
 
-from tracer.pipeline.interpreter.expressions import kind_of
+from tracer.adapter.versions import ir
+from tracer.adapter.versions.ir import kind_of
 from tracer.pipeline.nodes import constant, variables_in
 
 
@@ -24,10 +25,10 @@ def initialisations(loop: Any) -> Iterator[Any]:
             continue
         conditions = [each for each in _conjuncts(realize.predicate) if not reducing & variables_in(each)]
         predicate, no_body = functools.reduce(tirx.And, conditions, tirx.const(True, "bool")), tirx.Evaluate(0)
-        init_only = s_tir.SBlock(block.iter_vars, [], [], block.name_hint, no_body, block.init, [], block.match_buffers)
-        statement = s_tir.SBlockRealize(realize.iter_values, predicate, init_only)
+        init_only = ir.SBlock(block.iter_vars, [], [], block.name_hint, no_body, block.init, [], block.match_buffers)
+        statement = ir.SBlockRealize(realize.iter_values, predicate, init_only)
         for each in reversed(loops):
-            extent = tirx.const(1, each.loop_var.ty.dtype) if each.loop_var in reducing else each.extent
+            extent = tirx.const(1, ir.dtype_of(each.loop_var)) if each.loop_var in reducing else each.extent
             statement = tirx.For(each.loop_var, each.min, extent, tirx.ForKind.SERIAL, statement)
         yield statement
 

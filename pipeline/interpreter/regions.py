@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from tracer.adapter.versions import ir
 from tracer.pipeline.interpreter.faults import Fault
 from tracer.pipeline.interpreter.frames import Code, Frame
 from tracer.text.words import element
@@ -16,7 +17,7 @@ def checked_access(
     regions = [
         [(convert(axis.min), convert(axis.extent)) for axis in each.region]
         for each in (*block.reads, *block.writes)
-        if each.source.same_as(buffer)
+        if ir.buffer_of(each).same_as(buffer)
     ]
 
     def run(frame: Frame) -> Any:

@@ -8,10 +8,12 @@ from typing import Any
 import numpy as np
 from tvm import tirx
 
+from tracer.adapter.versions import ir
+from tracer.adapter.versions.ir import kind_of
 from tracer.pipeline.interpreter import buffers, externals, packed, reductions
 from tracer.pipeline.interpreter.accesses import MemoryAccess
 from tracer.pipeline.interpreter.arithmetic import library_function
-from tracer.pipeline.interpreter.expressions import Expressions, callee_name, kind_of, type_of
+from tracer.pipeline.interpreter.expressions import Expressions, callee_name, type_of
 from tracer.pipeline.interpreter.faults import Fault, Unsupported
 from tracer.pipeline.interpreter.frames import Code, Frame, located, nothing
 from tracer.pipeline.interpreter.loops import Break, Continue, Loop, repeat
@@ -48,7 +50,7 @@ class Statements(Expressions):
         match kind := kind_of(node):
             case "SeqStmt":
                 return _sequence([self._statement(each) for each in node.seq])
-            case "BufferStore":
+            case "BufferStore" if not ir.is_masked(node):
                 return self._store(node)
             case "For":
                 return self._for(node)
@@ -71,8 +73,8 @@ class Statements(Expressions):
                 return located(self.bind(node.var, node.value, may_hold_data=bool(self._loops)), node)
             case "AllocBuffer":
                 return buffers.allocate(self, node.buffer)
-            case "DeclBuffer" if node.data is not None:
-                return buffers.declare(self, node.buffer, self.expression(node.data))
+            case "DeclBuffer" if (pointer := ir.pointer_in(node)) is not None:
+                return buffers.declare(self, node.buffer, self.expression(pointer))
             case "AssertStmt":
                 return self._assertion(node)
             case "Evaluate":
@@ -82,6 +84,9 @@ class Statements(Expressions):
             case "Break" | "Continue":
                 return self._jump(_JUMPS[kind])
         raise Unsupported(f"the statement {kind}")
+
+    def expression(self, node: Any) -> Code:
+        return (isinstance(node, ir.BufferType) and buffers.undeclared(self, node)) or super().expression(node)
 
     def call(self, node: Any) -> Code:
         if kind_of(node.op) == "GlobalVar":
@@ -93,6 +98,8 @@ class Statements(Expressions):
             return nothing
         if name in _JUMPS:
             return self._jump(_JUMPS[name])
+        if name == "ret":
+            return self._jump(Return, self.expression(node.args[0]))
         if name == "tvm_call_packed":
             self._keep_order()
             return externals.packed_call(self, node.args)
@@ -101,7 +108,7 @@ class Statements(Expressions):
         return buffers.pointer(self, name, node.args) or packed.runtime_call(self, name, node) or super().call(node)
 
     def access(self, buffer: Any, indices: Sequence[Any], stores: bool = False) -> Callable[[Frame], MemoryAccess]:
-        if self._threads and buffer.ty.storage_scope.startswith(("shared", "warp")):
+        if self._threads and buffer.scope().startswith(("shared", "warp")):
             # A store belongs to the innermost thread loop alone, which is how a cooperative fetch is first written.
             for uses in self._threads[-1:] if stores else self._threads:
                 uses.add("store" if stores else "load")

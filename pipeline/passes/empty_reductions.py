@@ -2,9 +2,10 @@
 
 from typing import Any
 
-import tvm_ffi
-from tvm import s_tir, tirx
+from tvm import tirx
 
+from tracer.adapter.versions import ir
+from tracer.adapter.versions.traversal import rewrite
 from tracer.pipeline.nodes import constant, kernel_pass, rewritten, variables_in
 
 
@@ -24,12 +25,12 @@ def _with_a_first_step(loop: Any) -> Any:
         has_steps = tirx.IterVar((0, 2), "has_steps", tirx.IterVar.DataPar)
         body = tirx.IfThenElse(has_steps.var > 0, block.body, None)
         own = block.init, block.alloc_buffers, block.match_buffers, block.annotations
-        block = s_tir.SBlock([*block.iter_vars, has_steps], block.reads, block.writes, block.name_hint, body, *own)
+        block = ir.SBlock([*block.iter_vars, has_steps], block.reads, block.writes, block.name_hint, body, *own)
         values = [*realize.iter_values, tirx.Select(loop.extent > 0, 1, 0)]
-        return s_tir.SBlockRealize(values, realize.predicate, block)
+        return ir.SBlockRealize(values, realize.predicate, block)
 
-    body = tvm_ffi.structural_map(loop.body, [(s_tir.SBlockRealize, guarded)])
-    extent = tirx.Max(loop.extent, tirx.const(1, str(loop.extent.ty)))
+    body = rewrite(loop.body, [(ir.SBlockRealize, guarded)])
+    extent = tirx.Max(loop.extent, tirx.const(1, ir.dtype_of(loop.extent)))
     return tirx.For(loop.loop_var, loop.min, extent, loop.kind, body, annotations=loop.annotations, step=loop.step)
 
 
@@ -38,7 +39,7 @@ def _reduces(loop: Any) -> bool:
     inner = loop.body
     while isinstance(inner, tirx.For):
         inner = inner.body
-    if not isinstance(inner, s_tir.SBlockRealize) or inner.block.init is None:
+    if not isinstance(inner, ir.SBlockRealize) or inner.block.init is None:
         return False
     bound = zip(inner.block.iter_vars, inner.iter_values, strict=True)
     kinds = {axis.iter_type for axis, value in bound if loop.loop_var in variables_in(value)}

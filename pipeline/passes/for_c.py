@@ -9,10 +9,11 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-import tvm
-import tvm_ffi
 from tvm import tirx
 
+from tracer.adapter.versions import ir, making
+from tracer.adapter.versions.names import optional
+from tracer.adapter.versions.traversal import rewrite, substitute
 from tracer.pipeline.nodes import kernel_pass, operator_name, rewritten
 from tracer.pipeline.passes.maths import bits_of, libm_call, unsigned
 
@@ -26,12 +27,12 @@ _LIBM = frozenset(
 _SPELLED_OUT: dict[str, Callable[[Any], Any]] = {
     "sigmoid": lambda x: 1 / (1 + _from_libm(tirx.exp(-x))),
     "rsqrt": lambda x: 1 / _from_libm(tirx.sqrt(x)),
-    "exp10": lambda x: _from_libm(tirx.power(tirx.const(10, str(x.ty)), x)),
+    "exp10": lambda x: _from_libm(tirx.power(tirx.const(10, ir.dtype_of(x)), x)),
 }
 # Besides C's keywords, which the generator avoids by itself.
 _RESERVED = re.compile(rf"(?:{'|'.join(sorted(_LIBM))})f?|half|bool|true|false|NAN|INFINITY|NULL|linux|unix|u?int\d+_t")
 _NARROW = {"float16": "half", **{name: f"{name}_t" for name in ("int8", "uint8", "int16", "uint16")}}
-_GROWING = (tirx.Add, tirx.Sub, tirx.Mul, tirx.Div, tirx.LShift, tirx.BitwiseNot)
+_GROWING = (tirx.Add, tirx.Sub, tirx.Mul, tirx.Div, optional("tirx.LShift"), optional("tirx.BitwiseNot"))
 _PARALLEL_LOOP = re.compile(rf"^( *)(for \(\w+ {_PARALLEL}(\w+) .*\n)((?:.*\n)*?)\1}}\n", re.MULTILINE)
 _LITERAL_DECLARATION = re.compile(
     rf'^(?:#ifdef __cplusplus\nextern "C"\n#endif\n)?\w[\w ]* {_LITERAL}\w+\(\w*\);\n', re.MULTILINE
@@ -51,7 +52,7 @@ def vectorize_for_c() -> Any:
 def lower_for_c(*, threads: bool) -> Any:
     parallel = [(tirx.For, functools.partial(_marked, tirx.ForKind.PARALLEL, f"{_PARALLEL}task_"))] if threads else []
     narrowing = [(kind, _narrowed) for kind in _GROWING]
-    rules = [(tirx.FloatImm, _exact), (tvm.ir.Call, _call_for_c), *narrowing, *parallel]
+    rules = [(tirx.FloatImm, _exact), (ir.Call, _call_for_c), *narrowing, *parallel]
     return kernel_pass("LowerForC", lambda function: rewritten(_with_c_names(function), rules))
 
 
@@ -61,9 +62,9 @@ def _with_c_names(function: Any) -> Any:
     @functools.cache
     def renamed(variable: Any) -> Any:
         name = re.sub(r"[^\w.]|^(?=\d)", "_", variable.name) + ("_" if _RESERVED.fullmatch(variable.name) else "")
-        return variable if name == variable.name else tirx.Var(name, variable.ty)
+        return variable if name == variable.name else making.renamed(variable, name)
 
-    return tvm_ffi.structural_map(function, [(tvm.ir.Var, renamed)])
+    return rewrite(function, [(ir.Var, renamed)])
 
 
 def finished_c(source: str, threads: int | None) -> str:
@@ -78,7 +79,7 @@ def finished_c(source: str, threads: int | None) -> str:
 
 def _exact(number: Any) -> Any:
     """TVM prints seven digits, and inf and NaN not as C."""
-    dtype, value = str(number.ty), number.value
+    dtype, value = ir.dtype_of(number), number.value
     if math.isfinite(value) and float(f"{value:e}") == value:
         return number
     text = "NAN" if math.isnan(value) else repr(value).replace("inf", "INFINITY")
@@ -88,17 +89,19 @@ def _exact(number: Any) -> Any:
 
 def _narrowed(operation: Any) -> Any:
     """C computes narrow types as int or float, so only a cast makes the result wrap or round as its type does."""
-    if (c_type := _NARROW.get(dtype := str(operation.ty))) is None:
+    if (c_type := _NARROW.get(dtype := ir.dtype_of(operation))) is None:
         return operation
     return _literal(dtype, f"({c_type})", operation)
 
 
 def _call_for_c(call: Any) -> Any:
+    if ir.kind_of(call) in ("LShift", "BitwiseNot"):
+        return _narrowed(call)
     if (name := operator_name(call)) in _SPELLED_OUT:
-        wide = "float64" if str(call.ty) == "float64" else "float32"
-        return _SPELLED_OUT[name](call.args[0].astype(wide)).astype(str(call.ty))
+        wide = "float64" if ir.dtype_of(call) == "float64" else "float32"
+        return _SPELLED_OUT[name](call.args[0].astype(wide)).astype(ir.dtype_of(call))
     if name in ("popcount", "clz"):
-        return _bit_count(name, call.args[0]).astype(str(call.ty))
+        return _bit_count(name, call.args[0]).astype(ir.dtype_of(call))
     return _from_libm(call)
 
 
@@ -116,7 +119,7 @@ def _from_libm(call: Any) -> Any:
     # A step in float32 would be rounded away again.
     if name not in _LIBM or (name == "nextafter" and bits_of(call) < 32):
         return call
-    return libm_call(name, call.ty, *call.args)
+    return libm_call(name, ir.dtype_of(call), *call.args)
 
 
 def _literal(dtype: str, text: str, *arguments: Any) -> Any:
@@ -127,9 +130,9 @@ def _marked(kind: Any, mark: str, loop: Any) -> Any:
     """The generator ignores a loop's kind, and keeps the name of its variable."""
     if loop.kind != kind:
         return loop
-    old, new = loop.loop_var, tirx.Var(mark + loop.loop_var.name, loop.loop_var.ty)
+    old, new = loop.loop_var, tirx.Var(mark + loop.loop_var.name, ir.dtype_of(loop.loop_var))
     serial = tirx.For(old, loop.min, loop.extent, tirx.ForKind.SERIAL, loop.body, step=loop.step)
-    return tvm_ffi.structural_map(serial, [(tvm.ir.Var, lambda each: new if each.same_as(old) else each)])
+    return substitute(serial, {old: new})
 
 
 def _with_threads(loop: re.Match[str], threads: int | None) -> str:

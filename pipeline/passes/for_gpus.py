@@ -5,8 +5,10 @@ from typing import Any
 from tvm import s_tir, tirx
 from tvm.s_tir import dlight
 
+from tracer.adapter.versions import ir
+from tracer.adapter.versions.traversal import find_all
 from tracer.errors import TracerError
-from tracer.pipeline.nodes import check_pass, find_all, has_gpu_threads
+from tracer.pipeline.nodes import check_pass, has_gpu_threads
 
 
 def schedule_for_gpu(*, tiles: bool) -> Any:
@@ -34,11 +36,11 @@ class _AsWritten(dlight.ScheduleRule):
     """DLight's own rules fail on a kernel without blocks, and take no heed of threads that are bound."""
 
     def apply(self, function: Any, *_: Any) -> Any:
-        is_open = isinstance(function.body, s_tir.SBlockRealize) and not has_gpu_threads(function)
+        is_open = isinstance(function.body, ir.SBlockRealize) and not has_gpu_threads(function)
         return None if is_open else s_tir.Schedule(function)
 
 
 def _stores_on_the_device(function: Any) -> bool:
     if not isinstance(function, tirx.PrimFunc) or function.attrs.get("tirx.is_host_func") or "target" in function.attrs:
         return False
-    return any(store.buffer in set(function.params) for store in find_all(function.body, tirx.BufferStore))
+    return any(store.buffer in set(ir.parameters(function)) for store in find_all(function.body, tirx.BufferStore))

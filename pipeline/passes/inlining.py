@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 import tvm
 
-from tracer.pipeline.nodes import constant, find_all, integer_value, variables_in
+from tracer.adapter.versions import ir
+from tracer.adapter.versions.traversal import find_all
+from tracer.pipeline.nodes import constant, integer_value, variables_in
 from tracer.pipeline.passes.nests import Nest, schedule_pass
 from tracer.settings.schema import Settings
 
@@ -21,7 +23,7 @@ def inline_buffers(settings: Settings) -> Any:
 def _inline(settings: Settings, nest: Nest) -> None:
     schedule, buffer = nest.schedule, nest.store.buffer
     readers = schedule.get_consumers(nest.block)
-    if not readers or buffer in set(schedule.mod["main"].params):
+    if not readers or buffer in set(ir.parameters(schedule.mod["main"])):
         return
     if nest.reduced:
         is_wanted = settings.inline_complex_computations and len(readers) == 1
@@ -35,9 +37,9 @@ def _inline(settings: Settings, nest: Nest) -> None:
 def _is_cheap(settings: Settings, value: Any) -> bool:
     if not variables_in(value):
         return settings.inline_scalar_constexprs
-    loads = find_all(value, tvm.ir.TensorLoad)
-    is_copy = isinstance(value, tvm.ir.TensorLoad) and len(loads) == 1
-    is_index_expression = not loads and not find_all(value, tvm.ir.Call)
+    loads = find_all(value, ir.TensorLoad)
+    is_copy = isinstance(value, ir.TensorLoad) and len(loads) == 1
+    is_index_expression = not loads and not find_all(value, ir.Call)
     return settings.inline_simple_computations and (is_copy or is_index_expression)
 
 
@@ -57,8 +59,8 @@ def _cells_read(block: Any, buffer: Any, longest: int) -> Any:
         extents[extents.index(max(extents))] //= 2
     steps = dict(zip((axis.var for axis in block.iter_vars), np.indices(extents, sparse=True), strict=True))
     reads = []
-    for load in find_all(block.body, tvm.ir.TensorLoad):
-        if load.source.same_as(buffer):
+    for load in find_all(block.body, ir.TensorLoad):
+        if ir.buffer_of(load).same_as(buffer):
             indices = [0, *(integer_value(index, steps) for index in load.indices)]  # A scalar has one cell too.
             if any(index is None for index in indices):
                 return None

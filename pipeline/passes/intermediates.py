@@ -3,9 +3,10 @@
 from typing import Any, NamedTuple
 
 import tvm
-from tvm import relax, s_tir, tirx
+from tvm import relax
 
 from tracer.adapter.kernels import distinct_names
+from tracer.adapter.versions import ir, making
 from tracer.pipeline.signatures import Parameter, Signature, signature_of
 from tracer.pipeline.sources import entry_name
 
@@ -44,8 +45,12 @@ def keep_intermediates() -> Any:
 def _as_results(function: Any) -> tuple[Any, list[Any]]:
     blocks, kept = [], []
     for block in function.body.blocks:
-        tensors = [each.var for each in block.bindings if isinstance(each.var.ty, relax.TensorType)]
-        exits = {each: relax.Var(each.name, each.ty) for each in tensors if isinstance(each, relax.DataflowVar)}
+        tensors = [each.var for each in block.bindings if isinstance(ir.type_of(each.var), ir.TensorType)]
+        exits = {
+            each: relax.Var(ir.name_of(each), ir.type_of(each))
+            for each in tensors
+            if isinstance(each, relax.DataflowVar)
+        }
         kept += [exits.get(each, each) for each in tensors]
         blocks.append(type(block)([*block.bindings, *(relax.VarBinding(new, old) for old, new in exits.items())]))
     body = relax.SeqExpr(blocks, relax.Tuple([function.body.body, relax.Tuple(kept)]))
@@ -54,11 +59,11 @@ def _as_results(function: Any) -> tuple[Any, list[Any]]:
 
 
 def _as_parameters(function: Any) -> tuple[Any, list[Any]]:
-    if not isinstance(function.body, s_tir.SBlockRealize):
+    if not isinstance(function.body, ir.SBlockRealize):
         return function, []
     root = function.body.block
     kept = [buffer for buffer in root.alloc_buffers if buffer.scope() == "global"]
     others = [buffer for buffer in root.alloc_buffers if buffer.scope() != "global"]
     parts = root.name_hint, root.body, root.init, others, root.match_buffers, root.annotations
-    body = s_tir.SBlockRealize([], True, s_tir.SBlock([], root.reads, root.writes, *parts))
-    return tirx.PrimFunc([*function.params, *kept], body, function.ret_type, function.attrs, function.span), kept
+    body = ir.SBlockRealize([], True, ir.SBlock([], root.reads, root.writes, *parts))
+    return making.kernel([*ir.parameters(function), *kept], body, function), kept

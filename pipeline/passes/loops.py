@@ -3,10 +3,9 @@
 import functools
 from typing import Any
 
-import tvm
-
 from tracer.adapter.kernels import is_pure
-from tracer.pipeline.nodes import find_all
+from tracer.adapter.versions import ir
+from tracer.adapter.versions.traversal import find_all
 from tracer.pipeline.passes.nests import Nest, is_ragged, schedule_pass
 
 _VECTOR_TYPES = frozenset({"float16", "float32", "float64", "int32", "int64"})
@@ -17,7 +16,7 @@ def schedule_loops(vector_bits: int, *, threads: bool) -> Any:
 
 
 def _spread(lanes: int, threads: bool, nest: Nest) -> None:
-    if not nest.spatial or not all(map(is_pure, find_all(nest.store, tvm.ir.Call))):
+    if not nest.spatial or not all(map(is_pure, find_all(nest.store, ir.Call))):
         return
     nest.schedule.reorder(*(axis.loop for axis in nest.spatial + nest.reduced))
     *outer, last = nest.spatial
@@ -35,4 +34,4 @@ def _spread(lanes: int, threads: bool, nest: Nest) -> None:
 
 
 def _has_vector_types(store: Any) -> bool:
-    return all(str(each.ty) in _VECTOR_TYPES for each in [store.value, *find_all(store, tvm.ir.TensorLoad)])
+    return all(ir.dtype_of(each) in _VECTOR_TYPES for each in [store.value, *find_all(store, ir.TensorLoad)])

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-import tvm
 import tvm_ffi
 from tvm import tirx
 
+from tracer.adapter.versions import ir
 from tracer.pipeline.nodes import kernel_pass, operator_name, rewritten
 
 _HALVES = ("float16", "bfloat16")
@@ -16,16 +16,16 @@ _ONLY_FROM_LIBM = frozenset({"fmod", "cosh", "sinh", "ldexp"})
 
 def legalize_maths() -> Any:
     """It comes early, since constant folding and routine logs compile kernels too."""
-    rules = [(tvm.ir.Call, _legal_call), (tirx.Mod, _legal_remainder)]
+    rules = [(ir.Call, _legal_call), (tirx.Mod, _legal_remainder)]
     return kernel_pass("LegalizeMaths", lambda function: rewritten(function, rules))
 
 
-def libm_call(name: str, result: Any, *arguments: Any) -> Any:
+def libm_call(name: str, result: str, *arguments: Any) -> Any:
     """A function of C's library, for any type of float. `result` is the type."""
-    dtype, suffix = ("float64", "") if str(result) == "float64" else ("float32", "f")
+    dtype, suffix = ("float64", "") if result == "float64" else ("float32", "f")
     kinds = [dtype, "int32"] if name == "ldexp" else [dtype] * len(arguments)
     converted = (argument.astype(kind) for argument, kind in zip(arguments, kinds, strict=True))
-    return tirx.call_pure_extern(dtype, name + suffix, *converted).astype(str(result))
+    return tirx.call_pure_extern(dtype, name + suffix, *converted).astype(result)
 
 
 def unsigned(value: Any) -> Any:
@@ -33,21 +33,22 @@ def unsigned(value: Any) -> Any:
 
 
 def bits_of(value: Any) -> int:
-    return int(tvm_ffi.dtype(str(value.ty)).bits)
+    return int(tvm_ffi.dtype(ir.dtype_of(value)).bits)
 
 
 def _legal_call(call: Any) -> Any:
     name = operator_name(call)
-    if "x" in str(call.ty):  # Vectors that the kernel's author wrote out.
+    if "x" in ir.dtype_of(call):  # Vectors that the kernel's author wrote out.
         return call
-    if name in _ONLY_FROM_LIBM or (name in _NOT_FOR_HALVES and str(call.ty) in _HALVES):
-        return libm_call(name, call.ty, *call.args)
+    if name in _ONLY_FROM_LIBM or (name in _NOT_FOR_HALVES and ir.dtype_of(call) in _HALVES):
+        return libm_call(name, ir.dtype_of(call), *call.args)
     if name == "clz" and (missing := 32 - bits_of(call.args[0])) > 0:
         return tirx.clz(unsigned(call.args[0]).astype("uint32")) - missing
-    if name == "popcount" and str(call.ty) not in ("uint32", "uint64"):  # CUDA has no others.
-        return tirx.popcount(unsigned(call.args[0]).astype(f"uint{max(bits_of(call), 32)}")).astype(str(call.ty))
+    if name == "popcount" and ir.dtype_of(call) not in ("uint32", "uint64"):  # CUDA has no others.
+        return tirx.popcount(unsigned(call.args[0]).astype(f"uint{max(bits_of(call), 32)}")).astype(ir.dtype_of(call))
     return call
 
 
 def _legal_remainder(remainder: Any) -> Any:
-    return libm_call("fmod", remainder.ty, remainder.a, remainder.b) if str(remainder.ty) in _HALVES else remainder
+    dtype = ir.dtype_of(remainder)
+    return libm_call("fmod", dtype, remainder.a, remainder.b) if dtype in _HALVES else remainder

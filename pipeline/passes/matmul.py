@@ -9,6 +9,7 @@ from typing import Any
 
 import tvm_ffi
 
+from tracer.adapter.versions import ir
 from tracer.pipeline.nodes import factors, variables_in
 from tracer.pipeline.passes.nests import Axis, Nest, is_ragged, schedule_pass
 from tracer.settings.schema import Settings
@@ -34,7 +35,7 @@ def _tile(settings: Settings, bits: int, threads: bool, nest: Nest) -> None:
     busy = set().union(*read_as_vectors)
     row = next((axis for axis in axes[::-1] if axis.variable not in busy and axis is not column), None)
     batch = [axis for axis in nest.spatial if axis is not row and axis is not column]
-    lanes = max(bits // tvm_ffi.dtype(str(nest.store.value.ty)).bits, 1)
+    lanes = max(bits // tvm_ffi.dtype(ir.dtype_of(nest.store.value)).bits, 1)
     rows, columns, depth = _sizes(settings.matmul_fixed_tile_sizes, row, column, max(lanes, 2))
 
     column_tiles, in_column = nest.split(column, columns)

@@ -5,10 +5,11 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import tvm
 from tvm import s_tir, tirx
 
-from tracer.pipeline.nodes import constant, find_all, is_element_of, kernel_pass
+from tracer.adapter.versions import ir
+from tracer.adapter.versions.traversal import find_all
+from tracer.pipeline.nodes import constant, is_element_of, kernel_pass
 
 _SPATIAL, _REDUCTION = tirx.IterVar.DataPar, tirx.IterVar.CommReduce
 # With fewer steps than this, waking the other threads costs more than it saves.
@@ -57,7 +58,7 @@ def schedule_pass(name: str, opt_level: int, rule: Callable[[Nest], None]) -> An
     """A pass that applies a rule to each nest. Kernels that their author has scheduled have none."""
 
     def transform(function: Any) -> Any:
-        if function.attrs.get("tirx.is_scheduled") or not isinstance(function.body, s_tir.SBlockRealize):
+        if function.attrs.get("tirx.is_scheduled") or not isinstance(function.body, ir.SBlockRealize):
             return function
         schedule = s_tir.Schedule(function, error_render_level="none")
         root = function.body.block.name_hint
@@ -83,7 +84,7 @@ def nest_of(schedule: Any, block: Any) -> Nest | None:
     if loops:
         realize = statements[-1].body
         is_perfect = all(isinstance(each.body, tirx.For) for each in statements[:-1])
-        if not (is_perfect and isinstance(realize, s_tir.SBlockRealize) and constant(realize.predicate)):
+        if not (is_perfect and isinstance(realize, ir.SBlockRealize) and constant(realize.predicate)):
             return None
         bound = dict(zip(realize.iter_values, node.iter_vars, strict=True))
         for loop, statement in zip(loops, statements, strict=True):
@@ -95,7 +96,7 @@ def nest_of(schedule: Any, block: Any) -> Nest | None:
     store = node.body
     # A block may call an axis spatial and still scatter, or read its neighbours.
     writes_apart = {axis.variable for axis in spatial if axis.extent != 1} <= set(store.indices)
-    own_loads = (load for load in find_all(store, tvm.ir.TensorLoad) if load.source.same_as(store.buffer))
+    own_loads = (load for load in find_all(store, ir.TensorLoad) if ir.buffer_of(load).same_as(store.buffer))
     if not (writes_apart and all(is_element_of(load, store) for load in own_loads)):
         return None
     return Nest(schedule, block, store, spatial, reduced)

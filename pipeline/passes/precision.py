@@ -9,7 +9,9 @@ import tvm_ffi
 from tvm import relax, te, tirx
 
 from tracer.adapter.tensors import as_array
-from tracer.pipeline.nodes import check_pass, factors, find_all, graphs_of, is_operator, rewritten
+from tracer.adapter.versions import ir, transforms
+from tracer.adapter.versions.traversal import find_all
+from tracer.pipeline.nodes import check_pass, factors, graphs_of, is_operator, rewritten
 from tracer.probes.console.messages import warn
 
 DTYPES = {"single": "float32", "half": "float16", "bfloat16": "bfloat16", "double": "float64"}
@@ -19,14 +21,14 @@ _DROPPED_BITS = 13  # TF32 keeps 10 of float32's 23 bits of fraction.
 
 def set_default_precision(dtype: str) -> Any:
     def typed(parameter: Any) -> Any:
-        kind = parameter.ty
-        if not isinstance(kind, relax.TensorType) or str(kind.dtype or ""):
+        kind = ir.type_of(parameter)
+        if not isinstance(kind, ir.TensorType) or str(kind.dtype or ""):
             return None
-        return relax.TensorType(kind.shape, dtype, kind.vdevice, kind.ndim if kind.shape is None else -1)
+        return ir.TensorType(kind.shape, dtype, kind.vdevice, kind.ndim if kind.shape is None else -1)
 
     def transform(module: Any, _: Any) -> Any:
         is_needed = any(typed(parameter) is not None for graph in graphs_of(module) for parameter in graph.params)
-        return relax.transform.UpdateParamType(typed)(module) if is_needed else module
+        return transforms.update_parameter_types(typed)(module) if is_needed else module
 
     return tvm.transform.module_pass(transform, opt_level=0, name="SetDefaultPrecision")
 
@@ -47,15 +49,15 @@ def check_half_constants(cutoff: float) -> Any:
 def _in_graph(function: Any) -> Iterator[tuple[str, float]]:
     for binding in find_all(function.body, relax.VarBinding):
         value = binding.value
-        is_half = str(getattr(binding.var.ty, "dtype", "")) == "float16"
+        is_half = ir.dtype_of(binding.var) == "float16"
         is_cast = is_half and is_operator(value, "relax.astype")
-        for argument in value.args if isinstance(value, tvm.ir.Call) else [value]:
-            for each in getattr(argument, "fields", [argument]):
-                tensor = each.value if isinstance(each, tvm.ir.GenericConst) else None
+        for argument in value.args if isinstance(value, ir.Call) else [value]:
+            for each in map(ir.unwrapped, getattr(argument, "fields", [argument])):
+                tensor = ir.value_of(each) if isinstance(each, ir.GenericConst) else None
                 if isinstance(each, tirx.FloatImm) and is_half and np.isfinite(each.value):
-                    yield str(binding.var.name), each.value
+                    yield ir.name_of(binding.var), each.value
                 elif isinstance(tensor, tvm_ffi.Tensor) and (is_cast or tensor.dtype == "float16"):
-                    yield str(binding.var.name), _largest(np.asarray(as_array(tensor)))
+                    yield ir.name_of(binding.var), _largest(np.asarray(as_array(tensor)))
 
 
 def _in_kernel(function: Any) -> Iterator[tuple[str, float]]:
@@ -63,7 +65,7 @@ def _in_kernel(function: Any) -> Iterator[tuple[str, float]]:
         for number in find_all(store.value, tirx.FloatImm):
             # TVM starts a maximum or a minimum from the end of the range.
             is_start = number.same_as(store.value) and abs(number.value) == _LARGEST_HALF
-            if str(number.ty) == "float16" and np.isfinite(number.value) and not is_start:
+            if ir.dtype_of(number) == "float16" and np.isfinite(number.value) and not is_start:
                 yield str(store.buffer.name), number.value
 
 
@@ -91,7 +93,7 @@ def _round_module(module: Any, _: Any) -> Any:
 class _GraphRounder(relax.PyExprMutator):
     def visit_call_(self, call: Any) -> Any:
         call = self.visit_expr_post_order(call)
-        if not is_operator(call, "relax.matmul") or any(str(each.ty.dtype) != "float32" for each in call.args):
+        if not is_operator(call, "relax.matmul") or any(ir.dtype_of(each) != "float32" for each in call.args):
             return call
         inputs = [self.builder_.emit_te(round_tf32, each) for each in call.args]
         return relax.op.matmul(*inputs, out_dtype=call.attrs.out_dtype)
@@ -103,7 +105,7 @@ def round_tf32(tensor: Any) -> Any:
 
 def _round_factors(store: Any) -> Any:
     loads = factors(store)
-    if loads is None or any(str(each.ty) != "float32" for each in [store.value, *loads]):
+    if loads is None or any(ir.dtype_of(each) != "float32" for each in [store.value, *loads]):
         return store
     return tirx.BufferStore(store.buffer, store.value.a + _rounded(loads[0]) * _rounded(loads[1]), store.indices)
 

@@ -3,11 +3,11 @@
 import math
 from typing import Any
 
-import tvm
 import tvm_ffi
 from tvm import tirx
 
-from tracer.pipeline.nodes import constant, find_all, kernel_pass, rewritten
+from tracer.adapter.versions.traversal import find_all, substitute
+from tracer.pipeline.nodes import constant, kernel_pass, rewritten
 
 _STAYS = "disable_lower_builtin"  # LowerTVMBuiltin moves the buffers without this to TVM's workspace.
 _ALWAYS_FITS = 1024
@@ -31,7 +31,6 @@ def place_buffers(threshold: int) -> Any:
             for buffer in (each.buffer for each in find_all(function.body, tirx.AllocBuffer))
             if buffer.scope() == "global" and not fits(buffer) and 0 < threshold < _ALWAYS_FITS
         }
-        rules = [(tirx.AllocBuffer, placed), (tvm.ir.Var, lambda each: moved.get(each, each))]
-        return rewritten(function, rules)
+        return rewritten(function.with_body(substitute(function.body, moved)), [(tirx.AllocBuffer, placed)])
 
     return kernel_pass("PlaceBuffers", transform)

@@ -5,10 +5,9 @@ import functools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal, dataclass_transform
 
-import tvm
-
 from tracer.adapter.graphs import CallSites
 from tracer.adapter.kernels import Build, Kernel
+from tracer.adapter.versions import ir
 from tracer.store.format.model_nodes import ModelNode
 
 HOST = "the host"
@@ -48,10 +47,10 @@ class Import(Event):
     weights: dict[str, Any] = dataclasses.field(default_factory=dict)
 
     def name_input(self, name: str, value: Any) -> None:
-        if isinstance(value, tvm.ir.GenericConst):
-            self.weights[name] = value.value
-        elif isinstance(value, tvm.ir.Var):
-            self.parameters[str(value.name)] = name
+        if isinstance(value, ir.GenericConst):
+            self.weights[name] = ir.value_of(value)
+        elif isinstance(value, ir.Var):
+            self.parameters[ir.name_of(value)] = name
 
 
 class NodeImport(Event):

@@ -5,11 +5,12 @@ from collections import Counter, defaultdict
 from collections.abc import Callable
 from typing import Any
 
-import tvm
 import tvm_ffi
 from tvm import relax
 
 from tracer.adapter.pass_names import NAMES_ALL_OUTPUTS_ALLOC
+from tracer.adapter.versions import ir
+from tracer.adapter.versions.traversal import walk
 from tracer.store.format.graphs import Argument, Binding, GraphStructure, Variable
 
 # By Relax function and kernel: for each call of it, in order, the names of its arguments.
@@ -69,7 +70,7 @@ def _call_sites(graph: GraphStructure) -> dict[str, list[list[str]]]:
 def _structure(function: Any, constant_text: Callable[[Any], str]) -> GraphStructure:
     found: list[Any] = []
     nested: list[Any] = []
-    tvm_ffi.structural_walk(function.body, [(relax.Binding, found.append), ((relax.If, relax.Function), nested.append)])
+    walk(function.body, [(relax.Binding, found.append), ((relax.If, relax.Function), nested.append)])
     variables = [*function.params, *(binding.var for binding in found)]
     numbers = {variable.__chandle__(): number for number, variable in enumerate(variables)}
 
@@ -77,12 +78,12 @@ def _structure(function: Any, constant_text: Callable[[Any], str]) -> GraphStruc
         if isinstance(node, relax.Tuple):
             return list(map(argument, node.fields))
         number = numbers.get(node.__chandle__())
-        return constant_text(node) if number is None else number
+        return constant_text(ir.unwrapped(node)) if number is None else number
 
     def binding(variable: Variable, value: Any) -> Binding:
         if isinstance(value, relax.TupleGetItem):
             return Binding(variable, "item", str(value.index), [argument(value.tuple_value)])
-        if not isinstance(value, tvm.ir.Call):
+        if not isinstance(value, ir.Call):
             return Binding(
                 variable, "alias", "", ["" if isinstance(value, relax.If | relax.Function) else argument(value)]
             )
@@ -106,12 +107,12 @@ def _name_of(callee: Any) -> str:
 
 
 def _variable(variable: Any) -> Variable:
-    is_tuple = isinstance(variable.ty, tvm.ir.TupleType)
-    return Variable(str(variable.name), list(map(_type, variable.ty.fields if is_tuple else [variable.ty])), is_tuple)
+    is_tuple = isinstance(declared := ir.type_of(variable), ir.TupleType)
+    return Variable(ir.name_of(variable), list(map(_type, declared.fields if is_tuple else [declared])), is_tuple)
 
 
 def _type(tensor: Any) -> tuple[str, str]:
-    if not isinstance(tensor, relax.TensorType):
+    if not isinstance(tensor, ir.TensorType):
         return "", ""
     sizes = tensor.shape.values if isinstance(tensor.shape, relax.ShapeExpr) else ["?"]
     return ", ".join(str(getattr(size, "value", size)) for size in sizes), str(tensor.dtype)

@@ -10,6 +10,9 @@ import tvm
 import tvm_ffi
 
 from tracer.adapter.graphs import GraphLabels
+from tracer.adapter.versions import ir
+from tracer.adapter.versions.names import missing
+from tracer.adapter.versions.traversal import walk
 from tracer.store.format.model_nodes import ModuleNodes
 
 _ATTRIBUTE = "_tracer_build"
@@ -19,6 +22,8 @@ _builds: "weakref.WeakValueDictionary[int, Build]" = weakref.WeakValueDictionary
 
 def written_parameters(function: Any) -> list[bool] | None:
     """For each parameter of a TIR function, whether it is stored to. None if the IR does not show that."""
+    if missing:
+        return None
     written: set[Any] = set()
     opaque: list[Any] = []
 
@@ -32,11 +37,11 @@ def written_parameters(function: Any) -> list[bool] | None:
     visitors = [
         (tvm.tirx.BufferStore, lambda store: written.add(store.buffer)),
         (tvm.tirx.DeclBuffer, opaque.append),
-        (tvm.s_tir.SBlock, visit_block),
-        (tvm.ir.Call, visit_call),
+        (ir.SBlock, visit_block),
+        (ir.Call, visit_call),
     ]
-    tvm_ffi.structural_walk(function.body, visitors)
-    return None if opaque else [parameter in written for parameter in function.params]
+    walk(function.body, visitors)
+    return None if opaque else [parameter in written for parameter in ir.parameters(function)]
 
 
 def updated_parameters(function: Any) -> list[bool]:
@@ -47,15 +52,15 @@ def updated_parameters(function: Any) -> list[bool]:
         first_is_read.setdefault(store.buffer, False)
 
     def visit_load(load: Any) -> None:
-        first_is_read.setdefault(load.source, True)
+        first_is_read.setdefault(ir.buffer_of(load), True)
 
     def visit_block(block: Any) -> None:
         if block.init is not None:  # It runs first, though the walk meets it last.
-            tvm_ffi.structural_walk(block.init, [(tvm.tirx.BufferStore, visit_store)])
+            walk(block.init, [(tvm.tirx.BufferStore, visit_store)])
 
-    tvm_ffi.structural_walk(function.body, [(tvm.s_tir.SBlock, visit_block)])
-    tvm_ffi.structural_walk(function.body, [(tvm.tirx.BufferStore, visit_store), (tvm.ir.TensorLoad, visit_load)])
-    return [first_is_read.get(parameter, False) for parameter in function.params]
+    walk(function.body, [(ir.SBlock, visit_block)])
+    walk(function.body, [(tvm.tirx.BufferStore, visit_store), (ir.TensorLoad, visit_load)])
+    return [first_is_read.get(parameter, False) for parameter in ir.parameters(function)]
 
 
 def is_pure(call: Any) -> bool:
@@ -76,7 +81,7 @@ class Kernel:
 
     @functools.cached_property
     def parameters(self) -> list[str]:
-        return distinct_names(self.function.params)
+        return distinct_names(ir.parameters(self.function))
 
     @functools.cached_property
     def written(self) -> list[bool] | None:
@@ -134,7 +139,7 @@ def numbered_names(count: int) -> list[str]:
 def distinct_names(variables: Any) -> list[str]:
     """Fusion can give two buffers one name. The later gets a number, as in TVM's listings."""
     names: list[str] = []
-    for variable in variables:
-        candidates = (f"{variable.name}_{number}" if number else str(variable.name) for number in itertools.count())
+    for own in map(ir.name_of, variables):
+        candidates = (f"{own}_{number}" if number else own for number in itertools.count())
         names.append(next(name for name in candidates if name not in names))
     return names

@@ -8,8 +8,10 @@ import tvm
 import tvm_ffi
 from tvm import relax, tirx
 
+from tracer.adapter.versions import ir
+from tracer.adapter.versions.traversal import find_all
 from tracer.pipeline.interpreter.kernels import is_packed
-from tracer.pipeline.nodes import constant, find_all, functions_of, graphs_of, has_gpu_threads, has_graph, operators_in
+from tracer.pipeline.nodes import constant, functions_of, graphs_of, has_gpu_threads, has_graph, operators_in
 
 
 def symbol_of(function: Any) -> str:
@@ -31,7 +33,7 @@ def accepts(module: Any, symbol: str, arguments: Sequence[Any]) -> bool:
     function = functions_of(module)[name]
     if is_packed(function):
         return True
-    return _all_fit([each.ty for each in function.params], arguments)
+    return _all_fit([ir.type_of(each) for each in ir.parameters(function)], arguments)
 
 
 def _all_fit(types: Sequence[Any], arguments: Any) -> bool:
@@ -39,13 +41,13 @@ def _all_fit(types: Sequence[Any], arguments: Any) -> bool:
 
 
 def _fits(declared: Any, argument: Any) -> bool:
-    if isinstance(declared, tvm.ir.TupleType):
+    if isinstance(declared, ir.TupleType):
         return _all_fit(declared.fields, argument)
-    if not isinstance(declared, relax.TensorType | tirx.BufferType):
+    if not isinstance(declared, ir.TensorType | ir.BufferType):
         return True
-    if not isinstance(argument, np.ndarray) or str(declared.dtype or "") not in ("", "void", argument.dtype.name):
+    if not isinstance(argument, np.ndarray) or ir.dtype_in(declared) not in ("", argument.dtype.name):
         return False
-    sizes = getattr(declared.shape, "values", None) if isinstance(declared, relax.TensorType) else declared.shape
+    sizes = getattr(declared.shape, "values", None) if isinstance(declared, ir.TensorType) else declared.shape
     return sizes is None or (
         len(sizes) == argument.ndim
         and all(constant(size) in (None, given) for size, given in zip(sizes, argument.shape, strict=True))
@@ -54,8 +56,8 @@ def _fits(declared: Any, argument: Any) -> bool:
 
 def tensor_names(function: Any, arguments: Sequence[Any]) -> list[str]:
     """Of the parameters that are given arrays."""
-    pairs = zip(function.params, arguments, strict=False)
-    return [str(each.name) for each, value in pairs if isinstance(value, np.ndarray)]
+    pairs = zip(ir.parameters(function), arguments, strict=False)
+    return [ir.name_of(each) for each, value in pairs if isinstance(value, np.ndarray)]
 
 
 def changed_functions(before: Any, after: Any) -> list[str]:
@@ -121,8 +123,10 @@ def returning(module: Any, name: str, values: Sequence[Any]) -> Any:
     """For the interpreter alone: the graph as far as it takes to compute these, and with them as its result."""
     function = functions_of(module)[name]
     bindings = bindings_of(function)
-    used = {each.__chandle__() for value in values for each in find_all(value, tvm.ir.Var)}
+    used = {each.__chandle__() for value in values for each in find_all(value, ir.Var)}
     count = max((at + 1 for at, each in enumerate(bindings) if each.var.__chandle__() in used), default=0)
     result = relax.Tuple(list(values))
     body = relax.SeqExpr([relax.BindingBlock(bindings[:count])], result)
-    return with_functions(module, {name: relax.Function(function.params, body, result.ty, attrs=function.attrs)})
+    return with_functions(
+        module, {name: relax.Function(function.params, body, ir.type_of(result), attrs=function.attrs)}
+    )

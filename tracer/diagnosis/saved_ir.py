@@ -10,6 +10,9 @@ import tvm
 import tvm_ffi
 from tvm_ffi.serialization import from_json_graph_str
 
+from tracer.adapter.versions import ir
+from tracer.adapter.versions.traversal import rewrite
+
 _SMALL_TENSOR = re.compile(r'("type":\s*"ffi\.Tensor",\s*"data":\s*")([^"]{0,400})"')
 _HEADER = struct.Struct("<24si4s")  # Up to the device, the rank, and the type. The sizes follow.
 
@@ -20,7 +23,7 @@ def load_ir(text: str) -> Any:
         return from_json_graph_str(text)
     except tvm.error.InternalError:  # TVM reads an empty tensor back only if its first size is 0.
         loaded = from_json_graph_str(_SMALL_TENSOR.sub(_with_empty_first_axis, text))
-    return tvm_ffi.structural_map(loaded, [(tvm.ir.GenericConst, _in_its_declared_shape)])
+    return rewrite(loaded, [(ir.GenericConst, _in_its_declared_shape)])
 
 
 def _with_empty_first_axis(found: re.Match[str]) -> str:
@@ -33,6 +36,6 @@ def _with_empty_first_axis(found: re.Match[str]) -> str:
 
 
 def _in_its_declared_shape(constant: Any) -> Any:
-    if not isinstance(value := constant.value, tvm_ffi.Tensor) or value.ndim == constant.ty.ndim:
+    if not isinstance(value := ir.value_of(constant), tvm_ffi.Tensor) or value.ndim == ir.type_of(constant).ndim:
         return constant
     return tvm.relax.const(np.zeros(tuple(value.shape)[1:], str(value.dtype)), str(value.dtype))

@@ -11,6 +11,7 @@ import tvm
 from tracer.adapter.callers import is_library_file
 from tracer.adapter.dispatch import emit, is_watched
 from tracer.adapter.events import ModelExport
+from tracer.adapter.versions import ir
 from tracer.intercept import around, intercept
 from tracer.store.format.model_nodes import ModelNode
 
@@ -45,13 +46,13 @@ def _emit(
     **kwargs: Any,
 ) -> Any:
     variable = run(expr, *args, **kwargs)
-    if isinstance(expr, tvm.ir.Call):
+    if isinstance(expr, ir.Call):
         frames = list(_frames_inside(export))
         owners = (each.f_locals.get(each.f_code.co_varnames[0]) for each in frames if each.f_code.co_argcount)
         module = next((paths[id(each)] for each in owners if id(each) in paths), None)
         places = ((each.f_code.co_filename, each.f_lineno) for each in frames)
         file, line = next((each for each in places if not is_library_file(each[0])), (None, None))
-        made.append((ModelNode(str(variable.name), _operator(expr), module or None, file, line), variable))
+        made.append((ModelNode(ir.name_of(variable), _operator(expr), module or None, file, line), variable))
     return variable
 
 

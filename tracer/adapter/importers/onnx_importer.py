@@ -5,12 +5,11 @@ from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Any
 
-import tvm
-
 from tracer.adapter.callers import line_outside_tvm
 from tracer.adapter.dispatch import during, innermost, is_watched
 from tracer.adapter.events import Import, NodeImport
 from tracer.adapter.importers.node_names import OnnxNames
+from tracer.adapter.versions import ir
 from tracer.intercept import around, intercept
 
 
@@ -41,7 +40,7 @@ def _import_graph(run: Callable[..., Any], importer: Any, /, graph: Any, *args: 
         del importer._convert_operator
     made = importer._nodes
     values = {name: made.get(name) for node in graph.node for name in node.output}
-    event.node_values = {name: value for name, value in values.items() if isinstance(value, tvm.ir.Expr)}
+    event.node_values = {name: value for name, value in values.items() if isinstance(value, ir.Expr)}
     for given in (*graph.input, *graph.initializer):
         event.name_input(given.name, made[given.name])
     return module

@@ -7,6 +7,8 @@ import tvm
 import tvm_ffi
 from tvm import relax
 
+from tracer.adapter.versions import ir
+
 _TAKE_A_TUPLE = ("relax.call_tir", "relax.call_tir_inplace", "relax.call_tir_with_grad", "relax.call_dps_packed")
 _TAKE_A_FUNCTION = ("relax.call_pure_packed", "relax.call_inplace_packed")
 
@@ -60,7 +62,7 @@ class Dataflow:
         self._variables: list[Any] = []  # So that no other variable gets the address of one.
         self._local_names: dict[int, str] = {}
         for variable in function.params:
-            self._bind(variable, self._parameter(str(variable.name), variable.ty))
+            self._bind(variable, self._parameter(ir.name_of(variable), ir.type_of(variable)))
         self.result = self._value(function.body)
         self._add(Operation("result", "", 0, tuple(flattened(self.result))))
 
@@ -74,9 +76,9 @@ class Dataflow:
             yield from (
                 filter(None, flattened(whole[made.index])) if isinstance(whole, list) else self.find(made.tuple_value)
             )
-        elif isinstance(made, tvm.ir.GenericConst):
-            yield from self.find(made.value)
-        elif isinstance(made, tvm.ir.Expr | tvm_ffi.Tensor):
+        elif isinstance(made, ir.GenericConst):
+            yield from self.find(ir.value_of(made))
+        elif isinstance(made, ir.Expr | tvm_ffi.Tensor):
             address = made.__chandle__()
             found = self.values.get(address) or self.calls.get(address) or self.constants.get(address)
             yield from filter(None, flattened(found))
@@ -90,14 +92,14 @@ class Dataflow:
         self.values[variable.__chandle__()] = value
 
     def _parameter(self, name: str, kind: Any) -> Value:
-        if isinstance(kind, tvm.ir.TupleType):
+        if isinstance(kind, ir.TupleType):
             return [self._parameter(f"{name}.{number}", field) for number, field in enumerate(kind.fields)]
         return self._add(Operation("parameter", name))
 
     def _value(self, node: Any, variable: str = "") -> Value:
-        if isinstance(node, tvm.ir.Var):
+        if isinstance(node, ir.Var):
             return self.values.get(node.__chandle__())
-        if isinstance(node, tvm.ir.Call):
+        if isinstance(node, ir.Call):
             output = self.calls[node.__chandle__()] = self._call(node, variable)
             return output
         if isinstance(node, relax.Tuple):
@@ -105,7 +107,7 @@ class Dataflow:
         if isinstance(node, relax.TupleGetItem):
             whole = self._value(node.tuple_value)
             return whole[node.index] if isinstance(whole, list) else whole and Output(whole.operation, int(node.index))
-        if isinstance(node, tvm.ir.GenericConst) and isinstance(tensor := node.value, tvm_ffi.Tensor):
+        if isinstance(node, ir.GenericConst) and isinstance(tensor := ir.value_of(node), tvm_ffi.Tensor):
             if (address := tensor.__chandle__()) not in self.constants:
                 self.constants[address] = self._add(Operation("constant", "", address))
             return self.constants[address]
@@ -124,7 +126,7 @@ class Dataflow:
         if isinstance(value, relax.Function):
             name = self._local_names[variable.__chandle__()] = f"local function {len(self._local_names)}"
             self.local_functions[name] = Dataflow(value)
-        self._bind(variable, self._value(value, str(variable.name)))
+        self._bind(variable, self._value(value, ir.name_of(variable)))
 
     def _call(self, call: Any, variable: str) -> Output:
         callee, arguments = call.op, list(call.args)

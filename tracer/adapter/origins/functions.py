@@ -4,13 +4,13 @@ import functools
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-import tvm
-import tvm_ffi
 from tvm import relax
 
 from tracer.adapter.origins.carrying import NO_NODES, Carrier, Nodes
 from tracer.adapter.origins.dataflow import Dataflow, Output, Value
 from tracer.adapter.origins.matching import Matching
+from tracer.adapter.versions import ir
+from tracer.adapter.versions.traversal import find_all
 from tracer.store.format.model_nodes import UNKNOWN, CallSite, FunctionNodes, ModelNode
 
 
@@ -72,9 +72,8 @@ def as_made(function: Any, made: Iterable[tuple[ModelNode, Any]]) -> NamedFuncti
 
 def as_written(function: Any) -> NamedFunction | None:
     """A function that was parsed from a file of TVMScript. Each call in it is a node."""
-    bindings: list[Any] = []
-    tvm_ffi.structural_walk(function.body, [(relax.Binding, bindings.append)])
-    calls = [(str(each.var.name), each.value) for each in bindings if isinstance(each.value, tvm.ir.Call)]
+    bindings = find_all(function.body, relax.Binding)
+    calls = [(ir.name_of(each.var), each.value) for each in bindings if isinstance(each.value, ir.Call)]
     places = [_place(call.span) for _, call in calls]
     if not any(file for file, _ in places):
         return None

@@ -8,6 +8,7 @@ import tvm
 from tracer.adapter.events import Import, ModelExport
 from tracer.adapter.origins.functions import NamedFunction, as_made
 from tracer.adapter.origins.known import graphs_among
+from tracer.adapter.versions import ir
 from tracer.store.format.model_nodes import INPUT, PARAMETER, ModelNode
 
 _PACKED = "packed_params"
@@ -28,7 +29,7 @@ def imported(event: Import, made: Made) -> Iterator[NamedFunction]:
     def given(function: Any) -> Made:
         inputs, found = _input_count(function), []
         for position, variable in enumerate(function.params):
-            if name := event.parameters.get(str(variable.name)):
+            if name := event.parameters.get(ir.name_of(variable)):
                 found.append((ModelNode(name, INPUT) if position < inputs else weight(name), variable))
         return [*found, *((weight(name), tensor) for name, tensor in event.weights.items())]
 
@@ -40,7 +41,7 @@ def exported(event: ModelExport) -> Iterator[NamedFunction]:
 
     def given(function: Any) -> Made:
         variables = list(function.params)[_input_count(function) :]
-        if [str(each.name) for each in variables] == [_PACKED]:
+        if [ir.name_of(each) for each in variables] == [_PACKED]:
             variables = [tvm.relax.TupleGetItem(variables[0], position) for position in range(len(weights))]
         return list(zip(weights, variables, strict=False))
 

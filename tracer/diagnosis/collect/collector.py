@@ -12,10 +12,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import tvm
-import tvm_ffi
 
 from tracer.adapter import dispatch, events
 from tracer.adapter.kernels import Build
+from tracer.adapter.versions import ir
+from tracer.adapter.versions.saving import save_json
+from tracer.adapter.versions.traversal import STOP, walk
 from tracer.diagnosis import evidence
 from tracer.diagnosis.collect.exceptions import causes, error_text, place_of, tvm_function_of
 from tracer.diagnosis.collect.lineage import LineageLink, ModuleVersion, SplitGraph, StepRecord, idle_passes, lineage
@@ -240,7 +242,7 @@ class Collector:
         file = f"history-{next(self._files)}.json"
         node_values = history.links[0].record.node_values or {}
         with self.paused():
-            text = tvm.ir.save_json([*(link.version.module for link in history.links), node_values])
+            text = save_json([*(link.version.module for link in history.links), node_values])
             steps = [_with_source(link.record) for link in history.links]
             idle = {at: list(map(_with_source, passes)) for at, passes in history.idle_passes.items()}
         (self.journal.folder / file).write_text(text)
@@ -268,10 +270,8 @@ class Collector:
 def _size_of(function: Any) -> int:
     """Its loads, stores and bindings, up to `LARGEST_COUNT`."""
     counter = itertools.count(1)
-    kinds = tvm.tirx.BufferStore, tvm.ir.TensorLoad, tvm.relax.VarBinding
-    tvm_ffi.structural_walk(
-        function, [(kinds, lambda _: tvm_ffi.VisitInterrupt() if next(counter) >= LARGEST_COUNT else None)]
-    )
+    kinds = tvm.tirx.BufferStore, ir.TensorLoad, tvm.relax.VarBinding
+    walk(function, [(kinds, lambda _: STOP if next(counter) >= LARGEST_COUNT else None)])
     return next(counter) - 1
 
 

@@ -7,10 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import tvm
-from tvm import relax
-
 from tracer.adapter import events
+from tracer.adapter.versions import ir
 from tracer.diagnosis.collect.collector import Collector
 from tracer.diagnosis.collect.exceptions import error_text
 from tracer.diagnosis.collect.lineage import StepRecord
@@ -48,7 +46,7 @@ class Imports:
         saved.parameters = event.parameters
         # PyTorch's importers replace a value that a later node overwrites, so each is taken as it was made.
         made = event.node_values if event.importer == "from_onnx" else event.node_values | values
-        record.node_values = {name: each for name, each in made.items() if isinstance(each, tvm.ir.Expr)}
+        record.node_values = {name: each for name, each in made.items() if isinstance(each, ir.Expr)}
         saved.types |= {name: declared for name, each in made.items() if (declared := _declared_type(each))}
         saved.write(self._folder)
         collector.end(event, None if event.error else _without_weights(event.after))
@@ -90,7 +88,7 @@ class Imports:
                 values[outputs[0]] = event.value
                 if declared := _declared_type(event.value):
                     saved.types[outputs[0]] = declared
-                elif isinstance(event.value, tvm.ir.Call) and event.value.ty.is_missing():
+                elif isinstance(event.value, ir.Call) and ir.type_of(event.value) is None:
                     saved.untyped.add(outputs[0])
 
     def _save_uncalled(self) -> None:
@@ -111,13 +109,13 @@ def _without_weights(module: Any) -> Any:
 
 
 def _declared_type(value: Any) -> DeclaredType | None:
-    declared = value.ty if isinstance(value, tvm.ir.Expr) else None
-    if not isinstance(declared, relax.TensorType):
+    declared = ir.type_of(value) if isinstance(value, ir.Expr) else None
+    if not isinstance(declared, ir.TensorType):
         return None
     sizes = getattr(declared.shape, "values", None)
     return str(declared.dtype or ""), None if sizes is None else list(map(_size, sizes))
 
 
 def _size(size: Any) -> int | None:
-    found = size if isinstance(size, numbers.Integral) else constant(size) if isinstance(size, tvm.ir.Expr) else None
+    found = size if isinstance(size, numbers.Integral) else constant(size) if isinstance(size, ir.Expr) else None
     return None if found is None else int(found)

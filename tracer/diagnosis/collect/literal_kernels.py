@@ -8,8 +8,9 @@ import tvm
 import tvm_ffi
 from tvm import te, tirx
 
+from tracer.adapter.versions import ir
+from tracer.adapter.versions.traversal import find_all, rewrite
 from tracer.diagnosis.evidence import StepSource
-from tracer.pipeline.nodes import find_all
 
 
 class LiteralKernel:
@@ -30,8 +31,8 @@ class LiteralKernel:
         if any(len(each) > 1 for each in self._buffers.values()):
             return None
         shapes = [size for (each,) in self._buffers.values() for size in each.shape]
-        variables = find_all(tvm_ffi.Array([*shapes, *(x for x in self._arguments if not _is_tensor(x))]), tvm.ir.Var)
-        lines = [f'{each.name} = tvm.te.var("{each.name}", "{each.ty}")' for each in dict.fromkeys(variables)]
+        variables = find_all(tvm_ffi.Array([*shapes, *(x for x in self._arguments if not _is_tensor(x))]), ir.Var)
+        lines = [f'{each.name} = tvm.te.var("{each.name}", "{ir.dtype_of(each)}")' for each in dict.fromkeys(variables)]
         lines += [line for each in self._buffers for line in self._definition(each)]
         names = ", ".join(str((self._buffer(each) if _is_tensor(each) else each).name) for each in self._arguments)
         options = f", {self._index_type!r}" if self._index_type else ""
@@ -54,18 +55,18 @@ class LiteralKernel:
         return self._buffers[operation][tensor.value_index]
 
     def _with_loads(self, expression: Any) -> Any:
-        def convert(call: Any) -> Any:
-            if not isinstance(call.op, tvm.ir.Op) or call.op.name != "te.tensor_load":
-                return call
-            return tirx.BufferLoad(self._buffer(call.args[0]), list(map(self._with_loads, list(call.args)[1:])))
+        def convert(node: Any) -> Any:
+            if (read := ir.tensor_read(node)) is None:
+                return node
+            return tirx.BufferLoad(self._buffer(read[0]), list(map(self._with_loads, read[1])))
 
-        return tvm_ffi.structural_map(expression, [(tvm.ir.Call, convert)], order="pre")
+        return rewrite(expression, [((ir.Call, ir.ProducerLoad), convert)], parents_first=True)
 
     def _loops(self, operation: Any, span: Any) -> Any:
         buffers, indices, first = self._buffers[operation], [each.var for each in operation.axis], operation.body[0]
 
         def stores(values: Sequence[Any]) -> list[Any]:
-            return [tirx.BufferStore(each, value, indices, span) for each, value in zip(buffers, values, strict=True)]
+            return [tirx.BufferStore(*each, indices, span=span) for each in zip(buffers, values, strict=True)]
 
         if not isinstance(first, tirx.Reduce):
             return _nest(operation.axis, stores(list(map(self._with_loads, operation.body))))
@@ -109,7 +110,7 @@ def _is_computed(operation: Any) -> bool:
 def _nest(axes: Sequence[Any], statements: list[Any]) -> Any:
     body = _in_order(statements)
     for axis in reversed(axes):
-        bounds = (each.astype(str(axis.var.ty)) for each in (axis.dom.min, axis.dom.extent))
+        bounds = (each.astype(ir.dtype_of(axis.var)) for each in (axis.dom.min, axis.dom.extent))
         body = tirx.For(axis.var, *bounds, tirx.ForKind.SERIAL, body)
     return body
 

@@ -25,6 +25,9 @@ import numpy as np
 import tvm
 import tvm_ffi
 
+from tracer.adapter.versions import ir
+from tracer.adapter.versions.saving import save_json
+
 _LIBRARIES = frozenset(["tvm", "tvm_ffi", "numpy", "ml_dtypes"])
 _MOST_LISTED = 64
 _SHARED = re.compile(r"^( +)(?:global|nonlocal) (?=[\w, ]+$)", re.MULTILINE)
@@ -105,10 +108,10 @@ class SourceWriter:
             return self._saved(".npy", lambda path: np.save(path, value, allow_pickle=False))
         if isinstance(value, functools.partial):
             return self.call("__import__('functools').partial", (value.func, *value.args), value.keywords)
-        if callable(value) and not isinstance(value, tvm.ir.Expr):
+        if callable(value) and not isinstance(value, ir.Expr):
             return self.definition(value)
         if isinstance(value, tvm_ffi.Object | tvm_ffi.Tensor | tvm_ffi.Array | tvm_ffi.Map):
-            return self._saved(".json", lambda path: path.write_text(tvm.ir.save_json(value)))
+            return self._saved(".json", lambda path: path.write_text(save_json(value)))
         # These are spelled out, so that secrets and the home folder can be found in them.
         if isinstance(value, PurePath):
             return f"__import__('pathlib').Path({str(value)!r})"

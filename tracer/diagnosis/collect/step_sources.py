@@ -7,9 +7,8 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import tvm
-
 from tracer.adapter.events import PassCreation
+from tracer.adapter.versions import ir
 from tracer.diagnosis.collect.source_writer import SourceWriter, is_library
 from tracer.diagnosis.evidence import StepSource
 
@@ -74,7 +73,7 @@ def _by_name(value: Any) -> Any:
     """A variable that is saved by itself comes back as another one, which is in no module."""
     if not isinstance(value, Mapping):
         return value
-    named = {str(key.name) if isinstance(key, tvm.ir.Var) else key: each for key, each in value.items()}
+    named = {ir.name_of(key) if isinstance(key, ir.Var) else key: each for key, each in value.items()}
     if len(named) < len(value):
         raise ValueError("two variables have one name")
     return named

@@ -9,19 +9,20 @@ import tvm_ffi
 import xxhash
 from tvm import relax, tirx
 
+from tracer.adapter.versions import ir, making
+from tracer.adapter.versions.ir import is_number, kind_of
+from tracer.adapter.versions.traversal import find_all
 from tracer.diagnosis.evaluate.externals import ExternalReplay
 from tracer.diagnosis.evaluate.kernel_cache import KernelCache, digest_of, share_memory
 from tracer.diagnosis.modules import symbol_of
 from tracer.diagnosis.references.operators import Output, evaluate
 from tracer.diagnosis.references.operators.definition import arrays_in
 from tracer.pipeline.interpreter import Fault, Interpreter, Unsupported, operators
-from tracer.pipeline.interpreter.expressions import is_number, kind_of
 from tracer.pipeline.interpreter.frames import Code
 from tracer.pipeline.interpreter.graphs import GraphFunction
 from tracer.pipeline.interpreter.memory import TrackedArray, map_nested, tracked_copies
 from tracer.pipeline.interpreter.modules import ConvertedFunction
 from tracer.pipeline.interpreter.rules import Rules
-from tracer.pipeline.nodes import find_all
 from tracer.store.format.arrays import Array
 
 _SMALL_CONSTANT = 16
@@ -93,7 +94,7 @@ class _Graph(GraphFunction):
         def by_tvm(values: Sequence[Any]) -> Any:
             evaluator.lowered_by_tvm.add(name)
             try:
-                return _in_declared_types(node.ty, _as_tvm_lowers_it(node, values, evaluator.rules))
+                return _in_declared_types(ir.type_of(node), _as_tvm_lowers_it(node, values, evaluator.rules))
             except Fault as fault:
                 # Only integers and casts can make an operator's result undefined. Otherwise TVM's kernel is wrong.
                 may_be_undefined = name == "relax.astype" or any(x.dtype.kind in "iu" for x in arrays_in(values))
@@ -116,7 +117,7 @@ class _Graph(GraphFunction):
             results = [_rounded(each, evaluator.rules.rounding) for each in outputs]
             if any(each.is_open.any() for each in outputs):
                 results = list(map(_with_open_elements, outputs, results, arrays_in(by_tvm(values))))
-            return _as_declared(node.ty, results)
+            return _as_declared(ir.type_of(node), results)
 
         return run
 
@@ -154,19 +155,20 @@ def _as_tvm_lowers_it(node: Any, values: Sequence[Any], rules: Rules) -> Any:
             if kind_of(original) == "GenericConst" and value.size <= _SMALL_CONSTANT:
                 return original
             given.append(value)
-            name = str(getattr(original, "name", f"input_{len(given)}"))  # A fault names it.
-            parameters.append(relax.Var(name, relax.TensorType(value.shape, value.dtype.name)))
+            name = ir.name_of(original) if isinstance(original, ir.Var) else f"input_{len(given)}"  # A fault names it.
+            parameters.append(relax.Var(name, ir.TensorType(value.shape, value.dtype.name)))
             return parameters[-1]
         if kind_of(declared) == "TupleType":
             originals = getattr(original, "fields", [None] * len(value))
             return relax.Tuple([placeholder(*each) for each in zip(declared.fields, value, originals, strict=True)])
         if kind_of(declared) == "ShapeType":
             return relax.ShapeExpr(value)
-        return tirx.const(value.item(), value.dtype.name) if original is not None and is_number(original) else original
+        is_known = original is not None and is_number(original)
+        return making.graph_number(tirx.const(value.item(), value.dtype.name)) if is_known else original
 
-    arguments = [placeholder(each.ty, value, each) for each, value in zip(node.args, values, strict=True)]
-    call = tvm.ir.Call(node.op, arguments, node.attrs, node.ty_args)
-    inputs = [(str(each.name), value.shape, value.dtype) for each, value in zip(parameters, given, strict=True)]
+    arguments = [placeholder(ir.type_of(each), value, each) for each, value in zip(node.args, values, strict=True)]
+    call = making.call_with(node, arguments)
+    inputs = [(ir.name_of(each), value.shape, value.dtype) for each, value in zip(parameters, given, strict=True)]
     key = (tvm_ffi.structural_hash(call, map_free_vars=True), *inputs)
     if key not in _legalised:
         try:

@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 
 import ml_dtypes
 import numpy as np
-import tvm
-import tvm_ffi
 from tvm import tirx
+
+from tracer.adapter.versions import ir
+from tracer.adapter.versions.traversal import STOP, walk
 
 _TABLE = 1 << 18
 _COST_OF_A_DRAW = 1000  # In elements, whatever its size.
@@ -81,14 +82,13 @@ def has_discontinuities(module: Any) -> bool:
         return (is_cut or name.rpartition(".")[2] in _DISCONTINUOUS) and any(map(_is_float, call.args))
 
     tests = [
-        (tvm.ir.Call, in_call),
+        (ir.Call, in_call),
         (_COMPARISONS, lambda node: _is_float(node.a)),
         (tirx.Cast, lambda node: _is_float(node.value) and not _is_float(node)),
     ]
-    stop = tvm_ffi.VisitInterrupt()
-    visitors = [(kind, lambda node, test=test: stop if test(node) else None) for kind, test in tests]
-    return any(tvm_ffi.structural_walk(each, visitors) is not None for each in module.functions.values())
+    visitors = [(kind, lambda node, test=test: STOP if test(node) else None) for kind, test in tests]
+    return any(walk(each, visitors) for each in module.functions.values())
 
 
 def _is_float(node: Any) -> bool:
-    return "float" in str(getattr(node.ty, "dtype", ""))
+    return "float" in ir.dtype_of(node)

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 import tvm
 
+from tracer.adapter.versions import ir, transforms
+from tracer.adapter.versions.saving import save_json
 from tracer.diagnosis.findings import Case
 from tracer.diagnosis.history import LoadedHistory
 from tracer.diagnosis.kept_values import ShapeArgument
@@ -42,7 +44,7 @@ _OWN_NAMES = (
     "HERE Module arrays executable expected graph leftover model module result results target tolerance".split()
 )
 _CHECKERS = {
-    "verify": ["tvm.relax.analysis.well_formed({}, check_ty=False)", "tvm.s_tir.analysis.verify_well_formed({})"],
+    "verify": ["tvm.relax.analysis.well_formed({}, False)", f"tvm.{transforms.KERNEL_VERIFIER}({{}})"],
     "check_bounds": ["tvm.s_tir.analysis.OOBChecker()({})"],
     "apply": [],
 }
@@ -108,7 +110,7 @@ class Script:
     def _module(self) -> str:
         if source := tvmscript.module_source(self.case.input, self.arrays):
             return self._redactor.source(source)
-        self._files["module.json"] = self._redactor.saved_ir(tvm.ir.save_json(self.case.input)).encode()
+        self._files["module.json"] = self._redactor.saved_ir(save_json(self.case.input)).encode()
         self._files["module.txt"] = self._redactor.text(str(self.case.input.script())).encode()
         return '# To read it, see module.txt.\nModule = tvm.ir.load_json((HERE / "module.json").read_text())'
 
@@ -187,7 +189,7 @@ class Script:
         module = self.case.input
         if self.case.import_options is not None:
             return [each.name for each in module.graph.input][: len(self.case.arguments)]
-        return [str(each.name) for each in module[entry_of(module, self.case.entry) or "main"].params]
+        return list(map(ir.name_of, ir.parameters(module[entry_of(module, self.case.entry) or "main"])))
 
 
 def _joined(imports: list[str]) -> list[str]:

@@ -5,10 +5,10 @@ import dataclasses
 from typing import Any
 
 import numpy as np
-import tvm
-import tvm_ffi
 from tvm import relax
 
+from tracer.adapter.versions import ir
+from tracer.adapter.versions.traversal import rewrite
 from tracer.diagnosis.evaluate.judge import Judge
 from tracer.diagnosis.evaluate.values import distance, same_shapes, tensors_in
 from tracer.diagnosis.findings import Case
@@ -62,8 +62,8 @@ class _Seeds:
             return relax.const(self.in_value(values), values.dtype.name)
 
         graphs = {name: each for name, each in functions_of(module).items() if isinstance(each, relax.Function)}
-        rules = [(tvm.ir.GenericConst, replaced)]
-        return with_functions(module, {name: tvm_ffi.structural_map(each, rules) for name, each in graphs.items()})
+        rules = [(ir.GenericConst, replaced)]
+        return with_functions(module, {name: rewrite(each, rules) for name, each in graphs.items()})
 
     def in_model(self, model: Any) -> Any:
         from onnx import numpy_helper

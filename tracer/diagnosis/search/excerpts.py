@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from tracer.adapter.versions import ir
 from tracer.compare.sequences import blocks
 from tracer.text.words import counted, shortened
 
@@ -29,8 +30,8 @@ def changed_lines(before: Any, after: Any, new_kernels: Sequence[Any] = ()) -> l
 
 def line_of(binding: Any) -> str:
     """A binding as it reads in its function, less the declarations that come before it."""
-    named = [line for line in _lines(binding) if line.startswith(f"{binding.var.name} = ")]
-    return shortened(next(iter(named), str(binding.var.name)), _WIDTH)
+    name = ir.name_of(binding.var)
+    return shortened(next((line for line in _lines(binding) if line.startswith(f"{name} = ")), name), _WIDTH)
 
 
 def _lines(function: Any) -> list[str]:

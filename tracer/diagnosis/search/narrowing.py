@@ -11,6 +11,7 @@ import tvm
 from tvm import relax, tirx
 from tvm.tirx.build import codegen_build
 
+from tracer.adapter.versions import ir
 from tracer.diagnosis.call_sites import calls_of_bindings, changed_calls, last_kernel_call
 from tracer.diagnosis.evaluate.evaluator import Evaluator
 from tracer.diagnosis.evaluate.externals import ExternalReplay
@@ -286,7 +287,9 @@ class _Narrowing:
         if (values := run_trial(evaluate, self._investigation.timeout).value) is None:
             return None
         pairs = zip(variables, values, strict=True)
-        return {each: ShapeArgument(value) if isinstance(each.ty, relax.ShapeType) else value for each, value in pairs}
+        return {
+            each: ShapeArgument(value) if isinstance(ir.type_of(each), ir.ShapeType) else value for each, value in pairs
+        }
 
     def _add_graph_cases(self, module: Any, start: int, judge: Judge) -> None:
         history = self._history

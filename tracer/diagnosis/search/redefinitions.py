@@ -9,12 +9,14 @@ import tvm
 from tvm import relax
 
 from tracer.adapter import pass_names
+from tracer.adapter.versions import ir
+from tracer.adapter.versions.traversal import find_all
 from tracer.diagnosis.evaluate.values import farthest, flattened
 from tracer.diagnosis.evidence import KeptCall, Step
 from tracer.diagnosis.history import LoadedHistory
 from tracer.diagnosis.kept_values import leaves
 from tracer.diagnosis.modules import accepts, changed_functions, entry_of, is_packed_anywhere, symbol_of, with_functions
-from tracer.pipeline.nodes import find_all, functions_of
+from tracer.pipeline.nodes import functions_of
 
 Arguments = Sequence[Any]
 _TRANSFORMS_WEIGHTS = "transform_params"  # How the names of the functions end that LiftTransformParams makes.
@@ -102,7 +104,7 @@ def _with_bound_values(history: LoadedHistory, binding: Step, function: Any, arg
         assert binding.source
         args, kwargs = history.arguments_in(binding.source)
         bound, given = kwargs.get("params") or args[1], iter(arguments)
-        names = [str(each.name) for each in function.params]
+        names = [ir.name_of(each) for each in function.params]
         assert sum(name not in bound for name in names) == len(arguments)  # Two parameters may have one name.
         return [tuple(_as_array(bound[name]) if name in bound else next(given) for name in names)]
     return []

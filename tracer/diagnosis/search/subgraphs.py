@@ -6,12 +6,12 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-import tvm
-import tvm_ffi
 from tvm import relax
 
+from tracer.adapter.versions import ir
+from tracer.adapter.versions.traversal import find_all, substitute
 from tracer.diagnosis.modules import bindings_of, only, with_functions
-from tracer.pipeline.nodes import find_all, functions_of
+from tracer.pipeline.nodes import functions_of
 
 MOST_SECONDS = 30
 _MOST_TRIED_SINGLY = 24
@@ -50,11 +50,11 @@ def cut(module: Any, name: str, kept: Sequence[int]) -> Subgraph:
     bindings = bindings_of(function)
     chosen, made = [bindings[at] for at in kept], {bindings[at].var for at in kept}
     outside = {*function.params, *(each.var for each in bindings)} - made
-    used = dict.fromkeys(each for binding in chosen for each in find_all(binding.value, tvm.ir.Var))
+    used = dict.fromkeys(each for binding in chosen for each in find_all(binding.value, ir.Var))
     rest = [function.body.body, *(each.value for each in bindings if each.var not in made)]
-    wanted = {each for value in rest for each in find_all(value, tvm.ir.Var)}
+    wanted = {each for value in rest for each in find_all(value, ir.Var)}
     inputs = [each for each in [*function.params, *(each.var for each in bindings)] if each in used and each in outside]
-    renamed = {each: relax.Var(str(each.name), each.ty) for each in inputs}
+    renamed = {each: relax.Var(ir.name_of(each), ir.type_of(each)) for each in inputs}
     in_dataflow = {
         each.var for block in function.body.blocks if isinstance(block, relax.DataflowBlock) for each in block.bindings
     }
@@ -66,14 +66,14 @@ def cut(module: Any, name: str, kept: Sequence[int]) -> Subgraph:
             leaving = [each.var for each in chosen if each.var in wanted or each.var not in used]
             leaves = set(leaving)
             for binding in chosen:
-                value = tvm_ffi.structural_map(binding.value, [(tvm.ir.Var, lambda each: renamed.get(each, each))])
+                value = substitute(binding.value, renamed)
                 if isinstance(binding, relax.MatchCast):
-                    value = builder.match_cast(value, binding.ty, str(binding.var.name))
+                    value = builder.match_cast(value, ir.type_of(binding), ir.name_of(binding.var))
                 emit = builder.emit_output if is_dataflow and binding.var in leaves else builder.emit
                 is_done = isinstance(binding, relax.MatchCast) and binding.var not in leaves
-                renamed[binding.var] = value if is_done else emit(value, str(binding.var.name))
+                renamed[binding.var] = value if is_done else emit(value, ir.name_of(binding.var))
         result = renamed[leaving[0]] if len(leaving) == 1 else relax.Tuple([renamed[each] for each in leaving])
         builder.emit_func_output(result)
     small = builder.get()["cut"].with_attrs(function.attrs).without_attr("num_input").without_attr("params")
-    names = [str(each.var.name) for each in chosen]
+    names = [ir.name_of(each.var) for each in chosen]
     return Subgraph(only(with_functions(module, {name: small}), [name]), inputs, names)

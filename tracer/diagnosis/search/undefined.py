@@ -4,36 +4,37 @@ import dataclasses
 from typing import Any
 
 import numpy as np
-from tvm import s_tir, tirx
+from tvm import tirx
 
+from tracer.adapter.versions import ir, making, transforms
+from tracer.adapter.versions.traversal import find_all
 from tracer.diagnosis.evaluate.judge import Judge
 from tracer.diagnosis.evaluate.values import distance
 from tracer.diagnosis.evidence import StepSource
 from tracer.diagnosis.findings import Case
 from tracer.diagnosis.modules import entry_of, lone_kernel, symbol_of, with_functions
-from tracer.pipeline.nodes import constant, find_all, has_graph, rewritten
+from tracer.pipeline.nodes import constant, has_graph, rewritten
 
 POISON = 77  # For outputs, so that an element that is not written shows.
 
 _LEGALIZING = StepSource("tvm.relax.transform.LegalizeOps()")
 _GUARDING = StepSource(
     "abort_out_of_bounds",
-    """import tvm_ffi
+    f"""{transforms.REWRITER_IMPORT}
 
 @tvm.tirx.transform.prim_func_pass(opt_level=0)
 def abort_out_of_bounds(function, *_):
     def checked(index, size):
-        abort = tvm.tirx.Cast(index.ty, tvm.tirx.call_extern("int32", "abort"))
+        abort = tvm.tirx.call_extern("int32", "abort").astype(str(index.{transforms.NUMBER_TYPE_FIELD}))
         return tvm.tirx.if_then_else(tvm.tirx.all(index >= 0, index < size), index, abort)
 
-    def read(node):
-        return node.source[tuple(map(checked, node.indices, node.source.ty.shape))]
+    def guarded(node):
+        if isinstance(node, tvm.tirx.BufferStore):
+            return tvm.tirx.BufferStore(node.buffer, node.value, list(map(checked, node.indices, node.buffer.shape)))
+        buffer = node.{ir.LOADED_FIELD}
+        return buffer[tuple(map(checked, node.indices, buffer.shape))]
 
-    def write(node):
-        return tvm.tirx.BufferStore(node.buffer, node.value, list(map(checked, node.indices, node.buffer.ty.shape)))
-
-    rules = [(tvm.ir.TensorLoad, read), (tvm.tirx.BufferStore, write)]
-    return function.with_body(tvm_ffi.structural_map(function.body, rules))""",
+    return function.with_body({transforms.rewriting_accesses("function.body", "guarded")})""",
 )
 
 
@@ -47,16 +48,16 @@ def with_a_scratch_parameter(call: Case, buffer_name: str | None) -> Case | None
     name = entry_of(call.input, call.entry) or ""
     if not isinstance(kernel := call.input[name], tirx.PrimFunc):
         return None
-    in_blocks = [each for block in find_all(kernel.body, s_tir.SBlock) for each in block.alloc_buffers]
+    in_blocks = [each for block in find_all(kernel.body, ir.SBlock) for each in block.alloc_buffers]
     allocated = [*in_blocks, *(each.buffer for each in find_all(kernel.body, tirx.AllocBuffer))]
     scratch = next((each for each in allocated if each.name == buffer_name), None)
-    if scratch is None or None in (sizes := list(map(constant, scratch.ty.shape))):
+    if scratch is None or None in (sizes := list(map(constant, scratch.shape))):
         return None
 
     def without_it(block: Any) -> Any:
         others = [each for each in block.alloc_buffers if not each.same_as(scratch)]
         parts = block.iter_vars, block.reads, block.writes, block.name_hint, block.body, block.init
-        return s_tir.SBlock(*parts, others, block.match_buffers, block.annotations)
+        return ir.SBlock(*parts, others, block.match_buffers, block.annotations)
 
     def without_allocation(sequence: Any) -> Any:
         rest = [
@@ -64,13 +65,13 @@ def with_a_scratch_parameter(call: Case, buffer_name: str | None) -> Case | None
         ]
         return tirx.SeqStmt(rest) if len(rest) > 1 else rest[0]
 
-    body = rewritten(kernel, [(s_tir.SBlock, without_it), (tirx.SeqStmt, without_allocation)]).body
-    changed = tirx.PrimFunc([*kernel.params, scratch], body, kernel.ret_type, kernel.attrs)
+    body = rewritten(kernel, [(ir.SBlock, without_it), (tirx.SeqStmt, without_allocation)]).body
+    changed = making.kernel([*ir.parameters(kernel), scratch], body, kernel)
     return dataclasses.replace(
         call,
         input=with_functions(call.input, {name: changed}),
         goal="check_reads",
-        arguments=[*call.arguments, np.zeros([size or 0 for size in sizes], str(scratch.ty.dtype))],
+        arguments=[*call.arguments, np.zeros([size or 0 for size in sizes], ir.dtype_of(scratch))],
         unwritten=[len(call.arguments)],
         outputs=_outputs_of(kernel),
         remark=f"{call.remark} Here {buffer_name} is a parameter, and no longer allocated.",
@@ -94,4 +95,4 @@ def with_unwritten_outputs(module: Any, judge: Judge, remark: str) -> Case | Non
 
 def _outputs_of(kernel: Any) -> list[int]:
     stored = [each.buffer for each in find_all(kernel.body, tirx.BufferStore)]
-    return [at for at, parameter in enumerate(kernel.params) if any(map(parameter.same_as, stored))]
+    return [at for at, parameter in enumerate(ir.parameters(kernel)) if any(map(parameter.same_as, stored))]

@@ -18,6 +18,9 @@ import zstandard
 from tracer.adapter import events
 from tracer.adapter.dispatch import innermost, thread
 from tracer.adapter.tensors import size_in_bytes
+from tracer.adapter.versions import ir
+from tracer.adapter.versions.saving import save_json
+from tracer.adapter.versions.traversal import SKIP, walk
 from tracer.log.recorder import Recorder
 from tracer.probes.calls.exported_kernels import path_for_library
 from tracer.probes.passes.listings import ModuleState
@@ -87,13 +90,13 @@ class _Steps:
 
     def count_constants(self, module: ModuleState) -> None:
         def count(constant: Any) -> Any:
-            if isinstance(constant.value, tvm_ffi.Tensor):
-                self._constants[constant.value.__chandle__()] = size_in_bytes(constant.value)
-            return tvm_ffi.WalkResult.SKIP
+            if isinstance(value := ir.value_of(constant), tvm_ffi.Tensor):
+                self._constants[value.__chandle__()] = size_in_bytes(value)
+            return SKIP
 
         for function in () if self.is_too_large else module.functions.values():
             if isinstance(function, tvm.relax.Function):
-                tvm_ffi.structural_walk(function.body, [(tvm.ir.GenericConst, count)], order="pre")
+                walk(function.body, [(ir.GenericConst, count)], parents_first=True)
                 weights = function.attrs.get("params", ())
                 self._constants |= {each.__chandle__(): size_in_bytes(each) for each in weights}
         if sum(self._constants.values()) > self._most_bytes:
@@ -188,8 +191,6 @@ def _save_history(recorder: Recorder, event: events.LibraryExport) -> None:
 def _history_of(built: _Built, run: str) -> BuildHistory:
     if built.steps is None or built.module is None:
         return BuildHistory(run, "the constants of the program that built it exceed max_history_constant_bytes")
-    if not tvm_ffi.__version__.startswith("0.1.14"):  # With later ones, TVM crashes when it saves IR.
-        return BuildHistory(run, f"TVM cannot save IR with apache-tvm-ffi {tvm_ffi.__version__}")
     states: list[ModuleState] = []
 
     def position(state: ModuleState) -> int:
@@ -206,7 +207,7 @@ def _history_of(built: _Built, run: str) -> BuildHistory:
     graph = built.graph and (position(built.graph[0]), built.graph[1])
     position(built.module)
     try:
-        modules = str.__str__(tvm.ir.save_json([tvm.IRModule(*each) for each in states]))
+        modules = save_json([tvm.IRModule(*each) for each in states])
     except Exception:
         return BuildHistory(run, "TVM could not save the IR that it was built from")
     return BuildHistory(run, "", built.target, steps, modules, graph)

@@ -7,8 +7,10 @@ from typing import Any
 
 import tvm
 import tvm_ffi
-from tvm import relax, s_tir, tirx
+from tvm import relax, tirx
 
+from tracer.adapter.versions import ir, transforms
+from tracer.adapter.versions.traversal import rewrite
 from tracer.probes.console.messages import say
 from tracer.settings.schema import Settings
 
@@ -29,13 +31,13 @@ def ill_formed(module: Any) -> str:
     where = ""
     try:
         if any(isinstance(each, relax.Function) for each in module.functions.values()):
-            relax.analysis.well_formed(module, check_ty=False)
+            transforms.verify_graphs(module)
         for name, function in module.functions_items():
             if isinstance(function, relax.Function) and (sizes := _undefined_sizes(function)):
                 return f"no parameter of {name.name_hint} has {sizes[0]} alone as a size, so nothing defines it"
             if isinstance(function, tirx.PrimFunc):
                 where = f"in {name.name_hint}, "
-                s_tir.analysis.verify_well_formed(_without_pragmas(function))
+                transforms.verify_kernel(_without_pragmas(function))
     except Exception as error:
         return where + _first_line(error)
     return ""
@@ -43,11 +45,9 @@ def ill_formed(module: Any) -> str:
 
 def _undefined_sizes(function: Any) -> list[str]:
     """TVM's own check lets them pass."""
-    signature = tvm.ir.TupleType([each.ty for each in function.params])
-    defined = [*relax.analysis.definable_tir_vars_in_type(signature), *function.params]
-    return [
-        str(each.name) for each in relax.analysis.tir_vars_in_type(signature) if not any(map(each.same_as, defined))
-    ]
+    signature = ir.TupleType([ir.type_of(each) for each in function.params])
+    defined = [*transforms.sizes_defined_by(signature), *function.params]
+    return [str(each.name) for each in transforms.sizes_in(signature) if not any(map(each.same_as, defined))]
 
 
 def _without_pragmas(function: Any) -> Any:
@@ -56,7 +56,7 @@ def _without_pragmas(function: Any) -> Any:
     def unwrapped(attribute: Any) -> Any:
         return attribute.body if attribute.attr_key.startswith("pragma_") else attribute
 
-    return function.with_body(tvm_ffi.structural_map(function.body, [(tirx.AttrStmt, unwrapped)]))
+    return function.with_body(rewrite(function.body, [(tirx.AttrStmt, unwrapped)]))
 
 
 def _lost_in_saving(module: Any) -> str:

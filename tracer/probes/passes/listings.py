@@ -10,11 +10,14 @@ import tvm_ffi
 
 from tracer.adapter.graphs import structures_of
 from tracer.adapter.tensors import as_array
+from tracer.adapter.versions import ir
+from tracer.adapter.versions.names import missing
+from tracer.adapter.versions.traversal import SKIP, find_all, is_same, walk
 from tracer.log.recorder import Recorder
 from tracer.store.format import arrays, graphs, records
 from tracer.store.format.listings import MODULE, Constant, Listing, Part
 
-_METADATA = re.compile(r'metadata\["(ir\.GenericConst|ffi\.Tensor)"\]\[(\d+)\]')
+_METADATA = re.compile(rf'metadata\["({re.escape(ir.CONSTANT_KEY)}|ffi\.Tensor)"\]\[(\d+)\]')
 # In LLVM IR, C and CUDA alike, a definition opens on an unindented line and closes with a lone brace.
 _DEFINITION = re.compile(r"^(\w[^\n]*\([^\n]*\{)\n", re.MULTILINE)
 _SYMBOL = re.compile(r'([\w.]+)"?\(')
@@ -73,8 +76,7 @@ class Printer:
         return store(Listing(graphs.ROLE, tuple(Part(name, store(structures[name])) for name in sorted(structures))))
 
     def _constant_text(self, node: Any) -> str:
-        value = getattr(node, "value", None)
-        if isinstance(value, tvm_ffi.Tensor):
+        if isinstance(node, ir.GenericConst) and isinstance(value := ir.value_of(node), tvm_ffi.Tensor):
             return self._fingerprint(value)[2].hex()
         return str(str(node))  # The first may give TVM's own kind of string, which msgspec does not take.
 
@@ -92,19 +94,20 @@ class Printer:
 
     def _constants_of(self, node: Any, text: str) -> list[Constant]:
         """The tensors that the text shows only as `metadata[…]`, which TVM numbers as it meets them."""
-        found: dict[str, dict[int, Any]] = {"ir.GenericConst": {}, "ffi.Tensor": {}}
+        found: dict[str, dict[int, Any]] = {ir.CONSTANT_KEY: {}, "ffi.Tensor": {}}
 
         def visit_constant(constant: Any) -> Any:
             # A scalar of most types is written out in the text.
-            if isinstance(value := constant.value, tvm_ffi.Tensor) and (value.ndim or "metadata[" in constant.script()):
-                found["ir.GenericConst"].setdefault(constant.__chandle__(), value)
-            return tvm_ffi.WalkResult.SKIP
+            value = ir.value_of(constant)
+            if isinstance(value, tvm_ffi.Tensor) and (value.ndim or "metadata[" in constant.script()):
+                found[ir.CONSTANT_KEY].setdefault(constant.__chandle__(), value)
+            return SKIP
 
         def visit_tensor(tensor: Any) -> None:
             found["ffi.Tensor"].setdefault(tensor.__chandle__(), tensor)
 
-        visitors = [(tvm.ir.GenericConst, visit_constant), (tvm.runtime.Tensor, visit_tensor)]
-        tvm_ffi.structural_walk(node, visitors, order="pre")
+        visitors = [(ir.GenericConst, visit_constant), (tvm.runtime.Tensor, visit_tensor)]
+        walk(node, visitors, parents_first=True)
         references = set(_METADATA.findall(text))
         constants = []
         for key, tensors in found.items():
@@ -127,17 +130,13 @@ class Printer:
 
 def _prints_alike(old: Any, new: Any) -> bool:
     """Whether a pass has only rebuilt a TIR function, as most do. It is far quicker than printing."""
-    if not (isinstance(old, tvm.tirx.PrimFunc) and isinstance(new, tvm.tirx.PrimFunc)):
+    if missing or not (isinstance(old, tvm.tirx.PrimFunc) and isinstance(new, tvm.tirx.PrimFunc)):
         return False
-    # Structural equality ignores names. Comparing `old` with itself first binds each variable to itself,
-    # so `new` matches only if it has the very same variables.
-    return bool(tvm_ffi.structural_equal([old, old], [old, new])) and _block_names(old) == _block_names(new)
+    return is_same(old, new) and _block_names(old) == _block_names(new)  # Structural equality ignores those.
 
 
 def _block_names(function: Any) -> list[str]:
-    names: list[str] = []
-    tvm_ffi.structural_walk(function.body, [(tvm.s_tir.SBlock, lambda block: names.append(block.name_hint))])
-    return names
+    return [block.name_hint for block in find_all(function.body, ir.SBlock)]
 
 
 def attach_code(recorder: Recorder, entry: int, language: str, source: str, functions: Collection[str]) -> None:

@@ -2,10 +2,11 @@
 
 from typing import Any, NamedTuple
 
-import tvm
 import tvm_ffi
 from tvm import tirx
 
+from tracer.adapter.versions import ir
+from tracer.adapter.versions.traversal import rewrite, substitute
 from tracer.store.format.arrays import dtype_named
 
 # Symbol and precedence, by node type.
@@ -81,24 +82,24 @@ class Reading:
 
     def captured(self) -> Definition | None:
         """None if there is no load to show, or too much."""
-        has_load = any(isinstance(use.node, tvm.ir.TensorLoad) for use in self.operands)
+        has_load = any(isinstance(use.node, ir.TensorLoad) for use in self.operands)
         if not has_load or len(self.operands) > _MOST_CAPTURED or any(lanes(use.node) > 1 for use in self.operands):
             return None
         captures = []
 
         def capture(value: Any, guard: Any) -> Any:
-            variable = tirx.Var("earlier", value.ty)
-            safe = value if guard is None else tirx.if_then_else(guard, value, tirx.const(0, str(value.ty)))
+            variable = tirx.Var("earlier", ir.dtype_of(value))
+            safe = value if guard is None else tirx.if_then_else(guard, value, tirx.const(0, ir.dtype_of(value)))
             captures.append(tirx.Bind(variable, safe))
             return variable
 
         def frozen(use: Use) -> Use:
-            parts = [use.value, *(() if isinstance(use.node, tvm.ir.Var) else use.indices)]
+            parts = [use.value, *(() if isinstance(use.node, ir.Var) else use.indices)]
             guard = None if use.guard is None else capture(use.guard, None)
             return Use(use.node, guard, tuple(capture(part, guard) for part in parts))
 
         operands = list(map(frozen, self.operands))
-        return Definition(self.text, operands, type(self._expression).__name__ in _INFIX, captures)
+        return Definition(self.text, operands, ir.kind_of(self._expression) in _INFIX, captures)
 
     def _say(self, text: str) -> None:
         if self._in_index or not text:
@@ -131,52 +132,56 @@ class Reading:
         self._in_index -= 1
 
     def _visit(self, node: Any, guard: Any, binding: int) -> None:
-        kind = type(node).__name__
-        if isinstance(node, tvm.ir.TensorLoad):
+        kind = ir.kind_of(node)
+        if isinstance(node, ir.TensorLoad):
             self._visit_indices(node.indices, guard)
             self.hazards.append(Use(node, guard))
             self._operand(Use(node, guard))
-        elif isinstance(node, tvm.ir.Var) and node in self._definitions:
+        elif isinstance(node, ir.Var) and node in self._definitions:
             self._write_out(self._definitions[node], guard, binding)
-        elif isinstance(node, tvm.ir.Var) and is_number(node):
+        elif isinstance(node, ir.Var) and ir.is_number(node):
             self._operand(Use(node, guard))
         elif kind in _INFIX:
-            symbol, precedence = _INFIX[kind]
+            (symbol, precedence), (left, right) = _INFIX[kind], ir.operands(node)
             self._say("(" * (precedence < binding))
-            self._visit(node.a, guard, precedence + (precedence == 4))
+            self._visit(left, guard, precedence + (precedence == 4))
             self._say(f" {symbol} ")
             if kind in ("And", "Or") and lanes(node) == 1:
-                self._visit(node.b, both(guard, node.a if kind == "And" else _negated(node.a)), precedence + 1)
+                self._visit(right, both(guard, left if kind == "And" else _negated(left)), precedence + 1)
             else:
-                self._visit(node.b, guard, precedence + 1)
+                self._visit(right, guard, precedence + 1)
             self._say(")" * (precedence < binding))
         elif kind in _PREFIX:
             self._say(f"({_PREFIX[kind]}" if binding > 2 else _PREFIX[kind])
-            self._visit(node.a, guard, _TIGHTEST)
+            self._visit(ir.operands(node)[0], guard, _TIGHTEST)
             self._say(")" if binding > 2 else "")
         elif kind == "Select":
             self._choice("select", node.condition, node.true_value, node.false_value, guard)
-        elif isinstance(node, tvm.ir.Call) and _name(node) == "if_then_else":
+        elif isinstance(node, ir.Call) and _name(node) == "if_then_else":
             self._choice("if_then_else", node.args[0], node.args[1], node.args[2], guard)
-        elif isinstance(node, tvm.ir.Call) and _name(node) != "address_of":
+        elif isinstance(node, ir.Call) and _name(node) != "address_of":
             self._call(_name(node), node.args, guard)
         elif kind in _FUNCTIONS:
             self._call(_FUNCTIONS[kind], [node.a, node.b], guard)
         elif kind == "Cast":
-            self._call(str(node.ty), [node.value], guard)
+            self._call(ir.dtype_of(node), [node.value], guard)
         elif kind == "Broadcast":
             self._visit(node.value, guard, binding)
         elif kind == "FloatImm":
-            self._say(str(dtype_named(str(node.ty)).type(node.value)))
+            self._say(str(dtype_named(ir.dtype_of(node)).type(node.value)))
         elif kind == "IntImm":
-            self._say(str(bool(node.value) if str(node.ty) == "bool" else node.value))
+            self._say(str(bool(node.value) if ir.dtype_of(node) == "bool" else node.value))
         elif kind == "Shuffle":
             self._call("shuffle", [*node.vectors, *node.indices], guard)
         elif kind == "Ramp":
             self._call("ramp", [node.base, node.stride], guard)
         else:
             self._say(str.__str__(str(node)))  # TVM's own kind of string cannot be written as JSON.
-        if kind in _DIVISIONS and "int" in str(node.ty) and not (isinstance(node.b, tirx.IntImm) and node.b.value > 0):
+        if (
+            kind in _DIVISIONS
+            and "int" in ir.dtype_of(node)
+            and not (isinstance(node.b, tirx.IntImm) and node.b.value > 0)
+        ):
             self.hazards.append(Use(node, guard))
 
     def _call(self, name: str, arguments: Any, guard: Any) -> None:
@@ -207,12 +212,8 @@ def _negated(condition: Any) -> Any:
     return tirx.if_then_else(condition, tirx.const(False, "bool"), tirx.const(True, "bool"))
 
 
-def is_number(node: Any) -> bool:
-    return isinstance(node.ty, tvm.ir.PrimType) and str(node.ty) not in ("handle", "void", "")
-
-
 def lanes(node: Any) -> int:
-    return int(tvm_ffi.dtype(str(node.ty)).lanes)
+    return int(tvm_ffi.dtype(ir.dtype_of(node) or "handle").lanes)
 
 
 def _name(call: Any) -> str:
@@ -222,7 +223,4 @@ def _name(call: Any) -> str:
 def _without_lets(expression: Any) -> Any:
     """The expression with each `let` written out, so that its parts make sense on their own."""
 
-    def inline(let: Any) -> Any:
-        return tvm_ffi.structural_map(let.body, [(tvm.ir.Var, lambda var: let.value if var.same_as(let.var) else var)])
-
-    return tvm_ffi.structural_map(expression, [(tirx.Let, inline)])
+    return rewrite(expression, [(tirx.Let, lambda let: substitute(let.body, {let.var: let.value}))])

@@ -7,8 +7,10 @@ import tvm_ffi
 from tvm import tirx
 
 from tracer.adapter.kernels import distinct_names
+from tracer.adapter.versions import ir, making
+from tracer.adapter.versions.traversal import find_all, rewrite, substitute
 from tracer.probes.stores.expressions import Definition, Reading, Use, lanes
-from tracer.probes.stores.platforms import Platform, sequence
+from tracer.probes.stores.platforms import CannotLog, Platform, sequence
 from tracer.probes.stores.rows import RowBuilder, lane
 from tracer.probes.stores.safety import Safety, lazily_evaluated, without_printing
 from tracer.settings.patterns import Pattern
@@ -24,7 +26,8 @@ class Injection:
         self._platform, self._when, self._buffers = platform, when, buffers
         self._safety = Safety(platform, self._fault_row if when == "out_of_bounds" else None)
         self._sites: list[StoreSite] = []
-        self._names = dict(zip(function.params, distinct_names(function.params), strict=True))
+        parameters = ir.parameters(function)
+        self._names = dict(zip(parameters, distinct_names(parameters), strict=True))
         self._definitions: dict[Any, Definition] = {}
         self._has_views = False
         rewrites = [
@@ -37,14 +40,14 @@ class Injection:
             (tirx.IfThenElse, lambda branch: self._after_checks(branch, branch.condition)),
             _FLATTEN,
         ]
-        body = lazily_evaluated(tvm_ffi.structural_map(without_printing(function.body), rewrites))
+        body = lazily_evaluated(rewrite(without_printing(function.body), rewrites))
         self.layout = Layout(tuple(self._sites), self._has_views)
         self.stops = self._safety.stops
         width = tirx.const(self.layout.width, "int32")
-        body = tvm_ffi.structural_map(body, [*platform.rewrites(), _FLATTEN])
-        body = tvm_ffi.structural_map(body, [(tvm.ir.Var, lambda var: width if var.same_as(platform.width) else var)])
+        body = rewrite(body, [*platform.rewrites(), _FLATTEN])
+        body = substitute(body, {platform.width: width})
         attrs = tvm.ir.make_node("ir.DictAttrs", global_symbol="instrumented", s_tir=True)
-        self.function = tirx.PrimFunc([*function.params, platform.store_buffer], body, function.ret_type, attrs)
+        self.function = making.kernel([*parameters, platform.store_buffer], body, function, attrs)
 
     def _name(self, buffer: Any) -> str:
         if buffer not in self._names:
@@ -79,6 +82,8 @@ class Injection:
         return sequence([*self._safety.checks(bind.value), *captures, bind])
 
     def _store(self, store: Any) -> Any:
+        if any(map(ir.is_masked, [store, *find_all(store, ir.TensorLoad)])):
+            raise CannotLog("it loads or stores only some lanes of a vector")
         if stop := self._safety.stop_at_effect(store.value, *store.indices):
             return stop
         reading = Reading(store.value, store.indices, self._definitions)
@@ -114,14 +119,14 @@ class Injection:
     def _operand(self, row: RowBuilder, use: Use, number: int) -> Access:
         was_read = None if use.guard is None else row.cell(use.guard)
         value = row.cell(lane(self._platform.loggable(use.value), number), use.guard)
-        if isinstance(use.node, tvm.ir.Var):
+        if isinstance(use.node, ir.Var):
             return Access(str(use.node.name), None, value, was_read)
         return self._element(row, use, number, value, was_read)
 
     def _element(self, row: RowBuilder, use: Use, number: int, value: Cell, was_read: Cell | None) -> Access:
-        per_element = tvm_ffi.dtype(str(use.node.source.dtype)).lanes
+        per_element = tvm_ffi.dtype(str(ir.buffer_of(use.node).dtype)).lanes
         axes = [lane(axis, number // per_element) for axis in use.indices]
-        buffer, axes = self._platform.declared(use.node.source, axes)
+        buffer, axes = self._platform.declared(ir.buffer_of(use.node), axes)
         cells = []
         for axis, extent in zip(axes, buffer.shape, strict=True):
             narrow = isinstance(extent, tirx.IntImm) and extent.value < 2**30

@@ -3,19 +3,22 @@
 from typing import Any, NamedTuple
 
 import tvm
-import tvm_ffi
 from tvm import tirx
 from tvm.s_tir import transform
 
 from tracer.adapter.dispatch import Muted
 from tracer.adapter.kernels import Kernel
 from tracer.adapter.pass_names import SPLITS_HOST_AND_DEVICE, UNROLLS_LOOPS
+from tracer.adapter.versions import ir, transforms
+from tracer.adapter.versions.names import missing
+from tracer.adapter.versions.traversal import find_all, rewrite, substitute
 from tracer.probes.stores.injection import Injection
 from tracer.probes.stores.platforms import CannotLog, Cuda, Host, Platform
 from tracer.settings.patterns import compile_pattern
 from tracer.settings.schema import Settings
 from tracer.store.files.store_buffer import HEADER_WORDS
 from tracer.store.format.chunks import Layout
+from tracer.text.words import listed
 
 # What decides the instructions, and so the rounding. Fast math is left out: it lets LLVM delete tests for NaN.
 _TARGET_KEYS = ("mcpu", "mattr", "mtriple", "mabi")
@@ -31,6 +34,8 @@ class InstrumentedKernel(NamedTuple):
 
 
 def build_instrumented(kernel: Kernel, settings: Settings) -> InstrumentedKernel:
+    if missing:
+        raise CannotLog(f"this TVM lacks {listed(missing)}")
     # A context of its own, so that the user's instruments and options see and touch none of this.
     with Muted(), tvm.transform.PassContext(config={"tirx.disable_vectorize": True}):
         try:
@@ -58,7 +63,7 @@ def _injected(function: Any, platform: Platform, settings: Settings) -> Injectio
 
 def _for_host(function: Any, options: dict[str, Any], settings: Settings) -> InstrumentedKernel:
     # The copy of such a buffer would be overrun, and the logged indices would not be those of the tensor.
-    types = (str(getattr(parameter, "dtype", "")) for parameter in function.params)
+    types = (ir.dtype_of(parameter) for parameter in ir.parameters(function))
     if packed := next((each for each in types if each in ("int4", "uint4", "float4_e2m1fn")), None):
         raise CannotLog(
             f"a tensor of {packed} has two elements to a byte, but TVM's code for a CPU takes it to have one"
@@ -77,7 +82,7 @@ def _as_loops(function: Any) -> Any:
             transform.LowerInitBlock(),
             transform.ConvertBlocksToOpaque(),
             transform.LowerMatchBuffer(),
-            transform.StmtSimplify(),
+            transforms.simplify_blocks(),
             transform.LowerOpaqueBlock(),
         ]
     )
@@ -88,16 +93,15 @@ def _on_one_thread(function: Any) -> Any:
     def unbound(loop: Any) -> Any:
         return tirx.For(loop.loop_var, loop.min, loop.extent, tirx.ForKind.SERIAL, loop.body, step=loop.step)
 
-    return function.with_body(tvm_ffi.structural_map(function.body, [(tirx.For, unbound)]))
+    return function.with_body(rewrite(function.body, [(tirx.For, unbound)]))
 
 
 def _in_global_memory(function: Any) -> Any:
     """At their full size, local buffers could overflow the stack."""
-    allocations: list[Any] = []
-    tvm_ffi.structural_walk(function.body, [(tirx.AllocBuffer, allocations.append)])
+    allocations = find_all(function.body, tirx.AllocBuffer)
     buffers = (each.buffer for each in allocations if each.buffer.scope() != "global")
     moved = {buffer: tirx.decl_buffer(buffer.shape, buffer.dtype, buffer.name) for buffer in buffers}
-    return function.with_body(tvm_ffi.structural_map(function.body, [(tvm.ir.Var, lambda var: moved.get(var, var))]))
+    return function.with_body(substitute(function.body, moved))
 
 
 @tvm.instrument.pass_instrument

@@ -4,10 +4,11 @@ import itertools
 from abc import ABC, abstractmethod
 from typing import Any
 
-import tvm
 import tvm_ffi
 from tvm import tirx
 
+from tracer.adapter.versions import ir, making
+from tracer.adapter.versions.traversal import find_all, walk
 from tracer.store.files import store_buffer
 
 FLUSH_FUNCTION = "tracer.flush_store_buffer"
@@ -53,7 +54,7 @@ class Platform(ABC):
         """Statements that work out what a store will write; that value; and the statement that then stores it."""
         if isinstance(store.value, tirx.FloatImm):
             return [], store.value, store
-        value = tirx.Var("stored", store.value.ty)
+        value = tirx.Var("stored", ir.dtype_of(store.value))
         return [tirx.Bind(value, store.value)], value, tirx.BufferStore(store.buffer, value, store.indices)
 
     def can_bind(self, expression: Any) -> bool:
@@ -72,7 +73,7 @@ class Host(Platform):
 
     def __init__(self, function: Any) -> None:
         super().__init__(store_buffer.WORDS)
-        self._parameters = set(function.params)
+        self._parameters = set(ir.parameters(function))
 
     def evaluated(self, store: Any) -> tuple[list[Any], Any, Any]:
         if self.can_bind(store.value):
@@ -80,7 +81,7 @@ class Host(Platform):
         if not (_is_emulated(store.value) and store.buffer in self._parameters):
             return [], store.value.astype("float32") if _is_emulated(store.value) else store.value, store
         # TVM rounds only as it stores. So store, look, and undo.
-        dtype, element = str(store.value.ty), tirx.BufferLoad(store.buffer, store.indices)
+        dtype, element = ir.dtype_of(store.value), tirx.BufferLoad(store.buffer, store.indices)
         unsigned = f"uint{tvm_ffi.dtype(dtype).bits}"
         old, new = tirx.Var("before", unsigned), tirx.Var("stored", unsigned)
         look = tirx.reinterpret(unsigned, element)
@@ -89,12 +90,10 @@ class Host(Platform):
 
     def can_bind(self, expression: Any) -> bool:
         """TVM does not widen what is bound to a variable, so such an expression has to be repeated."""
-        parts: list[Any] = []
-        tvm_ffi.structural_walk(expression, [(tvm.ir.Expr, parts.append)])
-        return not any(map(_is_emulated, parts))
+        return not any(map(_is_emulated, find_all(expression, ir.Expr)))
 
     def loggable(self, node: Any) -> Any:
-        is_kept_narrow = isinstance(node, tvm.ir.TensorLoad) and node.source in self._parameters
+        is_kept_narrow = isinstance(node, ir.TensorLoad) and ir.buffer_of(node) in self._parameters
         return node.astype("float32") if _is_emulated(node) and not is_kept_narrow else node
 
     def append(self, row: Any, fill: list[Any]) -> Any:
@@ -110,7 +109,7 @@ class Host(Platform):
         )
 
     def stop(self, code: int) -> Any:
-        return sequence([self._leave(code), tirx.Return(tirx.const(0, "int32"))])
+        return sequence([self._leave(code), making.returning(tirx.const(0, "int32"))])
 
     def may_call(self, name: str) -> bool:
         return False
@@ -125,7 +124,7 @@ class Cuda(Platform):
     def __init__(self, words: int, function: Any) -> None:
         super().__init__(words)
         self._parameters: dict[Any, Any] = {}
-        tvm_ffi.structural_walk(function.body, [(tirx.DeclBuffer, lambda view: self._note_view(view, function))])
+        walk(function.body, [(tirx.DeclBuffer, lambda view: self._note_view(view, function))])
 
     def append(self, row: Any, fill: list[Any]) -> Any:
         claimed = tirx.Var("claimed", "uint32")
@@ -160,9 +159,8 @@ class Cuda(Platform):
         return parameter, [offset, *axes][: len(parameter.shape)]
 
     def _note_view(self, view: Any, function: Any) -> None:
-        source = view.data.args[0] if isinstance(view.data, tvm.ir.Call) and len(view.data.args) == 1 else None
-        for parameter in function.params:
-            if parameter.same_as(source) and parameter.dtype == view.buffer.dtype and not len(parameter.strides):
+        for parameter in ir.parameters(function):
+            if ir.is_view_of(view, parameter) and parameter.dtype == view.buffer.dtype and not len(parameter.strides):
                 self._parameters[view.buffer] = parameter
 
     def _increment(self, word: int) -> Any:
@@ -172,7 +170,7 @@ class Cuda(Platform):
 
 
 def _is_emulated(node: Any) -> bool:
-    return isinstance(node.ty, tvm.ir.PrimType) and str(node.ty).startswith(("bfloat16", "float8"))
+    return ir.is_number(node) and ir.dtype_of(node).startswith(("bfloat16", "float8"))
 
 
 def _without_threads(attribute: Any) -> Any:
@@ -184,10 +182,10 @@ def _without_threads(attribute: Any) -> Any:
 def _zeroed(allocation: Any) -> Any:
     """So that the old values of a kernel's own buffers are the same in every run."""
     buffer = allocation.buffer
-    axes = [tirx.Var("axis", extent.ty) for extent in buffer.shape]
+    axes = [tirx.Var("axis", ir.dtype_of(extent)) for extent in buffer.shape]
     element = tvm_ffi.dtype(str(buffer.dtype))
     zero = tirx.const(0, str(element.with_lanes(1)))
     statement = tirx.BufferStore(buffer, tirx.Broadcast(zero, element.lanes) if element.lanes > 1 else zero, axes)
     for axis, extent in zip(axes[::-1], list(buffer.shape)[::-1], strict=True):
-        statement = tirx.For(axis, tirx.const(0, str(extent.ty)), extent, tirx.ForKind.SERIAL, statement)
+        statement = tirx.For(axis, tirx.const(0, ir.dtype_of(extent)), extent, tirx.ForKind.SERIAL, statement)
     return sequence([allocation, statement])

@@ -6,6 +6,8 @@ import numpy as np
 import tvm_ffi
 from tvm import tirx
 
+from tracer.adapter.versions import ir
+from tracer.adapter.versions.traversal import is_same
 from tracer.probes.stores.expressions import lanes
 from tracer.probes.stores.platforms import Platform
 from tracer.store.files import store_buffer
@@ -39,12 +41,12 @@ class RowBuilder:
     def cell(self, value: Any, guard: Any = None) -> Cell:
         """The cell for a scalar. One that is in the row already, as indices often are, is not written twice."""
         for known, known_guard, cell in self._cells:
-            if (known_guard is None or known_guard is guard) and tvm_ffi.structural_equal(known, value):
+            if (known_guard is None or known_guard is guard) and is_same(known, value):
                 return cell
-        cell = Cell(self.words, str(value.ty))
+        cell = Cell(self.words, ir.dtype_of(value))
         pattern = self.bits(value)
         halves = [pattern]
-        if str(pattern.ty) == "uint64":
+        if ir.dtype_of(pattern) == "uint64":
             halves = [pattern & tirx.const(2**32 - 1, "uint64"), pattern >> tirx.const(32, "uint64")]
         for half in halves:
             word = half.astype("uint32")
@@ -60,7 +62,7 @@ class RowBuilder:
 
     def bits(self, value: Any) -> Any:
         """A scalar's bit pattern, as an unsigned integer of its width."""
-        dtype = str(value.ty)
+        dtype = ir.dtype_of(value)
         if dtype == "bool":
             return value.astype("uint8")
         unsigned = f"uint{tvm_ffi.dtype(dtype).bits}"
@@ -73,7 +75,7 @@ class RowBuilder:
 
     def is_nonfinite(self, value: Any) -> Any:
         """Tested on the bits, since TVM simplifies `x != x` away."""
-        if not is_float(dtype := dtype_named(str(value.ty))):
+        if not is_float(dtype := dtype_named(ir.dtype_of(value))):
             return any_of([])
         pattern, unsigned = self.bits(value), f"uint{8 * dtype.itemsize}"
         if dtype.itemsize > 1:

@@ -7,16 +7,17 @@ from collections.abc import Callable
 from typing import Any
 
 import tvm
-import tvm_ffi
 from tvm import tirx
 
 from tracer.adapter.kernels import is_pure
+from tracer.adapter.versions import ir
+from tracer.adapter.versions.traversal import rewrite, walk
 from tracer.probes.stores.expressions import Reading, Use, both, lanes
 from tracer.probes.stores.platforms import Platform, sequence
 from tracer.probes.stores.rows import any_of, lane
 
 _LEFT_OUT = frozenset({"printf", "fprintf", "puts", "putchar", "fflush", "tirx.assume", "tirx.prefetch"})
-_CONTROL_FLOW = frozenset({"tirx.break_loop", "tirx.continue_loop"})
+_CONTROL_FLOW = frozenset({"tirx.break_loop", "tirx.continue_loop", "tirx.ret"})
 
 # Given the buffer, its index and its shape, and `read` or `write`: the statement that logs the fault, or None.
 FaultLogger = Callable[[Any, list[Any], list[Any], str], Any]
@@ -35,7 +36,7 @@ class Safety:
     def stop_at_effect(self, *expressions: Any) -> Any:
         """A stop, if evaluating these has an effect that must happen only once; else None."""
         calls: list[Any] = []
-        tvm_ffi.structural_walk(list(expressions), [(tvm.ir.Call, calls.append)], order="pre")
+        walk(list(expressions), [(ir.Call, calls.append)], parents_first=True)
         names = (_callee(call) for call in calls if not is_pure(call))
         name = next((name for name in names if name not in _CONTROL_FLOW and not self._platform.may_call(name)), None)
         return None if name is None else self._stop(f"it calls {name}, which must not run twice")
@@ -57,12 +58,14 @@ class Safety:
         return self._platform.stop(self.stops.index(reason) + 1)
 
     def _checked(self, use: Use, statement: Any, fault: str, *, may_skip: bool) -> Any:
-        if not isinstance(use.node, tvm.ir.TensorLoad):
+        if not isinstance(use.node, ir.TensorLoad):
             stop = self._stop("it divides an integer by zero, or overflows in a division")
             return tirx.IfThenElse(both(use.guard, _traps(use.node)), stop, statement)
         reports, leaves = [], []
         for number in range(max(map(lanes, use.node.indices), default=1)):
-            buffer, axes = self._platform.declared(use.node.source, [lane(axis, number) for axis in use.node.indices])
+            buffer, axes = self._platform.declared(
+                ir.buffer_of(use.node), [lane(axis, number) for axis in use.node.indices]
+            )
             index, shape = ([each.astype("int64") for each in values] for values in (axes, buffer.shape))
             off_axis = any_of([_outside(at, extent) for at, extent in zip(index, shape, strict=True)])
             offset, size = tirx.const(0, "int64"), tirx.const(1, "int64")
@@ -80,9 +83,9 @@ def without_printing(body: Any) -> Any:
     def replace(call: Any) -> Any:
         if _callee(call) not in _LEFT_OUT:
             return call
-        return tirx.const(0, str(call.ty) if str(call.ty).startswith(("int", "uint")) else "int32")
+        return tirx.const(0, ir.dtype_of(call) if ir.dtype_of(call).startswith(("int", "uint")) else "int32")
 
-    return tvm_ffi.structural_map(body, [(tvm.ir.Call, replace)])
+    return rewrite(body, [(ir.Call, replace)])
 
 
 def lazily_evaluated(body: Any) -> Any:
@@ -97,14 +100,14 @@ def lazily_evaluated(body: Any) -> Any:
         (tirx.Or, lambda node: lazy(node, node.a, tirx.const(True, "bool"), node.b)),
         (tirx.Select, lambda node: lazy(node, node.condition, node.true_value, node.false_value)),
     ]
-    return tvm_ffi.structural_map(body, rewrites)
+    return rewrite(body, rewrites)
 
 
 def _traps(division: Any) -> Any:
     conditions = []
     for number in range(lanes(division)):
         a, b = lane(division.a, number), lane(division.b, number)
-        dtype = str(b.ty)
+        dtype = ir.dtype_of(b)
         conditions.append(tirx.EQ(b, tirx.const(0, dtype)))
         if dtype.startswith("int"):
             conditions.append(tirx.all(tirx.EQ(b, tirx.const(-1, dtype)), tirx.EQ(a, tirx.min_value(dtype))))
@@ -118,5 +121,5 @@ def _outside(at: Any, extent: Any) -> Any:
 def _callee(call: Any) -> str:
     if isinstance(call.op, tvm.ir.GlobalVar):
         return f"{call.op.name_hint}"
-    named = "call_" in call.op.name and len(call.args) and isinstance(call.args[0], tvm.ir.StringImm)
+    named = "call_" in call.op.name and len(call.args) and isinstance(call.args[0], ir.StringImm)
     return str(call.args[0].value if named else call.op.name)

@@ -11,6 +11,7 @@ import numpy as np
 import tvm
 import tvm_ffi
 
+from tracer.adapter.versions import ir
 from tracer.diagnosis.references.operators.definition import (
     Definition,
     Integers,
@@ -147,7 +148,7 @@ def _map_floats(function: Callable[[Any], Any], value: Any) -> Any:
 
 
 def _result_types(call: Any) -> list[Any]:
-    return list(getattr(call.ty, "fields", [call.ty]))
+    return list(getattr(declared := ir.type_of(call), "fields", [declared]))
 
 
 def _dtype(declared: Any) -> np.dtype[Any]:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from tracer.adapter.versions.ir import kind_of
 from tracer.diagnosis.references.operators.definition import (
     Definition,
     OpenCase,
@@ -15,7 +16,6 @@ from tracer.diagnosis.references.operators.definition import (
     require,
     without_attributes,
 )
-from tracer.pipeline.interpreter.expressions import kind_of
 from tracer.store.format.arrays import Array
 
 _INDEX_ARITHMETIC = {

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import tvm
 from msgspec.structs import replace
 from tvm import relax
 
+from tracer.adapter.versions import ir
 from tracer.diagnosis.findings import Case, Finding
 from tracer.diagnosis.references.onnx_models import OnnxModel, cut_model
 from tracer.diagnosis.references.pytorch.models import TorchModel
@@ -148,7 +148,7 @@ class Accusation:
 
         def is_constant(name: str) -> bool:
             if self._graph and name in self._graph.values:
-                return isinstance(self._graph.values[name], tvm.ir.GenericConst | relax.ShapeExpr)
+                return isinstance(self._graph.values[name], ir.GenericConst | relax.ShapeExpr)
             read = {each for node in self._model.behind([name]) for each in node.inputs}
             return {name, *read}.isdisjoint(self._model.inputs)
 

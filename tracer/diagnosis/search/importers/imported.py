@@ -6,9 +6,10 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
-import tvm
 from tvm import relax
 
+from tracer.adapter.versions import ir, making
+from tracer.adapter.versions.traversal import find_all
 from tracer.diagnosis.collect.exceptions import error_text
 from tracer.diagnosis.evidence import Step
 from tracer.diagnosis.history import LoadedHistory
@@ -19,7 +20,6 @@ from tracer.diagnosis.references.pytorch.models import TorchModel
 from tracer.diagnosis.references.source_models import Node, NoReference, SourceModel
 from tracer.diagnosis.saved_imports import SavedImport, saved_imports
 from tracer.diagnosis.trials import run_trial
-from tracer.pipeline.nodes import find_all
 
 Answer = TypeVar("Answer")
 
@@ -54,7 +54,7 @@ class ImportedModel:
 
     def with_weights(self, module: Any, inputs: Sequence[Any]) -> tuple[Any, ...]:
         """The arguments of the imported function."""
-        names = [self.saved.parameters.get(str(each.name), "") for each in module["main"].params[len(inputs) :]]
+        names = [self.saved.parameters.get(ir.name_of(each), "") for each in module["main"].params[len(inputs) :]]
         return *inputs, *map(self.model.weight, names)
 
 
@@ -105,30 +105,30 @@ class ImportedGraph:
 
 def _variables(value: Any) -> list[Any]:
     """Sizes are variables too, and have no binding."""
-    return [each for each in find_all(value, tvm.ir.Var) if not isinstance(each.ty, tvm.ir.PrimType)]
+    return [each for each in find_all(value, ir.Var) if not ir.is_number(each)]
 
 
 def leaves(value: Any) -> list[Any] | None:
     """An expression for each array of a value. None if its type does not say what it holds."""
-    declared = value.ty
-    if isinstance(declared, relax.TupleType):
+    declared = ir.type_of(value)
+    if isinstance(declared, ir.TupleType):
         fields = getattr(value, "fields", None) or [relax.TupleGetItem(value, at) for at in range(len(declared.fields))]
         parts = list(map(leaves, fields))
         return None if None in parts else [each for part in parts for each in part or ()]
-    is_sizes = isinstance(declared, relax.ShapeType) and declared.ndim > 0
-    return [value] if is_sizes or isinstance(declared, relax.TensorType | tvm.ir.PrimType) else None
+    is_sizes = isinstance(declared, ir.ShapeType) and declared.ndim > 0
+    return [value] if is_sizes or isinstance(declared, ir.TensorType | ir.PrimType) else None
 
 
 def _typed(value: Any) -> Any:
     """A converter may leave an expression for the next node to bind, and until then it has no type."""
-    if not value.ty.is_missing():
+    if ir.type_of(value) is not None:
         return value
     if isinstance(value, relax.Tuple):
         return relax.Tuple(list(map(_typed, value.fields)))
     if isinstance(value, relax.TupleGetItem):
         return relax.TupleGetItem(_typed(value.tuple_value), value.index)
     arguments = list(map(_typed, value.args))
-    leaves_only = [relax.Var("x", each.ty) if isinstance(each, tvm.ir.Call) else each for each in arguments]
-    declared = relax.BlockBuilder().normalize(tvm.ir.Call(value.op, leaves_only, value.attrs, value.ty_args)).ty
-    relax.expr._update_type(typed := tvm.ir.Call(value.op, arguments, value.attrs, value.ty_args), declared)
+    leaves_only = [relax.Var("x", ir.type_of(each)) if isinstance(each, ir.Call) else each for each in arguments]
+    declared = ir.type_of(relax.BlockBuilder().normalize(making.call_with(value, leaves_only)))
+    making.set_type(typed := making.call_with(value, arguments), declared)
     return typed

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from tvm import relax
 
+from tracer.adapter.versions import ir
 from tracer.diagnosis.evaluate.differences import Difference, beyond
 from tracer.diagnosis.evaluate.judge import Judge
 from tracer.diagnosis.evaluate.outcomes import Outcome
@@ -163,7 +163,7 @@ class NodeSearch:
 
     def _misfit(self, name: str, *, is_strict: bool = False) -> WrongValue | None:
         made: DeclaredType | None = self._imported.saved.types.get(name)
-        if name in self._found and (is_strict or isinstance(self._graph.values[name].ty, relax.TensorType)):
+        if name in self._found and (is_strict or isinstance(ir.type_of(self._graph.values[name]), ir.TensorType)):
             made = form_of(self._found[name][0]) if len(self._found[name]) == 1 else None
         how = misfit(form_of(self._right.get(name)), made, is_strict=is_strict)
         return self._wrong(name, how) if how and name in self._model.makers else None
@@ -178,7 +178,7 @@ class NodeSearch:
         return self._cause_of(cause, is_strict=is_strict) if cause else wrong
 
     def _is_tensor(self, name: str) -> bool:
-        return name in self._graph.values and isinstance(self._graph.values[name].ty, relax.TensorType)
+        return name in self._graph.values and isinstance(ir.type_of(self._graph.values[name]), ir.TensorType)
 
     def _reaches(self, name: str, outputs: Iterable[str]) -> bool:
         """Whether the error can get to an output. It cannot get past a value that is exactly right."""
