@@ -10,7 +10,7 @@ import tvm_ffi
 from tracer.adapter.copies import copy
 from tracer.adapter.dispatch import Muted, emit
 from tracer.adapter.events import HOST, Copy, CopyAvoided
-from tracer.adapter.tensors import as_array, is_on_host
+from tracer.adapter.tensors import address_of, as_array, is_on_host
 from tracer.errors import TracerError
 from tracer.pipeline.calling.locations import DeviceLocation
 from tracer.pipeline.signatures import ALIGNMENT
@@ -47,7 +47,7 @@ class Transfers:
         if not isinstance(value, np.ndarray | tvm_ffi.Tensor):
             return value
         if isinstance(value, tvm_ffi.Tensor) and value.device == self._location.device:
-            if self._location.address or not value.data_ptr() % ALIGNMENT:
+            if self._location.address or not address_of(value) % ALIGNMENT:
                 emit(CopyAvoided(name, value, self._location.name, "it is there already, and its memory is shared"))
                 return value
             return self.to_device(name, value, f"its memory is not aligned to {ALIGNMENT} bytes")

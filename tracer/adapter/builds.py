@@ -13,6 +13,7 @@ import tvm
 import tvm_ffi
 
 from tracer.adapter import dispatch, passes
+from tracer.adapter.abilities import attempting
 from tracer.adapter.dispatch import Muted, during, innermost, is_watched
 from tracer.adapter.events import (
     BytecodeGeneration,
@@ -32,20 +33,26 @@ _cuda_compiler: contextvars.ContextVar[Callable[[str], bytearray] | None] = cont
 
 
 def install() -> None:
-    graphs, kernels = importlib.import_module("tvm.relax.vm_build"), importlib.import_module("tvm.tirx.build")
     # Where they are defined too, since pickle looks them up there.
-    intercept(graphs, "build", _build_relax)
-    intercept(kernels, "build", _build_tir)
-    tvm.relax.build, tvm.tirx.build = graphs.build, kernels.build
-    tvm.register_global_func("tirx.build", tvm.tirx.build, override=True)  # FoldConstant builds through this.
-    intercept(graphs, "_vmcodegen", generate_bytecode)
-    intercept(kernels, "codegen_build", generate_code)
-    intercept(tvm.target.codegen, "build_module", generate_code)
-    intercept(tvm.runtime.Executable, "jit", _jit)
-    intercept(tvm.runtime.Module, "export_library", _export)
-    intercept(tvm_ffi._ffi_api, "ModuleLoadFromFile", _load)
-    intercept(tvm.runtime.module, "load_module", _load)  # It also takes archives, which it links into another file.
-    tvm.runtime.load_module = tvm.runtime.module.load_module
+    with attempting("compiles of graphs", "code"):
+        graphs = importlib.import_module("tvm.relax.vm_build")
+        intercept(graphs, "build", _build_relax)
+        tvm.relax.build = graphs.build
+        intercept(graphs, "_vmcodegen", generate_bytecode)
+    with attempting("compiles of kernels", "code"):
+        kernels = importlib.import_module("tvm.tirx.build")
+        intercept(kernels, "build", _build_tir)
+        tvm.tirx.build = kernels.build
+        tvm.register_global_func("tirx.build", tvm.tirx.build, override=True)  # FoldConstant builds through this.
+        intercept(kernels, "codegen_build", generate_code)
+    with attempting("generated code", "code"):
+        intercept(tvm.target.codegen, "build_module", generate_code)
+    with attempting("the kernels of exported libraries"):
+        intercept(tvm.runtime.Executable, "jit", _jit)
+        intercept(tvm.runtime.Module, "export_library", _export)
+        intercept(tvm_ffi._ffi_api, "ModuleLoadFromFile", _load)
+        intercept(tvm.runtime.module, "load_module", _load)  # It also takes archives, which it links into another file.
+        tvm.runtime.load_module = tvm.runtime.module.load_module
 
 
 class compiling(during[Compile]):

@@ -8,11 +8,11 @@ from typing import Any
 import tvm
 import tvm_ffi
 
-from tracer.adapter import caches, virtual_machines
+from tracer.adapter import abilities, caches, virtual_machines
 from tracer.adapter.dispatch import Muted, during, emit, is_watched
 from tracer.adapter.events import Call, Gap, KernelLookup
 from tracer.adapter.kernels import Build, build_of
-from tracer.intercept import Hook, around, hide_own_frames, intercept, when_imported
+from tracer.intercept import Hook, around, hide_own_frames, intercept
 
 # What TVM's modules, but for loaded libraries, offer beside compiled code.
 # Over RPC, a dotted name is a global function of the server.
@@ -36,10 +36,12 @@ class _WatchedFunction(tvm_ffi.Function):
 
 def install() -> None:
     intercept(tvm_ffi.Module, "get_function", _get_function)
-    intercept(tvm.runtime.Module, "time_evaluator", _time_evaluator)
-    intercept(tvm_ffi.core, "_register_global_func", _register_global)
-    intercept(tvm_ffi.core, "_get_global_func", _get_global)
-    when_imported("tvm.runtime.disco.session", _follow_disco)
+    with abilities.attempting("timed calls", "values"):
+        intercept(tvm.runtime.Module, "time_evaluator", _time_evaluator)
+    with abilities.attempting("calls of global functions", "values"):
+        intercept(tvm_ffi.core, "_register_global_func", _register_global)
+        intercept(tvm_ffi.core, "_get_global_func", _get_global)
+    abilities.follow("tvm.runtime.disco.session", _follow_disco, "the workers of Disco sessions", "values")
 
 
 def call_kernel(build: Build, name: str, call: Callable[..., Any], /, *args: Any, is_timed: bool = False) -> Any:

@@ -1,42 +1,45 @@
 """Putting the patches in place, once the program has imported TVM. They stay for the life of the process."""
 
 import functools
+import importlib
 
 import tvm
 
-from tracer.adapter import (
-    builds,
-    calls,
-    copies,
-    earlier_functions,
-    importers,
-    pass_factories,
-    passes,
-    schedule_rules,
-    schedules,
-    tensor_expressions,
+from tracer.adapter.abilities import attempting
+
+# Each module, what it shows, and the part of the record that lacks something without it.
+_PATCHES = (
+    ("passes", "passes", "ir"),
+    ("builds", "compiles and generated code", "code"),
+    ("calls", "calls", "values"),
+    ("copies", "copies of tensors", ""),
+    ("importers", "imports of models", ""),
+    ("schedules", "the steps of schedules", ""),
+    ("schedule_rules", "the rules that choose schedules", ""),
 )
+_PATCHES_FOR_BLAME = (("pass_factories", "how passes are made", ""), ("tensor_expressions", "tensor expressions", ""))
 
 
 @functools.cache
 def install() -> None:
-    _name_operators()
-    passes.install()
-    builds.install()
-    calls.install()
-    copies.install()
-    importers.install()
-    schedules.install()
-    schedule_rules.install()
-    earlier_functions.refetch()
+    with attempting("the names of some operators"):
+        _name_operators()
+    _install_each(_PATCHES)
+    with attempting("calls of functions that were fetched earlier", "values"):
+        importlib.import_module(f"{__package__}.earlier_functions").refetch()
 
 
 @functools.cache
 def install_for_blame() -> None:
     """Also report tensor expressions, and how passes are made. That takes hundreds of patches."""
     install()
-    pass_factories.install()
-    tensor_expressions.install()
+    _install_each(_PATCHES_FOR_BLAME)
+
+
+def _install_each(patches: tuple[tuple[str, str, str], ...]) -> None:
+    for module, feature, gap in patches:
+        with attempting(feature, gap):
+            importlib.import_module(f"{__package__}.{module}").install()
 
 
 def _name_operators() -> None:

@@ -7,9 +7,10 @@ from typing import Any
 import tvm
 import tvm_ffi
 
+from tracer.adapter import abilities
 from tracer.adapter.dispatch import Muted, emit, is_watched
 from tracer.adapter.events import RuleChoice
-from tracer.intercept import intercept, when_imported
+from tracer.intercept import intercept
 
 _DLIGHT = "tvm.s_tir.dlight."
 # Others may run the program's own code when they are asked.
@@ -27,7 +28,7 @@ class _WatchedRule:
 
 
 def install() -> None:
-    when_imported(f"{_DLIGHT}base.transform", _follow_dlight)
+    abilities.follow(f"{_DLIGHT}base.transform", _follow_dlight, "the rules of dlight")
 
 
 def is_scheduled(function: Any) -> bool:

@@ -11,9 +11,20 @@ import tvm_ffi
 from tracer.adapter.dispatch import Muted
 from tracer.store.format.arrays import Array, dtype_named
 
+_HAS_DATA_PTR = hasattr(tvm_ffi.Tensor, "data_ptr")
+_DATA, _BYTE_OFFSET = 24, 64  # The DLTensor follows the 24 bytes of a TVMFFIObject.
+
 
 def is_on_host(tensor: Any) -> bool:
     return bool(tensor.device.dlpack_device_type() == tvm_ffi.DLDeviceType.kDLCPU)
+
+
+def address_of(tensor: Any) -> int:
+    """Of its first element. Before tvm-ffi 0.1.13, only the DLTensor in the object tells."""
+    if _HAS_DATA_PTR:
+        return int(tensor.data_ptr())
+    data, offset = (ctypes.c_uint64.from_address(tensor.__chandle__() + at).value for at in (_DATA, _BYTE_OFFSET))
+    return data + offset
 
 
 def size_in_bytes(tensor: Any) -> int:
@@ -37,7 +48,7 @@ def as_array(value: Any) -> Array | None:
         return np.empty(shape, element)
     if not value.is_contiguous():
         return np.from_dlpack(value)
-    memory = (ctypes.c_char * (math.prod(shape) * element.itemsize)).from_address(value.data_ptr())
+    memory = (ctypes.c_char * (math.prod(shape) * element.itemsize)).from_address(address_of(value))
     return np.frombuffer(memoryview(memory), element).reshape(shape)
 
 

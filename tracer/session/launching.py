@@ -14,7 +14,7 @@ from tracer.settings.resolve import Configuration
 from tracer.store.database import catalog
 from tracer.store.database.connection import Connection
 from tracer.store.files.spool import Ending
-from tracer.store.read.gaps import gaps_in
+from tracer.store.read.gaps import gaps_in, unknown_tvm_notes
 from tracer.store.read.reader import RunReader
 from tracer.store.write import writer
 from tracer.text.lines import line_text
@@ -94,6 +94,7 @@ def _summary(run: OpenRun, verdict: list[str], *, is_brief: bool) -> Iterator[st
                 f"it ended inside the {last.kind} {last.text}, from "
                 f"{place_text(reader.places.get(last.place)) or 'TVM'}"
             )
+        yield from unknown_tvm_notes(reader)
         if gaps := gaps_in(reader):
             yield gaps[0] + (f" (and {counted(len(gaps) - 1, 'more note')})" if len(gaps) > 1 else "")
         if verdict or is_brief:

@@ -6,21 +6,21 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
+from tracer.adapter import abilities
 from tracer.adapter.callers import script_line
 from tracer.adapter.dispatch import during
 from tracer.adapter.events import Import
 from tracer.adapter.importers import nn_exporter, onnx_importer, torch_importers
-from tracer.intercept import intercept, when_imported
+from tracer.intercept import intercept
 
 _WITHOUT_NODES = ("tflite", "stablehlo")
 
 
 def install() -> None:
-    when_imported("tvm.relax.frontend.onnx", onnx_importer.follow)
-    when_imported("tvm.relax.frontend.torch", torch_importers.follow)
-    when_imported("tvm.relax.frontend.nn", nn_exporter.follow)
-    for name in _WITHOUT_NODES:
-        when_imported(f"tvm.relax.frontend.{name}", functools.partial(_follow, f"from_{name}"))
+    patches = {"onnx": onnx_importer.follow, "torch": torch_importers.follow, "nn": nn_exporter.follow}
+    patches |= {name: functools.partial(_follow, f"from_{name}") for name in _WITHOUT_NODES}
+    for name, patch in patches.items():
+        abilities.follow(f"tvm.relax.frontend.{name}", patch, f"imports by relax.frontend.{name}")
 
 
 def _follow(importer: str, package: ModuleType) -> None:

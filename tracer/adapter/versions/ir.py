@@ -7,27 +7,28 @@ import functools
 from typing import Any
 
 import tvm
+import tvm.s_tir
 from tvm import relax, tirx
 
-from tracer.adapter.versions.names import Absent, optional, required
+from tracer.adapter.versions.names import Absent, node_class, optional
 
 # Up to 0.25, TIR and Relax each have their own variables, calls and types, and a buffer is no variable.
 HAS_ONE_KIND_OF_VARIABLE = optional("ir.Var") is not Absent
 
-Expr = required("ir.Expr", "ir.BaseExpr|tirx.Buffer")
-Var = required("ir.Var", "tirx.Var|relax.Var|tirx.Buffer")
-Call = required("ir.Call", "tirx.Call|relax.Call")
-GenericConst = required("ir.GenericConst", "relax.Constant|relax.DataTypeImm")
-StringImm = required("ir.StringImm", "tirx.StringImm|relax.StringImm")
-TensorLoad = required("ir.TensorLoad", "tirx.BufferLoad")
-SBlock = required("s_tir.SBlock", "tirx.SBlock")
-SBlockRealize = required("s_tir.SBlockRealize", "tirx.SBlockRealize")
-BufferType = required("tirx.BufferType", "tirx.Buffer")
-TensorType = required("relax.TensorStructInfo", "relax.TensorType")
-ShapeType = required("relax.ShapeStructInfo", "relax.ShapeType")
-TupleType = required("relax.TupleStructInfo", "ir.TupleType")
-PrimType = required("relax.PrimStructInfo|ir.PrimType", "ir.PrimType")
-PrimValue = Absent if HAS_ONE_KIND_OF_VARIABLE else optional("relax.PrimValue")  # It takes a number into Relax.
+Expr = node_class("ir.Expr", "ir.BaseExpr|tirx.Buffer")
+Var = node_class("ir.Var", "tirx.Var|relax.Var|tirx.Buffer")
+Call = node_class("ir.Call", "tirx.Call|relax.Call")
+GenericConst = node_class("ir.GenericConst", "relax.Constant|relax.DataTypeImm", gap="ir")
+StringImm = node_class("ir.StringImm", "tirx.StringImm|relax.StringImm")
+TensorLoad = node_class("ir.TensorLoad", "tirx.BufferLoad")
+SBlock = node_class("s_tir.SBlock", "tirx.SBlock")
+SBlockRealize = node_class("s_tir.SBlockRealize", "tirx.SBlockRealize")
+BufferType = node_class("tirx.BufferType", "tirx.Buffer")
+TensorType = node_class("relax.TensorStructInfo", "relax.TensorType")
+ShapeType = node_class("relax.ShapeStructInfo", "relax.ShapeType")
+TupleType = node_class("relax.TupleStructInfo", "ir.TupleType")
+PrimType = node_class("relax.PrimStructInfo|ir.PrimType", "ir.PrimType")
+PrimValue: Any = Absent if HAS_ONE_KIND_OF_VARIABLE else optional("relax.PrimValue")  # A number, in Relax.
 ProducerLoad = optional("tirx.ProducerLoad")
 
 # What the printer calls a constant that it leaves out: metadata["…"][0].
@@ -51,7 +52,7 @@ _KINDS_OF_CALLS = {
 }
 _HAS_BITWISE_NODES = optional("tirx.LShift") is not Absent
 LOADED_FIELD = "source" if optional("ir.TensorLoad") is not Absent else "buffer"
-_Constant, _RelaxExpr = optional("relax.Constant"), Absent if HAS_ONE_KIND_OF_VARIABLE else optional("ir.RelaxExpr")
+_Constant, _RelaxExpr = optional("relax.Constant"), optional("ir.RelaxExpr")
 
 
 def kind_of(node: Any) -> str:

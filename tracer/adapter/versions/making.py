@@ -6,9 +6,9 @@ from typing import Any
 from tvm import relax, tirx
 
 from tracer.adapter.versions import ir
-from tracer.adapter.versions.names import Absent, optional, required
+from tracer.adapter.versions.names import Absent, function, optional
 
-set_type = required("relax.expr._update_type", "relax.expr._update_struct_info")
+set_type = function("relax.expr._update_type", "relax.expr._update_struct_info")
 _Return = optional("tirx.Return")
 
 

@@ -5,18 +5,18 @@ import operator
 from typing import Any
 
 import tvm
-import tvm.relax
-import tvm.s_tir
+
+from tracer.adapter import abilities
 
 missing: list[str] = []
-"""What this TVM has under no known name. The features that read IR node by node are off unless it is empty."""
+"""The kinds of nodes that this TVM has under no known name. IR cannot be read node by node unless it is empty."""
 
 
 class Absent:
     """In place of what this TVM lacks. No node is an instance of it."""
 
     def __init__(self, *_: Any, **__: Any) -> None:
-        raise NotImplementedError(f"TVM {tvm.__version__} lacks {', '.join(missing) or 'a kind of node'}")
+        raise NotImplementedError(f"TVM {tvm.__version__} lacks {type(self).__name__}")
 
 
 def optional(*spellings: str) -> Any:
@@ -29,7 +29,13 @@ def optional(*spellings: str) -> Any:
     return Absent
 
 
-def required(*spellings: str) -> Any:
+def function(*spellings: str) -> Any:
+    """If there is none, only what calls it fails."""
+    return type(f"tvm.{spellings[0]}", (Absent,), {}) if (found := optional(*spellings)) is Absent else found
+
+
+def node_class(*spellings: str, gap: str = "") -> Any:
     if (found := optional(*spellings)) is Absent:
-        missing.append(f"tvm.{spellings[0]}")
+        missing.append(name := f"tvm.{spellings[0]}")
+        abilities.lose("the values of constants" if gap else "routine logs", gap, f"it lacks {name}")
     return found

@@ -18,15 +18,20 @@ _UNCHANGING = tirx.Var, relax.Var, tvm.ir.Op, tvm.ir.GlobalVar, tvm.ir.Type, tvm
 @functools.cache
 def fields_of(kind: Any) -> list[Any]:
     """Those of its base classes come first."""
-    fields, info = [], getattr(kind, "__tvm_ffi_type_info__", None)
+    fields: list[Any] = []
+    info = getattr(kind, "__tvm_ffi_type_info__", None)
     while info:
         fields[:0], info = info.fields or (), info.parent_type_info
     return fields
 
 
+def _parts(node: Any) -> list[Any]:
+    """The fields that belong to its structure."""
+    return _parts_in(node.__class__)
+
+
 @functools.cache
-def _parts(kind: type) -> list[Any]:
-    """The fields that belong to a node's structure."""
+def _parts_in(kind: Any) -> list[Any]:
     return (
         [] if issubclass(kind, _UNCHANGING) else [each for each in fields_of(kind) if each.c_structural_eq != "ignore"]
     )
@@ -37,7 +42,7 @@ def _children(node: Any) -> Iterator[Any]:
         return iter(node)
     if isinstance(node, _MAPPINGS):
         return iter(node.values())
-    return iter(()) if isinstance(node, tirx.Buffer) else (field.getter(node) for field in _parts(type(node)))
+    return iter(()) if isinstance(node, tirx.Buffer) else (field.getter(node) for field in _parts(node))
 
 
 def _chooser(rules: Rules) -> Callable[[type], Callable[[Any], Any] | None]:
@@ -69,29 +74,29 @@ def walk(root: Any, visitors: Rules, parents_first: bool) -> bool:
 
 def rewrite(root: Any, rules: Rules, parents_first: bool) -> Any:
     rule_for, make = _chooser(rules), tvm.get_global_func("ffi.MakeObjectFromPackedArgs")
-    shared: dict[Any, Any] = {}  # A buffer or an axis is known by its address, so all its uses need the same copy.
+    shared: dict[int, Any] = {}  # A buffer or an axis is known by its address, so all its uses need the same copy.
 
     def rewritten(node: Any) -> Any:
         if parents_first and (rule := rule_for(type(node))):
             node = rule(node)
         if not isinstance(node, tirx.Buffer | tirx.IterVar):
             node = rebuilt(node)
-        elif (node := shared.get(original := node)) is None:
-            node = shared[original] = rebuilt(original)
+        elif (node := shared.get((original := node).__chandle__())) is None:
+            node = shared[original.__chandle__()] = rebuilt(original)
         return rule(node) if not parents_first and (rule := rule_for(type(node))) else node
 
     def rebuilt(node: Any) -> Any:
         if isinstance(node, _MAPPINGS):
             pairs = rebuilt(old := [[key, value] for key, value in node.items()])
             return node if pairs is old else dict(pairs)
-        old = list(node) if isinstance(node, _SEQUENCES) else [field.getter(node) for field in _parts(type(node))]
+        old = list(node) if isinstance(node, _SEQUENCES) else [field.getter(node) for field in _parts(node)]
         new = list(map(rewritten, old))
         if all(map(_is_same, old, new)):
             return node
         if isinstance(node, _SEQUENCES):
             return new
-        values = {field.name: field.getter(node) for field in fields_of(type(node))}
-        values.update(zip((field.name for field in _parts(type(node))), new, strict=True))
+        values = {field.name: field.getter(node) for field in fields_of(node.__class__)}
+        values.update(zip((field.name for field in _parts(node)), new, strict=True))
         return make(type(node).__tvm_ffi_type_info__.type_key, *(each for pair in values.items() for each in pair))
 
     return rewritten(root)

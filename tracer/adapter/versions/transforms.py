@@ -5,12 +5,12 @@ from typing import Any
 from tvm import relax
 
 from tracer.adapter.versions.ir import HAS_ONE_KIND_OF_VARIABLE
-from tracer.adapter.versions.names import Absent, optional, required
+from tracer.adapter.versions.names import Absent, function, optional
 
-simplify_blocks = required("s_tir.transform.StmtSimplify", "tirx.transform.StmtSimplify", "tirx.transform.Simplify")
-update_parameter_types = required("relax.transform.UpdateParamType", "relax.transform.UpdateParamStructInfo")
-sizes_in = required("relax.analysis.tir_vars_in_type", "relax.analysis.tir_vars_in_struct_info")
-sizes_defined_by = required(
+simplify_blocks = function("s_tir.transform.StmtSimplify", "tirx.transform.StmtSimplify", "tirx.transform.Simplify")
+update_parameter_types = function("relax.transform.UpdateParamType", "relax.transform.UpdateParamStructInfo")
+sizes_in = function("relax.analysis.tir_vars_in_type", "relax.analysis.tir_vars_in_struct_info")
+sizes_defined_by = function(
     "relax.analysis.definable_tir_vars_in_type", "relax.analysis.definable_tir_vars_in_struct_info"
 )
 
@@ -18,7 +18,7 @@ KERNEL_VERIFIER = next(
     (path for path in ["s_tir.analysis.verify_well_formed"] if optional(path) is not Absent),
     "tirx.analysis.verify_well_formed",
 )
-verify_kernel = required(KERNEL_VERIFIER)
+verify_kernel = function(KERNEL_VERIFIER)
 
 
 # For the source of reproducers, which run without tracer.
@@ -26,12 +26,12 @@ REWRITER_IMPORT = "import tvm_ffi" if HAS_ONE_KIND_OF_VARIABLE else ""
 NUMBER_TYPE_FIELD = "ty" if HAS_ONE_KIND_OF_VARIABLE else "dtype"
 
 
-def rewriting_accesses(body: str, function: str) -> str:
+def rewriting_accesses(body: str, rule: str) -> str:
     """The source of an expression that applies a function to each load and store."""
     if not HAS_ONE_KIND_OF_VARIABLE:
-        return f'tvm.tirx.stmt_functor.ir_transform({body}, None, {function}, ["tirx.BufferLoad", "tirx.BufferStore"])'
+        return f'tvm.tirx.stmt_functor.ir_transform({body}, None, {rule}, ["tirx.BufferLoad", "tirx.BufferStore"])'
     load = "tirx.BufferLoad" if optional("ir.TensorLoad") is Absent else "ir.TensorLoad"
-    return f"tvm_ffi.structural_map({body}, [((tvm.{load}, tvm.tirx.BufferStore), {function})])"
+    return f"tvm_ffi.structural_map({body}, [((tvm.{load}, tvm.tirx.BufferStore), {rule})])"
 
 
 def script_without_inferred_types(module: Any) -> str:

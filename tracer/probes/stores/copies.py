@@ -8,7 +8,7 @@ import numpy as np
 import tvm
 import tvm_ffi
 
-from tracer.adapter.tensors import is_on_host
+from tracer.adapter.tensors import address_of, is_on_host
 
 _ALIGNMENT = 64
 
@@ -31,7 +31,7 @@ def to_work_on(arguments: Sequence[Any], written: list[bool] | None, *, on_host:
 
 
 def _identity(tensor: Any) -> tuple[Any, ...]:
-    return tensor.data_ptr(), tuple(tensor.shape), str(tensor.dtype)
+    return address_of(tensor), tuple(tensor.shape), str(tensor.dtype)
 
 
 def _copy(tensor: Any, device: Any) -> Any:
@@ -41,7 +41,7 @@ def _copy(tensor: Any, device: Any) -> Any:
     if not is_on_host(tensor):
         return tvm.runtime.Tensor.copyto(tensor, copy)
     size = (tensor.numel() * tensor.dtype.bits * tensor.dtype.lanes + 7) // 8
-    ctypes.memmove(copy.data_ptr(), tensor.data_ptr(), size)
+    ctypes.memmove(address_of(copy), address_of(tensor), size)
     return copy
 
 

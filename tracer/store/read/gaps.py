@@ -21,6 +21,12 @@ def cache_notes(reader: RunReader) -> list[str]:
     return [note.text for note in reader.of_kind("note") if "opaque_cache" in note.values()]
 
 
+def unknown_tvm_notes(reader: RunReader) -> list[str]:
+    """Those which say what is off with the program's TVM, where that leaves no gap."""
+    notes = ((note.text, note.values()) for note in reader.of_kind("note"))
+    return list(dict.fromkeys(text for text, fields in notes if "unknown_tvm" in fields and "gap" not in fields))
+
+
 def gaps_in(reader: RunReader, kinds: Collection[str] | None = None) -> list[str]:
     """Each gap once, or those of some kinds. The stores that the calls dropped are added up."""
     texts, dropped = [], 0
