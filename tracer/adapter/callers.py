@@ -8,7 +8,8 @@ import tvm
 
 from tracer import intercept
 
-_LIBRARIES = tuple(os.path.join(os.path.dirname(path), "") for path in (tvm.__file__, os.path.dirname(__file__)))
+_FILES = tvm.__file__, os.path.dirname(__file__), getattr(sys.modules.get("tilelang"), "__file__", tvm.__file__)
+_LIBRARIES = tuple(os.path.join(os.path.dirname(path), "") for path in _FILES)
 
 
 def is_library_file(path: str) -> bool:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Literal, dataclass_transform
 
 from tracer.adapter.graphs import CallSites
@@ -172,6 +172,28 @@ class CodeGeneration(Event):
 class BytecodeGeneration(Event):
     module: Any
     build: Build
+
+
+class NativeCompile(Event):
+    """tilelang has a C++ or device compiler build the code that it has generated for this kind of target."""
+
+    kind: str
+    build: Build
+
+
+class CacheHit(Event):
+    """tilelang takes a kernel from its cache, in place of the compile that `name`, `target` and `settings` describe.
+
+    For one from the disk, a subscriber may set `compiles_again`.
+    """
+
+    name: str
+    target: Any
+    settings: Mapping[str, Any]
+    build: Build
+    is_from_disk: bool
+    read_code: Callable[[], str]
+    compiles_again: bool = False
 
 
 class KernelLookup(Event):

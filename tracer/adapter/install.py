@@ -16,6 +16,7 @@ _PATCHES = (
     ("importers", "imports of models", ""),
     ("schedules", "the steps of schedules", ""),
     ("schedule_rules", "the rules that choose schedules", ""),
+    ("tilelang.install", "tilelang", "record"),
 )
 _PATCHES_FOR_BLAME = (("pass_factories", "how passes are made", ""), ("tensor_expressions", "tensor expressions", ""))
 

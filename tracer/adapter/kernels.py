@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import itertools
 import weakref
+from collections.abc import Callable
 from typing import Any
 
 import tvm
@@ -68,6 +69,14 @@ def is_pure(call: Any) -> bool:
         return False
     effect = call.op.get_attr("TCallEffectKind")
     return effect is not None and getattr(effect, "value", effect) <= 1  # An annotation, or pure.
+
+
+@dataclasses.dataclass
+class Unallocated:
+    """Stands for an output among a call's arguments until the callee has allocated it. Its shape may be unknown."""
+
+    dtype: str
+    find_shape: Callable[[], tuple[int, ...] | None]
 
 
 class Kernel:

@@ -19,6 +19,8 @@ _all_instruments = _Context.instruments.fget
 # Written directly, since override_instruments would call the exit and enter hooks of the user's own.
 _set_instruments = next(field.setter for field in _Context.__tvm_ffi_type_info__.fields if field.name == "instruments")
 _instruments: list[Any] = []
+_MOST_RENAMED = 4096
+_renamed: dict[Any, str] = {}
 
 
 class _Thread(threading.local):
@@ -34,7 +36,7 @@ class _Instrument(tvm.instrument.PassInstrument):
         if folding_into := thread.folding_into:
             folding_into.nested_passes += 1
         elif dispatch.is_watched(PassRun):
-            name, (called, line) = str(info.name), thread.last_called
+            name, (called, line) = name_of(info), thread.last_called
             graphs.before_pass(name, module)
             try:
                 dispatch.begin(PassRun(name, info, module, line if called == info.__chandle__() else ""))
@@ -45,7 +47,7 @@ class _Instrument(tvm.instrument.PassInstrument):
     def run_after_pass(self, module: Any, info: Any) -> None:
         if thread.folding_into or not dispatch.is_watched(PassRun):
             return
-        name = info.name
+        name = name_of(info)
         for event in reversed(dispatch.thread.open_events):
             if isinstance(event, PassRun) and event.name == name:
                 event.after = module
@@ -55,7 +57,7 @@ class _Instrument(tvm.instrument.PassInstrument):
 
 class _Skipper(tvm.instrument.PassInstrument):
     def should_run(self, module: Any, info: Any) -> bool:
-        return not dispatch.emit(PassRequest(str(info.name))).is_skipped
+        return not dispatch.emit(PassRequest(name_of(info))).is_skipped
 
 
 def install() -> None:
@@ -70,6 +72,17 @@ def install() -> None:
 def allow_skipping() -> None:
     """Emit a `PassRequest` before each pass from now on. It costs a call of Python for each, so it is not the rule."""
     _add_instrument(_Skipper())
+
+
+def rename(info: Any, name: str) -> None:
+    """Report the pass that has this info under another name."""
+    _renamed[info] = name
+    for oldest in list(_renamed)[:-_MOST_RENAMED]:
+        _renamed.pop(oldest, None)
+
+
+def name_of(info: Any) -> str:
+    return (_renamed and _renamed.get(info)) or str(info.name)
 
 
 def watch_current_context() -> None:

@@ -25,7 +25,7 @@ _ADDED_AT_LEVEL: dict[int, tuple[str, tuple[Part, ...]]] = {
     2: ("the tensors of kernels", ("values",)),
     3: ("builds nested in passes", ("ir",)),
 }
-_VERSIONS = ("tvm", "python", "platform", "tracer")
+_VERSIONS = ("tvm", "tilelang", "python", "platform", "tracer")
 _GAPS: dict[Part, tuple[str, ...]] = {"ir": ("ir", "code"), "values": ("values", "stores"), "logs": ("logs",)}
 
 

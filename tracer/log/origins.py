@@ -12,13 +12,13 @@ from types import CodeType, FrameType
 from tracer.store.format import records
 from tracer.store.format.fields import clean_text
 
-_PLUMBING = frozenset({"tracer", "tvm", "tvm_ffi", "structlog"})
+_PLUMBING = frozenset({"tracer", "tvm", "tvm_ffi", "tilelang", "structlog"})
 _STANDARD_LIBRARY = (os.path.join(sysconfig.get_path("stdlib"), ""), "<frozen ")
 _MOST_PLACES = 100_000
 
 
 def is_users(frame: FrameType) -> bool:
-    """Whether a frame runs the program's code, and not that of tracer, TVM, structlog or Python."""
+    """Whether a frame runs the program's code, and not that of tracer, TVM, tilelang, structlog or Python."""
     names = frame.f_globals
     return _is_users(frame.f_code.co_filename, names.get("__package__") or names.get("__name__"))
 

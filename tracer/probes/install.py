@@ -19,6 +19,8 @@ from tracer.store.write import blob_writer
 _PROBES = (
     ("passes.entries", "passes", "ir"),
     ("passes.model_nodes", "the model's names", ""),
+    ("passes.cache_hits", "hits in tilelang's cache", "ir"),
+    ("passes.source_lines", "the lines of Python behind tilelang's IR", ""),
     ("calls.entries", "calls", "values"),
     ("calls.caches", "KV caches", "values"),
     ("calls.exported_kernels", "the kernels of exported libraries", ""),
@@ -31,6 +33,8 @@ def watch_tvm(recorder: Recorder) -> None:
     install()
     crash_flush.install()
     recorder.writer.write(records.Facts({"tvm": tvm.__version__}))
+    if version := getattr(sys.modules.get("tilelang"), "__version__", None):
+        recorder.writer.write(records.Facts({"tilelang": version}))
     _note(recorder, abilities.losses)
     if passes := sys.modules.get("tracer.adapter.passes"):
         passes.watch_current_context()

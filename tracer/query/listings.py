@@ -49,4 +49,8 @@ def _check_function(function: str | None, listings: list[Listing], where: str) -
 
 def listing_text(reader: RunReader, listing: Listing, function: str | None) -> str:
     limit = fill_limit_for(reader)
-    return module_text(reader, listing, limit) if function is None else function_text(reader, listing, function, limit)
+    if listing.language != "tvmscript":
+        return function_text(reader, listing, function, limit) if function else module_text(reader, listing, limit)
+    texts = {name: function_text(reader, listing, name, limit) for name in listing.names() if function in (None, name)}
+    commented = (reader.source_lines.commented(text.split("\n"), listing, name) for name, text in texts.items())
+    return "\n".join(map("\n".join, commented))

@@ -48,7 +48,16 @@ def hunk_heading(name: str) -> Styled:
 
 def function_stretches(reader: RunReader, listings: Sequence[Listing], name: str, fill_limit: int) -> list[Stretch]:
     before, after = (function_text(reader, listing, name, fill_limit).splitlines() for listing in listings)
-    return Aligner().stretches(before, after)
+    stretches = Aligner().stretches(before, after)
+    # Only now, since a line that has merely lost its source is no change.
+    a, b = (
+        iter(reader.source_lines.commented(lines, listing, name))
+        for lines, listing in zip((before, after), listings, strict=True)
+    )
+    return [
+        Stretch(each.same, list(itertools.islice(a, len(each.a))), list(itertools.islice(b, len(each.b))))
+        for each in stretches
+    ]
 
 
 def rows_of(stretches: Sequence[Stretch]) -> Iterator[DiffRow]:

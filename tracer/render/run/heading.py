@@ -49,6 +49,7 @@ def circumstances(run: RunInfo) -> str:
     about = [
         clock_time(run.started) + " UTC",
         facts.get("tvm") and f"TVM {facts['tvm']}",
+        facts.get("tilelang") and f"tilelang {facts['tilelang']}",
         facts.get("python") and f"Python {facts['python']}",
         facts.get("host") and f"on {facts['host']}",
         facts.get("git_commit") and f"commit {facts['git_commit'][:10]}",

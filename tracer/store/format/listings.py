@@ -7,6 +7,15 @@ import msgspec
 
 MODULE = "(module)"  # The name of the parts that belong to no function.
 SOURCE_ROLE = "source "  # With a path after it, the role of a source file that a watched run read.
+LINES_ROLE = "lines "  # With the hash of a function's text after it, the role of that text's list of `SourceLine`.
+
+
+class SourceLine(msgspec.Struct, array_like=True, frozen=True):
+    """The line of Python behind the line `row` of a function's text. Rows count from 0."""
+
+    row: int
+    file: str
+    line: int
 
 
 class Constant(msgspec.Struct, array_like=True, frozen=True):

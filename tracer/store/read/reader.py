@@ -16,6 +16,7 @@ from tracer.store.format.fields import decode_fields
 from tracer.store.format.listings import Constant, Listing
 from tracer.store.format.records import decoded
 from tracer.store.read.model_nodes import RunNodes
+from tracer.store.read.source_lines import SourceLines
 
 _CHILDREN = "INDEXED BY entries_in_tree WHERE run = ? AND parent = ?"
 
@@ -191,6 +192,10 @@ class RunReader:
             records.Attachment, "attachments", "AND role NOT IN (?, ?, ?)", graphs.ROLE, *model_nodes.ROLES
         )
         return {(entry, role): listing for entry, role, listing in rows}
+
+    @functools.cached_property
+    def source_lines(self) -> SourceLines:
+        return SourceLines(self)
 
     @functools.cached_property
     def nodes(self) -> RunNodes:
