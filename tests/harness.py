@@ -29,7 +29,7 @@ class Project:
     def write(self, name, text):
         path = self.folder / name
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(textwrap.dedent(text).lstrip("\n"))
+        path.write_text(respelled(textwrap.dedent(text)).lstrip("\n"))
         return path
 
     def call(self, *command, env=None, **options):

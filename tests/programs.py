@@ -10,6 +10,7 @@ from onnx import TensorProto, helper, numpy_helper
 from tvm import relax, te
 
 import tracer
+from tracer.adapter.versions.ir import TensorType
 
 WEIGHTS = np.arange(32, dtype="float32").reshape(4, 8) / 8
 X = np.arange(8, dtype="float32").reshape(2, 4)
@@ -32,7 +33,7 @@ def call_kernel(function, *arrays, target="llvm"):
 
 def layer(weights=WEIGHTS, activation=relax.op.nn.relu, bias=None):
     builder = relax.BlockBuilder()
-    x = relax.Var("x", relax.TensorType((2, 4), "float32"))
+    x = relax.Var("x", TensorType((2, 4), "float32"))
     with builder.function("main", [x]):
         with builder.dataflow():
             product = builder.emit(relax.op.matmul(x, relax.const(weights)), "product")
@@ -104,7 +105,7 @@ def graph(compute, **inputs):
     """A module whose main is `compute` of inputs that are given as `name=(shape, dtype)`, or just by their shape."""
     builder = relax.BlockBuilder()
     typed = {name: each if isinstance(each[0], tuple) else (each, "float32") for name, each in inputs.items()}
-    parameters = [relax.Var(name, relax.TensorType(*each)) for name, each in typed.items()]
+    parameters = [relax.Var(name, TensorType(*each)) for name, each in typed.items()]
     with builder.function("main", parameters):
         with builder.dataflow():
             result = builder.emit_output(compute(*parameters), "result")

@@ -123,7 +123,8 @@ def pointer(convert: Expressions, name: str, arguments: Sequence[Any]) -> Code |
             return lambda frame: address_of(buffer(frame), [index(frame) for index in indices])
         case "handle_add_byte_offset":
             base, offset = map(convert.expression, arguments)
-            return lambda frame: _advanced(base(frame), offset(frame))
+            # TVM 0.25 also applies it to a tensor's handle, in the arm of a selection that is not taken.
+            return lambda frame: _advanced(at, offset(frame)) if isinstance(at := base(frame), Pointer) else None
         case "tvm_access_ptr":
             (dtype, lanes), base, offset = type_of(arguments[0]), *map(convert.expression, arguments[1:3])
             return lambda frame: _advanced(base(frame), np.int64(offset(frame)) * dtype.itemsize * lanes)

@@ -10,6 +10,7 @@ from programs import call_kernel, logged, machine, matmul_function, prim_func, s
 from tvm import relax
 
 import tracer
+from tracer.adapter.versions.ir import TensorType
 from tracer.compare.numbers import errors_between
 from tracer.compare.rules import Tolerance
 
@@ -19,7 +20,7 @@ X = np.random.default_rng(0).integers(-3, 4, (4, 4)).astype("float32")
 
 def graph(build):
     builder = relax.BlockBuilder()
-    x = relax.Var("x", relax.TensorType((4, 4), "float32"))
+    x = relax.Var("x", TensorType((4, 4), "float32"))
     with builder.function("main", [x]):
         with builder.dataflow():
             result = builder.emit_output(build(x, builder.emit))

@@ -9,6 +9,7 @@ import tvm
 from onnx import helper
 from tvm import relax
 
+from tracer.adapter.versions.ir import TensorType
 from tracer.diagnosis.evaluate.evaluator import Evaluator
 from tracer.diagnosis.evaluate.values import flattened
 from tracer.diagnosis.references import operators
@@ -26,7 +27,7 @@ def normal(*shape, scale=3):
 
 def module_of(build, inputs):
     builder = relax.BlockBuilder()
-    parameters = [relax.Var("x", relax.TensorType(each.shape, each.dtype.name)) for each in inputs]
+    parameters = [relax.Var("x", TensorType(each.shape, each.dtype.name)) for each in inputs]
     with builder.function("main", parameters):
         builder.emit_func_output(builder.emit(build(*parameters)))
     return builder.get()

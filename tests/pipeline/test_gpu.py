@@ -80,7 +80,7 @@ def test_syncdebug_raises_at_the_kernel(project):
         from tracer import pipeline
 
         builder = relax.BlockBuilder()
-        at = relax.Var("at", relax.TensorType((1,), "int64"))
+        at = relax.Var("at", TensorType((1,), "int64"))
         with builder.function("main", [at]):
             taken = builder.emit(relax.op.take(relax.const(np.ones(4, "float32")), at, mode="fast"))
             builder.emit_func_output(relax.op.exp(taken))

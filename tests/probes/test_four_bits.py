@@ -10,18 +10,20 @@ from tvm import relax, te
 from viewing import serve  # noqa: F401
 
 import tracer
+from tracer.adapter.tensors import address_of
+from tracer.adapter.versions.ir import TensorType
 
 BYTES = bytes([0x21, 0xA9, 0xF7, 0x08])
 
 
 def packed(dtype, shape, data=BYTES):
     tensor = tvm.runtime.empty(shape, dtype)
-    ctypes.memmove(tensor.data_ptr(), data, len(data))
+    ctypes.memmove(address_of(tensor), data, len(data))
     return tensor
 
 
 def pass_through(tensor):
-    x, builder = relax.Var("x", relax.TensorType(tuple(tensor.shape), str(tensor.dtype))), relax.BlockBuilder()
+    x, builder = relax.Var("x", TensorType(tuple(tensor.shape), str(tensor.dtype))), relax.BlockBuilder()
     with builder.function("main", [x]):
         builder.emit_func_output(x)
     machine(builder.get())["main"](tensor)

@@ -20,6 +20,7 @@ from tvm.script import relax as R
 
 import tracer
 from tracer import pipeline
+from tracer.adapter.versions import ir
 from tracer.api.runs import reader_of
 
 
@@ -180,7 +181,7 @@ def test_tvmscript_gives_lines(record):
 def test_a_function_that_a_pass_builds_anew_is_unknown(record):
     @tvm.transform.module_pass(opt_level=0)
     def replace(module, _):
-        builder, x = relax.BlockBuilder(), relax.Var("other", module["main"].params[0].ty)
+        builder, x = relax.BlockBuilder(), relax.Var("other", ir.type_of(module["main"].params[0]))
         with builder.function("main", [x]):
             builder.emit_func_output(builder.emit(relax.op.tanh(builder.emit(relax.op.sin(x)))))
         return builder.get()

@@ -11,12 +11,14 @@ import numpy as np
 import programs
 import pytest
 import tvm
-import tvm_ffi
 from harness import ROOT, paths, texts
 from programs import layer, module_pass
 from tvm import relax
+from tvm_versions import respelled
 
 import tracer
+from tracer.adapter.versions import ir
+from tracer.adapter.versions.traversal import rewrite
 
 
 @tvm.instrument.pass_instrument
@@ -97,10 +99,10 @@ def test_a_pass_that_only_renames_is_seen(record, old, new):
             return tvm.script.from_source(module.script().replace(old, new))
         schedule = tvm.s_tir.Schedule(module)
         block = schedule.get(schedule.get_sblock("C"))
-        renamed = tvm.s_tir.SBlock(block.iter_vars, block.reads, block.writes, "D", block.body)
-        swap = [(tvm.s_tir.SBlock, lambda each: renamed if each.name_hint == "C" else each)]
+        renamed = ir.SBlock(block.iter_vars, block.reads, block.writes, "D", block.body)
+        swap = [(ir.SBlock, lambda each: renamed if each.name_hint == "C" else each)]
 
-        return tvm.IRModule({"main": module["main"].with_body(tvm_ffi.structural_map(module["main"].body, swap))})
+        return tvm.IRModule({"main": module["main"].with_body(rewrite(module["main"].body, swap))})
 
     run = record(module_pass("Rename", rename), module)
     assert (new in run.ir(after="Rename"), run.passes()[0].changed) == (True, ["main"])
@@ -183,8 +185,8 @@ def test_builds_inside_a_pass_are_counted_below_level_3(record):
 def test_constants_are_listed_by_their_numbers_in_the_text(record):
     module = layer(bias=np.arange(8, dtype="float32"))
     text = record(module_pass("Keep"), module).ir(after="Keep")
-    assert 'R.add(product, metadata["ir.GenericConst"][1])' in text
-    assert '# metadata["ir.GenericConst"][1] = float32[8] [0.0, 1.0, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0]' in text
+    assert respelled('R.add(product, metadata["ir.GenericConst"][1])') in text
+    assert respelled('# metadata["ir.GenericConst"][1] = float32[8] [0.0, 1.0, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0]') in text
 
     assert f"[0] = float32[4, 8] sha256:{hashlib.sha256(programs.WEIGHTS).hexdigest()[:32]}" in text
     assert "float32[4, 8] [0.0, 0.125," in record(module_pass("Keep"), module, limit_constant_fill_size=32).ir(

@@ -7,6 +7,8 @@ from programs import logged, machine, prim_func
 from tvm import relax
 from tvm.relax.frontend import nn
 
+from tracer.adapter.versions.ir import TensorType
+
 ON = {"log_level": 2, "debug_log_from_routines": True}
 
 
@@ -66,7 +68,7 @@ def test_why_says_that_it_cannot_see_inside_another_kind_of_cache(record):
             get = relax.op.call_dps_packed(
                 "vm.builtin.rnn_state_get",
                 [state._expr, relax.prim_value(0), relax.prim_value(0)],
-                relax.TensorType((1, 2), "float32"),
+                TensorType((1, 2), "float32"),
             )
             return nn.wrap_nested(get, "got") * 2.0
 

@@ -7,6 +7,7 @@ from programs import module_pass, scale_function
 from tvm import relax, te
 
 import tracer
+from tracer.adapter.versions.ir import TensorType
 from tracer.compare.ir.renaming import real_changes
 from tracer.compare.sequences import Aligner
 
@@ -16,7 +17,7 @@ op = relax.op
 def chain(operators, prefix="lv", name="main", skip=1):
     """Each operator takes the value before, and the last adds the one `skip` further back."""
     builder = relax.BlockBuilder()
-    values = [relax.Var("x", relax.TensorType((4,), "float32"))]
+    values = [relax.Var("x", TensorType((4,), "float32"))]
     with builder.function(name, values[:1]):
         for number, operator in enumerate(operators):
             values.append(builder.emit(operator(values[-1]), f"{prefix}{number}"))

@@ -4,6 +4,7 @@ import tvm
 from programs import prim_func
 from tvm import relax, s_tir, te
 
+from tracer.adapter.versions.ir import TensorType
 from tracer.pipeline.interpreter import Interpreter
 
 R = relax.op
@@ -21,7 +22,7 @@ GRAPHS = {
 def test_an_axis_of_size_zero(name, shape):
     build, definition = GRAPHS[name]
     builder, sizes = relax.BlockBuilder(), [tvm.tirx.Var(each, "int64") for each in "mn"]
-    with builder.function("main", [parameter := relax.Var("x", relax.TensorType(sizes, "float32"))]):
+    with builder.function("main", [parameter := relax.Var("x", TensorType(sizes, "float32"))]):
         builder.emit_func_output(builder.emit(build(parameter)))
     x = np.full(shape, 0.5, "float32")
     result = Interpreter(relax.transform.LegalizeOps()(builder.get())).call("main", x)
