@@ -10,6 +10,7 @@ import time
 from pathlib import Path
 
 import pytest
+from tvm_versions import respelled
 
 import tracer
 
