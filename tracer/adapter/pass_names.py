@@ -1,5 +1,8 @@
 """The passes that tracer knows by name. This module needs no TVM, so readers of a record use it too."""
 
+# The name that a pass has in every version, for those that have had two.
+IN_EVERY_VERSION = {"s_tir.StmtSimplify": "tirx.StmtSimplify", "UpdateParamStructInfo": "UpdateParamType"}
+
 # They only run other passes.
 WRAPPERS = ("sequential", "_pipeline")
 
@@ -42,6 +45,7 @@ COARSE_EPSILON = {MIXES_PRECISION: 2.0**-10, "RoundToTF32": 2.0**-10, "FastMathT
 # They change a function's parameters, in a way that blame can undo.
 BINDS_PARAMETERS, LIFTS_WEIGHTS = "BindParams", "PartitionTransformParams"  # The latter is in LiftTransformParams.
 CHANGE_PARAMETERS = (BINDS_PARAMETERS, LIFTS_WEIGHTS, "BindSymbolicVars", "BundleModelParams", "UpdateParamType")
+CHANGE_PARAMETERS += ("UpdateParamStructInfo",)  # Its name in TVM 0.25.
 # They are meant to change what a function computes.
 REDEFINE = ("SplitLayoutRewritePreproc", "KeepIntermediates")
 SETS_TRAINING_MODE = {"DecomposeOps": False, "MutateOpsForTraining": True}  # Of batch_norm.

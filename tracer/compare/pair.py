@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable, Iterable
 from typing import TypeVar
 
+from tracer.adapter.pass_names import IN_EVERY_VERSION
 from tracer.compare.results import Comparison
 from tracer.compare.rules import Focus, IgnorePattern, Tolerance, forced_pairs
 from tracer.compare.sequences import Aligner
@@ -27,6 +28,7 @@ class Pair:
         self.result = Comparison(a.info, b.info, focus)
         self._reasons: set[str] = set()  # There may be one for each tensor, too many to search a list for.
         self.level: int = min(run.info.setting("log_level") for run in self.runs)
+        self.spans_versions = len({run.info.facts.get("tvm") for run in self.runs} - {None}) > 1
         self.is_backward = (a.info.started, a.info.id) > (b.info.started, b.info.id)
         self.aligner = Aligner(settings.diff_max_distance_factor, backward=self.is_backward)
         self.tolerance = Tolerance(settings.diff_atol, settings.diff_rtol)
@@ -42,6 +44,10 @@ class Pair:
 
     def name(self, run: RunReader) -> str:
         return f"run {run.info.id}" + (f" of {run.path.name}" if self.a.path != self.b.path else "")
+
+    def pass_name(self, name: str) -> str:
+        """The name under which a pass is matched with those of the other run."""
+        return IN_EVERY_VERSION.get(name, name) if self.spans_versions else name
 
     def other(self, run: RunReader) -> RunReader:
         return self.b if run is self.a else self.a

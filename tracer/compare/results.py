@@ -107,6 +107,8 @@ class IRDifference(msgspec.Struct, frozen=True):
     constants: list[str] = []
     renames: list[tuple[str, str]] = []
     is_after_cut: bool = False
+    is_cause: bool = False  # Between two versions of TVM, it is the first that may explain the changed result.
+    other_suspects: list[str] = []  # The next few passes that may.
     nodes: list[ModelNode] = []  # Of the model, behind the kernel or the first bindings that differ.
 
 
@@ -215,6 +217,8 @@ class Comparison(msgspec.Struct):
     code_changes: list[FunctionChange] = []
     entries: set[int] = set()  # The ids in `b` of the passes, calls and lines that were kept as differences.
 
+    values_agree: bool = False  # Set only between two versions of TVM, if calls were compared and none differs.
+
     @property
     def ids(self) -> tuple[str, str]:
         return str(self.a.id), str(self.b.id)
@@ -238,6 +242,8 @@ class Comparison(msgspec.Struct):
             "notes": self.notes,
             "compared": dict(self.compared),
             "differing": dict(self.differing),
+            "other_suspects": ir.other_suspects if ir else [],
+            "values_agree": self.values_agree,
             "constants": ir.constants if ir else [],
             "step": plain(self.value and self.value.step),
             "ir_nodes": plain(ir.nodes) if ir else [],

@@ -33,8 +33,8 @@ def compare_runs(a: RunReader, b: RunReader, settings: Settings, focus: Focus) -
     pair = Pair(*cut_alike(a, b), settings, focus)
     result = pair.result
     _note_gaps(pair)
-    _compare_parts(pair)
     _compare_circumstances(result, a, b)
+    _compare_parts(pair)
     differs = any([result.ir, result.code, result.value, result.log, result.outcome])
     if not (differs or result.not_compared or any(result.compared.values())):
         pair.not_compared(f"the runs hold nothing to compare: no {_sought(focus)}")
@@ -52,9 +52,8 @@ def compare_runs(a: RunReader, b: RunReader, settings: Settings, focus: Focus) -
 
 def _compare_parts(pair: Pair) -> None:
     result, focus = pair.result, pair.focus
-    if pair.level and focus.covers("ir"):
-        result.ir = compare_ir(pair)
-        result.code = compare_code(pair) if focus.pass_name is None else None
+    if not pair.spans_versions:
+        _compare_compiles(pair)
     if pair.level and focus.covers("values"):
         result.value = compare_values(pair)
         for text in pair.cache_notes:
@@ -62,6 +61,27 @@ def _compare_parts(pair: Pair) -> None:
     if focus.covers("logs") or (focus.only == "values" and _has_logged_tensors(pair)):
         result.log, logged_tensor = compare_logs(pair)
         result.value = result.value or logged_tensor
+    if pair.spans_versions:  # The values tell which of the IR's differences matter.
+        result.values_agree = bool(result.compared["tensor"]) and not (result.value or result.not_compared)
+        _compare_compiles(pair)
+        _excuse_code_of_another_version(pair)
+
+
+def _compare_compiles(pair: Pair) -> None:
+    if pair.level and pair.focus.covers("ir"):
+        pair.result.ir = compare_ir(pair)
+        pair.result.code = compare_code(pair) if pair.focus.pass_name is None else None
+
+
+def _excuse_code_of_another_version(pair: Pair) -> None:
+    """Each version writes its own code for the same IR. That is a difference only where it may explain another."""
+    result = pair.result
+    if result.code and not (result.ir or result.value or result.outcome or result.target or pair.focus.function):
+        result.code = None
+        if result.values_agree:
+            pair.note("the two versions generate other code from the same IR")
+        else:
+            pair.not_compared("what the generated code computes: the two versions make other code from the same IR")
 
 
 def _compare_circumstances(result: Comparison, a: RunReader, b: RunReader) -> None:

@@ -7,7 +7,7 @@ lead through the same modules.
 import bisect
 import functools
 from collections import Counter, defaultdict
-from collections.abc import Container
+from collections.abc import Callable, Container
 from typing import NamedTuple
 
 from tracer.compare.pair import Pair, split_by_thread
@@ -28,6 +28,7 @@ class ModuleStep(NamedTuple):
     is_input: bool
     idle: set[str]
     passes_before: int
+    name: str  # Of the pass, as it is matched with the other run's.
 
 
 class ModuleHistory:
@@ -44,13 +45,14 @@ class ModuleHistory:
         with_nested_builds: bool = False,
         crashed: bool = False,
         extra: Container[str] = (),
+        naming: Callable[[str], str] = str,
     ) -> None:
         """`extra` names the passes that the other run has more or fewer of. Idle ones may look at any module."""
         self.steps: list[ModuleStep] = []
         self.names: list[str] = []
         self.idle: set[str] = set()
         self.compile = compile
-        self._with_nested_builds, self._crashed = with_nested_builds, crashed
+        self._with_nested_builds, self._crashed, self._naming = with_nested_builds, crashed, naming
         self._module: bytes | None = b""
         has_work = not all(root.is_idle for root in roots)
         for root in roots:
@@ -82,14 +84,14 @@ class ModuleHistory:
             self._visit(child)
         failed = node.row.status == "failed" or (node.row.status == "unfinished" and self._crashed)
         if not self._reach(FAILED if failed else node.after, node, is_input=False):
-            self.idle.add(node.name)
-        return self.names.append(node.name)
+            self.idle.add(self._naming(node.name))
+        return self.names.append(self._naming(node.name))
 
     def _skip(self, node: PassNode) -> None:
         for child in self._children(node):
             self._skip(child)
-        self.idle.add(node.name)
-        self.names.append(node.name)
+        self.idle.add(self._naming(node.name))
+        self.names.append(self._naming(node.name))
 
     def _children(self, node: PassNode) -> list[PassNode]:
         return [child for child in node.children if self._with_nested_builds or child.row.parent == node.row.id]
@@ -97,7 +99,7 @@ class ModuleHistory:
     def _reach(self, module: bytes | None, node: PassNode, *, is_input: bool) -> bool:
         if module == self._module:
             return False
-        self.steps.append(ModuleStep(module, node, is_input, self.idle, len(self.names)))
+        self.steps.append(ModuleStep(module, node, is_input, self.idle, len(self.names), self._naming(node.name)))
         self._module, self.idle = module, set()
         return True
 
@@ -127,6 +129,7 @@ def histories(pair: Pair, run: RunReader) -> list[ModuleHistory]:
             with_nested_builds=pair.level >= 3,
             crashed=run.info.status == "crashed",
             extra=(in_a - in_b) + (in_b - in_a),
+            naming=pair.pass_name,
         )
         for roots in [*groups, *elsewhere.values()]
     ]

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from rapidfuzz.distance import Indel
 
 from tracer.compare.ir.renaming import may_be_renaming, real_changes, without_names
+from tracer.compare.ir.spelling import in_common_spelling
 from tracer.compare.pair import Pair
 from tracer.compare.results import FunctionChange
 from tracer.compare.sequences import Stretch
@@ -70,6 +71,7 @@ class ModuleComparer:
 
     def _lines(self, run: RunReader, part: Part) -> list[str]:
         lines = text_with_constants_in_place(run, part, self._fill_limit).splitlines()
+        lines = in_common_spelling(lines) if self.pair.spans_versions else lines
         return self.pair.ignore_pattern.lines(lines) if self.pair.ignore_pattern else lines
 
     def _stretches(self, a: Part, b: Part, renames: frozenset[tuple[str, str]]) -> list[Stretch]:
@@ -90,9 +92,9 @@ class ModuleDifference:
             return Equivalence.SAME
         if self._pair.focus.function is None and self._is_plainly_different():
             return Equivalence.DIFFERENT
-        if not self.pairs:
-            return Equivalence.SAME
-        return Equivalence.RENAMED if all(each.is_renaming for each in self.pairs) else Equivalence.DIFFERENT
+        if not all(each.is_renaming for each in self.pairs):
+            return Equivalence.DIFFERENT
+        return Equivalence.RENAMED if self.pairs and not self._pair.spans_versions else Equivalence.SAME
 
     @functools.cached_property
     def pairs(self) -> list[FunctionPair]:
@@ -133,6 +135,8 @@ class ModuleDifference:
         return self._comparer.lines(self._comparer.run_b, self._b[name])
 
     def _is_ignored(self, name: str) -> bool:
+        if self._pair.spans_versions:
+            return self._lines_a(name) == self._lines_b(name)
         if is_ignored := self._pair.ignore_pattern is not None and self._lines_a(name) == self._lines_b(name):
             self._pair.note("some IR differs only in what diff_ignore_pattern_pcre matches")
         return is_ignored

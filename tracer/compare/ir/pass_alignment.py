@@ -99,7 +99,7 @@ def _advance_together(
         step = own.next
         assert step is not None
         # An input has a counterpart in any module of the other run, and a pass in one that ran to no effect.
-        has_counterpart = other in advancing or other.ran_idly(step.node.name) or (step.is_input and other.module)
+        has_counterpart = other in advancing or other.ran_idly(step.name) or (step.is_input and other.module)
         for cursor in advancing:
             cursor.advance()
         yield own, step, None if has_counterpart else own.side
@@ -131,7 +131,7 @@ def _next_to_advance(a: _Cursor, b: _Cursor, forced: dict[int, int]) -> list[_Cu
 
 
 def _name(step: ModuleStep) -> str | None:
-    return None if step.is_input else step.node.name
+    return None if step.is_input else step.name
 
 
 def _lack_of_counterpart(cursor: _Cursor, other: _Cursor) -> tuple[object, ...]:

@@ -3,9 +3,12 @@
 import contextlib
 import itertools
 from collections import Counter
-from collections.abc import Hashable, Iterator
+from collections.abc import Container, Hashable, Iterator
+
+import msgspec
 
 from tracer.adapter.pass_names import WRAPPERS
+from tracer.compare.ir.causes import suspects_among
 from tracer.compare.ir.history import FAILED, ModuleHistory, histories
 from tracer.compare.ir.modules import Equivalence, ModuleComparer
 from tracer.compare.ir.pass_alignment import AlignedStep, aligned_steps, effect_of
@@ -28,14 +31,25 @@ def compare_ir(pair: Pair) -> IRDifference | None:
     comparer, focus = ModuleComparer(pair), pair.focus
     found = list(_all_steps(comparer) if focus.pass_name is None else _chosen_step(comparer, focus.pass_name))
     real = next((step for step in found if step.effect in ("introduced", "carried")), None)
-    first = real or next((step for step in found if step.effect == "renamed"), None)
+    suspects = []
+    if pair.spans_versions:
+        pair.note("the IR is compared in one spelling, without its names and the messages of its assertions")
+        suspects = suspects_among(comparer, found) if pair.result.value or pair.result.outcome else []
+    first = suspects[0].step if suspects else real or next((step for step in found if step.effect == "renamed"), None)
     for step in found:
         is_wanted = focus.everything and step.effect in ("introduced", "renamed")
         is_chosen = step is first and (focus.pass_name is not None or focus.function is not None)
         _keep(comparer, step, with_functions=is_wanted or is_chosen)
         if step.effect == "renamed" and real:
             pair.note(f"{'before' if step.is_input else 'after'} {step.node.reference}, the IR differs only in names")
-    return first and _describe(comparer, first)
+    if not suspects:
+        return first and _describe(comparer, first)
+    step, functions = suspects[0]
+    described = _describe(comparer, step._replace(effect="introduced") if focus.pass_name is None else step, functions)
+    later = [each.step.node.reference for each in suspects[1:] if not each.step.is_input]
+    return msgspec.structs.replace(
+        described, is_cause=True, other_suspects=later, agreeing=described.agreeing * (step is real)
+    )
 
 
 def _all_steps(comparer: ModuleComparer) -> Iterator[AlignedStep]:
@@ -136,6 +150,12 @@ def _chosen_passes(pair: Pair, reference: str) -> tuple[PassNode | None, PassNod
         with contextlib.suppress(TracerError):
             found[run] = pair.passes[run].find(found[pair.b].reference if found else reference, pair.focus.function)
     a, b = found.get(pair.a), found.get(pair.b) if found else pair.passes[pair.b].find(reference)
+    if pair.spans_versions and b:
+        in_a, in_b = (
+            [node for node in tree.by_id.values() if pair.pass_name(node.name) == pair.pass_name(b.name)]
+            for tree in pair.passes.values()
+        )
+        a = next(iter(in_a[in_b.index(b) :]), None)
     forced = next((x for x, y in pair.forced("pass").items() if b and y == b.row.id), None)
     return pair.passes[pair.a].by_id[forced] if forced else a, b
 
@@ -163,9 +183,10 @@ def _keep(comparer: ModuleComparer, step: AlignedStep, *, with_functions: bool) 
         result.entries.add(step.node.row.id)
 
 
-def _describe(comparer: ModuleComparer, step: AlignedStep) -> IRDifference:
+def _describe(comparer: ModuleComparer, step: AlignedStep, leading: Container[str] = ()) -> IRDifference:
     pair, difference = comparer.pair, comparer.compared(*step.modules)
     functions = [each for each in difference.pairs if each.is_renaming == (step.effect == "renamed")]
+    functions = [each for each in functions if each.name in leading] or functions
     first = functions[0] if functions else None
     shown = first if not step.failed_in else None
     run = pair.a if step.side == "a" else pair.b

@@ -59,7 +59,9 @@ def summary_around(differences: Iterable[Section], result: Comparison, names: Na
 
 def first_differences(result: Comparison, names: Names, naming: Naming, *, with_excerpts: bool) -> list[Section]:
     """The excerpts are of the changed code and of the error's growth. The viewer shows both in full instead."""
+    agreement = f"agree in all {counted(result.compared['tensor'], 'tensor')} that were compared"
     return [
+        Section("values", [[Styled(agreement, "green")]] if result.values_agree and result.same is False else []),
         Section("IR", _ir(result, names, with_excerpts)),
         # Where the IR differs, its excerpt shows the change far more clearly.
         Section("code", _code(result, with_excerpts and result.ir is None)),
@@ -87,6 +89,8 @@ def headline(result: Comparison, names: Names) -> Styled:
         return Styled(text, "yellow bold")
     if result.same:
         return Styled(f"{b} is the same as {a}{where}{failure}", "yellow bold" if failure else "green bold")
+    if result.values_agree and not result.outcome:
+        return Styled(f"{b} gives the same values as {a}{where}, and differs in other ways{failure}", "yellow bold")
     return Styled(f"{b} differs from {a}{'' if result.outcome else where}{failure}", "red bold")
 
 
@@ -166,8 +170,10 @@ def _ir(result: Comparison, names: Names, with_excerpt: bool) -> Iterator[Conten
         yield [dim(f"  also in {listed(ir.other_functions)}")]
     if ir.renames:
         yield [dim(f"  renamed: {listed([f'{a} -> {b}' for a, b in ir.renames], 80)}")]
+    if ir.other_suspects:
+        yield [dim(f"  if this is harmless, look at {listed(ir.other_suspects)}, where other functions come to differ")]
     later = [each for each in result.passes if each.effect in ("introduced", "removed")][1:]
-    if later and later[0].effect == "removed":
+    if later and later[0].effect == "removed" and not ir.is_cause:
         again = f", and {later[1].reference} brings another" if len(later) > 1 else ""
         yield [f"{later[0].reference} removes the difference{again}"]
 
