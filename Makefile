@@ -6,7 +6,17 @@ QUICK := tests/settings/test_files.py tests/settings/test_sources.py tests/text 
 	tests/probes/test_calls.py tests/pipeline/test_compile.py tests/pipeline/test_stages.py tests/diagnosis/test_operators.py \
 	tests/diagnosis/test_importers.py tests/render/test_view.py tests/query tests/exchange/test_export.py tests/cli/test_habits.py
 
-.PHONY: demo test quick oldest lint docs bench
+# The other TVMs that `make versions` tests, with what each environment has before tracer is installed in it.
+ENVIRONMENTS := tvm-0.25 tvm-0.26 tvm-plain tilelang
+PACKAGES_tvm-0.25 := "apache-tvm[rpc]==0.25.0.post1" apache-tvm-ffi==0.1.12
+PACKAGES_tvm-0.26 := "apache-tvm[rpc]==0.26.0" apache-tvm-ffi==0.1.14.post1
+PACKAGES_tvm-plain := "apache-tvm[rpc]<0.28"
+PACKAGES_tilelang := torch==2.13.0 tilelang==0.1.16
+ON_EVERY_TVM := tests/probes tests/query tests/pipeline/interpreter tests/pipeline/test_backends.py tests/pipeline/test_compile.py \
+	tests/adapter/test_ways_to_call.py tests/adapter/test_versions.py tests/diagnosis/test_wrong_results.py \
+	tests/diagnosis/test_failures.py tests/diagnosis/test_nothing_wrong.py tests/diagnosis/test_reproducers.py
+
+.PHONY: demo test quick versions oldest lint docs bench
 
 demo: .venv/.runtime
 	$(BIN)/tracer run --db $(DEMO_DB) examples/low_rank_layer.py
@@ -20,6 +30,21 @@ test: .venv/.test
 # Quick tests from most folders.
 quick: .venv/.test
 	$(BIN)/pytest -n auto --maxprocesses 8 -q $(QUICK)
+
+# The tests of recording, routine logs and blame on each other TVM, and those that compare two versions.
+versions: .venv/.test $(ENVIRONMENTS:%=build/%/.ready)
+	$(BIN)/pytest -n auto --maxprocesses 8 -q tests/versions
+	build/tilelang/bin/pytest -n auto --maxprocesses 8 -q tests/tilelang_programs
+	for name in $(filter tvm-%,$(ENVIRONMENTS)); do build/$$name/bin/pytest -n auto --maxprocesses 8 -q $(ON_EVERY_TVM) || exit; done
+
+build/%/.ready: pyproject.toml
+	$(PYTHON) -m venv --clear build/$*
+	build/$*/bin/pip install --quiet $(PACKAGES_$*)
+	build/$*/bin/pip freeze | grep -E '^(apache-tvm|tilelang)' > build/$*/tvm.txt
+	build/$*/bin/pip install --quiet --editable ".[onnx]" pytest pytest-xdist
+	@# Installing tracer must leave the environment's TVM as it was.
+	build/$*/bin/pip freeze | grep -E '^(apache-tvm|tilelang)' | diff build/$*/tvm.txt -
+	touch $@
 
 # All tests, with the oldest version of each dependency that pyproject.toml allows.
 oldest:

@@ -15,6 +15,7 @@ import tracer
 
 # These install, or never end.
 NOT_RUN = ("make ", "pip ", "python -m venv ", "tracer watch ")
+TESTED_ELSEWHERE = ("docs/commands.md", "docs/versions.md")
 SCRIPT = """
     import numpy as np
     from tvm import relax
@@ -61,8 +62,7 @@ def diff_page(project):
 def other_tools(project):
     need("opt")
     project.write("a.ll", LLVM)
-    project.write("old/bin/python", f'#!/bin/sh\nexec "{sys.executable}" "$@"').chmod(0o755)  # This TVM stands in.
-    return {0: "shl i32 %x, 1", 1: "same"}
+    return {0: "shl i32 %x, 1"}
 
 
 def pipeline_page(project):
@@ -95,7 +95,7 @@ SCENES = {
 }
 
 
-@pytest.mark.parametrize("page", [page for page in pages_with("sh") if page != "docs/commands.md"])
+@pytest.mark.parametrize("page", [page for page in pages_with("sh") if page not in TESTED_ELSEWHERE])
 def test_the_commands_on_a_page_work(project, page):
     (project.folder / "examples").symlink_to(ROOT / "examples")
     expected = SCENES[page](project)
@@ -110,6 +110,6 @@ def test_the_commands_on_a_page_work(project, page):
 
 
 def test_the_list_to_install_by_hand_is_all_but_tvm():
-    required = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
-    names = [re.match(r"[\w-]+", each)[0] for each in required if not each.startswith("apache-tvm")]
+    required = tomllib.loads((ROOT / "pyproject.toml").read_text())["dependency-groups"]["runtime"]
+    names = [re.match(r"[\w-]+", each)[0] for each in required]
     assert f"pip install {' '.join(names)}\n" in blocks("docs/commands.md", "sh")[0]

@@ -172,6 +172,6 @@ def test_what_is_no_fitting_python_is_refused(project, bare):
 
 
 def test_each_dependency_is_private_or_the_programs():
-    declared = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    declared = tomllib.loads((ROOT / "pyproject.toml").read_text())["dependency-groups"]["runtime"]
     names = {re.match(r"[\w-]+", each)[0].replace("-", "_") for each in declared}
-    assert names - private_imports.DEPENDENCIES <= {"apache_tvm", "apache_tvm_ffi", "ml_dtypes", "numpy"}
+    assert names - private_imports.DEPENDENCIES == {"ml_dtypes", "numpy"}
