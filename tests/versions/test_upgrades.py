@@ -1,5 +1,6 @@
 """Two real versions of TVM. `make versions` builds the older ones."""
 
+import json
 import os
 import re
 import sys
@@ -47,7 +48,8 @@ def environment(version):
 @pytest.mark.parametrize(("name", "version", "by_diff", "by_blame"), FAULTS)
 def test_diff_and_blame_name_the_pass_that_was_mended(project, name, version, by_diff, by_blame):
     program = MENDED / f"{name}.py"
-    assert project.json("blame", "--python", environment(version), program, status=1)["pass"] == by_blame
+    blamed = project.tracer("blame", "--json", "--python", environment(version), program, status=1)
+    assert json.loads(blamed.stdout)["pass"] == by_blame
     project.tracer("run", program)
     assert project.json("diff", status=1)["ir"]["pass"] == by_diff
 

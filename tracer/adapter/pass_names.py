@@ -44,8 +44,10 @@ MIXES_PRECISION = "ToMixedPrecision"
 COARSE_EPSILON = {MIXES_PRECISION: 2.0**-10, "RoundToTF32": 2.0**-10, "FastMathTransform": 2.0**-17}
 # They change a function's parameters, in a way that blame can undo.
 BINDS_PARAMETERS, LIFTS_WEIGHTS = "BindParams", "PartitionTransformParams"  # The latter is in LiftTransformParams.
-CHANGE_PARAMETERS = (BINDS_PARAMETERS, LIFTS_WEIGHTS, "BindSymbolicVars", "BundleModelParams", "UpdateParamType")
-CHANGE_PARAMETERS += ("UpdateParamStructInfo",)  # Its name in TVM 0.25.
+CHANGE_PARAMETERS = (
+    *(BINDS_PARAMETERS, LIFTS_WEIGHTS, "BindSymbolicVars", "BundleModelParams"),
+    *("UpdateParamType", "UpdateParamStructInfo"),
+)
 # They are meant to change what a function computes.
 REDEFINE = ("SplitLayoutRewritePreproc", "KeepIntermediates")
 SETS_TRAINING_MODE = {"DecomposeOps": False, "MutateOpsForTraining": True}  # Of batch_norm.

@@ -16,6 +16,7 @@ from typing import Any
 from tracer.compare.ir.spelling import statement_in
 from tracer.compare.sequences import Stretch
 
+_Row = tuple[bool, ast.stmt | None, ast.stmt | None]  # Whether it is unchanged, and the line in each kernel.
 _SAMPLES = 96
 _MOST_LINES = 2000
 _REGIONS = ("T.reads(", "T.writes(")  # They follow from the accesses.
@@ -55,7 +56,7 @@ _UNDEFINED = (ArithmeticError, TypeError, ValueError, IndexError, RecursionError
 
 def compute_alike(stretches: list[Stretch]) -> bool:
     """False also where that cannot be told, as when loops or buffers differ."""
-    rows = []
+    rows: list[_Row] = []
     for stretch in stretches:
         a, b = ([line for line in side if not line.lstrip().startswith(_REGIONS)] for side in (stretch.a, stretch.b))
         if len(a) != len(b) or len(rows) + len(a) > _MOST_LINES:
@@ -67,7 +68,7 @@ def compute_alike(stretches: list[Stretch]) -> bool:
     return all(_agree(rows, seed) for seed in range(_SAMPLES))
 
 
-def _agree(rows: list[tuple[bool, ast.stmt | None, ast.stmt | None]], seed: int) -> bool:
+def _agree(rows: list[_Row], seed: int) -> bool:
     in_a, in_b = _Iteration(seed), _Iteration(seed)
     for is_same, a, b in rows:
         effects = in_a.run(a), in_b.run(b)
