@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from tracer.api.importing import import_dump
     from tracer.api.runs import Run
     from tracer.diagnosis.command import blame
+    from tracer.diagnosis.sanitizer.command import sanitize
     from tracer.errors import TracerError
     from tracer.log.logger import get_logger
     from tracer.log.logging_bridge import sink
@@ -35,6 +36,7 @@ __all__ = [
     "open",
     "record",
     "run",
+    "sanitize",
     "scope",
     "sink",
     "view",
@@ -53,6 +55,7 @@ _HOMES = {
     "open": "api.database",
     "record": "session.block",
     "run": "session.running",
+    "sanitize": "diagnosis.sanitizer.command",
     "scope": "log.scopes",
     "sink": "log.logging_bridge",
     "view": "viewer.server",

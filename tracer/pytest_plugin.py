@@ -1,4 +1,4 @@
-"""The `tracer_baseline` fixture: it records a test, and compares that with a stored baseline.
+"""Two fixtures: `tracer_baseline` compares a test with a stored run, and `tracer_sanitize` checks its kernels.
 
 pytest loads this in every project that has tracer installed, so the rest loads only when a test needs it.
 """
@@ -7,15 +7,21 @@ import contextlib
 import hashlib
 import re
 import tempfile
+import warnings
 from collections.abc import Generator
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
 import tracer
 
+if TYPE_CHECKING:
+    from tracer.diagnosis.sanitizer.watching import Checking
+
 _FLAG = "--update-tracer-baselines"
 _BASELINE = pytest.StashKey[Path]()
+_CHECKING = pytest.StashKey["Checking"]()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -26,6 +32,7 @@ def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers", "tracer(**settings): settings for tracer_baseline, and `only` to narrow its diff"
     )
+    config.addinivalue_line("markers", "tracer_sanitize(shapes, all_blocks, timeout): options for that fixture")
 
 
 @pytest.fixture
@@ -39,14 +46,49 @@ def tracer_baseline(request: pytest.FixtureRequest) -> Path:
     return path
 
 
+@pytest.fixture
+def tracer_sanitize(request: pytest.FixtureRequest) -> Generator[None, None, None]:
+    """Check each kernel that this test compiles. A finding fails the test, and what was not checked is a warning."""
+    from tracer.diagnosis.sanitizer.report import Options
+    from tracer.diagnosis.sanitizer.watching import Checking
+
+    checking = request.node.stash[_CHECKING] = Checking(Options.of(**_marked(request.node, "tracer_sanitize")))
+    yield
+    checking.abandon()
+
+
+@pytest.hookimpl(wrapper=True, specname="pytest_runtest_call")
+def pytest_runtest_call_sanitized(item: pytest.Item) -> Generator[None, None, None]:
+    """A test that skips for want of a GPU, after it has compiled its kernels, still fails on a finding."""
+    if (checking := item.stash.get(_CHECKING, None)) is None:
+        return (yield)
+    try:
+        yield
+    except (Exception, pytest.skip.Exception):
+        _fail_on_findings(checking)
+        raise
+    return _fail_on_findings(checking)
+
+
+def _fail_on_findings(checking: "Checking") -> None:
+    report = checking.finish()
+    if report.findings:
+        pytest.fail(str(report), pytrace=False)
+    reasons = list(map(str, report.not_checked))
+    for each in reasons or ([] if report.checked else ["anything, since the test compiled no kernel"]):
+        warnings.warn(f"tracer_sanitize has not checked {each}", stacklevel=1)
+
+
+def _marked(item: pytest.Item, marker: str) -> dict[str, Any]:
+    return {name: value for mark in reversed(list(item.iter_markers(marker))) for name, value in mark.kwargs.items()}
+
+
 @pytest.hookimpl(wrapper=True, trylast=True)
 def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
     """Here and not in the fixture, so that a difference fails the test and not its teardown."""
     if (baseline := item.stash.get(_BASELINE, None)) is None:
         return (yield)
-    settings = {
-        name: value for mark in reversed(list(item.iter_markers("tracer"))) for name, value in mark.kwargs.items()
-    }
+    settings = _marked(item, "tracer")
     only = settings.pop("only", None)
     is_update = item.config.getoption(_FLAG)
     with tempfile.TemporaryDirectory(prefix="tracer-") as folder:

@@ -18,8 +18,11 @@ _ALL_WRITTEN = -1  # An element's flags, read as one signed integer.
 class MemoryAccess:
     """The elements that one subscript names, in all lanes. It is reused for as long as they stay the same."""
 
+    has_loaded_index = False
+
     def __init__(self, frame: Frame, site: object, buffer: Buffer, mask: Array | None, *indices: Any) -> None:
         self.buffer, self.mask, self.indices = buffer, mask, indices
+        self.present = mask  # The lanes that touch memory; None for all.
         self._is_written = buffer.flags is None
         self._was_stored = False
         self._outside: Any = None
@@ -43,6 +46,10 @@ class MemoryAccess:
 
     def _exclude(self, outside: Any) -> None:
         self._outside = outside if self._outside is None else self._outside | outside
+
+    def leave_out(self, outside: Array) -> None:
+        """To go on, though these lanes are out of bounds."""
+        self.present = ~outside if self.mask is None else self.mask & ~outside
 
     def _check_bounds(self, frame: Frame, verb: str) -> None:
         if (outside := frame.active(self._outside)).any():
@@ -88,7 +95,7 @@ class MemoryAccess:
         targets = self._targets
         if frame.batches and not buffer.memory.depth and self not in frame.overwritten:
             frame.overwritten[self] = buffer.numbers[targets], None if buffer.flags is None else buffer.flags[targets]
-        if self.mask is not None:
+        if self.present is not None:
             value = np.broadcast_to(value, self._selection.shape)[self._selection]
         buffer.numbers[targets] = value
         if not self._is_written and buffer.flags is not None:
@@ -110,12 +117,12 @@ class MemoryAccess:
 
     @cached_property
     def _selection(self) -> Array:
-        assert self.mask is not None
-        return np.broadcast_to(self.mask, np.broadcast_shapes(self.mask.shape, self.address.shape))
+        assert self.present is not None
+        return np.broadcast_to(self.present, np.broadcast_shapes(self.present.shape, self.address.shape))
 
     @cached_property
     def _targets(self) -> Any:
-        if self.mask is None:
+        if self.present is None:
             return self.address
         return np.broadcast_to(self.address, self._selection.shape)[self._selection]
 

@@ -152,12 +152,14 @@ _IN_DOUBLE: dict[str, Operation] = {
 
 
 _LLVM_NAMES = {"fmuladd": "fma", "ctpop": "popcount", "roundeven": "nearbyint"}
+_CUDA_NAMES = {"popc": "popcount", "popcll": "popcount", "clzll": "clz", "habs": "fabs", "rint": "nearbyint"}
 
 
 def library_function(name: str) -> str | None:
-    """The intrinsic that `LowerIntrin` turns into this function of LLVM's or of the C library's."""
-    name = name.removeprefix("llvm.")
-    candidates = _LLVM_NAMES.get(name, name), name.removesuffix("f")
+    """The intrinsic that `LowerIntrin` turns into this function of LLVM's, of the C library's or of CUDA's."""
+    name = name.removeprefix("llvm.").removeprefix("__")
+    spellings = name, name.removesuffix("f"), name.removeprefix("h")  # CUDA's `hexp` is for half precision.
+    candidates = ((_LLVM_NAMES | _CUDA_NAMES).get(each, each) for each in spellings)
     return next((each for each in candidates if each in _EXACT or each in _IN_DOUBLE), None)
 
 

@@ -77,7 +77,7 @@ def _separate(loops: list["Loop"], access: "MemoryAccess", *, may_copy: bool = T
     """Keep the iterations of loops from meeting in some memory: with copies if that may work, or else by order."""
     memory = access.buffer.memory
     for loop in loops:
-        if may_copy and memory.is_scratch and memory.group not in loop.private_groups:
+        if may_copy and loop.may_copy and memory.is_scratch and memory.group not in loop.private_groups:
             loop.private_groups.add(memory.group)
         else:
             loop.widest = 1

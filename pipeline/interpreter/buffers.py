@@ -1,6 +1,7 @@
 """Converts the ways in which TIR makes a buffer or a pointer."""
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -14,11 +15,12 @@ from tracer.pipeline.interpreter.faults import Fault, Unsupported
 from tracer.pipeline.interpreter.frames import Code, Frame
 from tracer.pipeline.interpreter.memory import Buffer, Memory, Pointer, compact_strides
 from tracer.pipeline.interpreter.scratch import new_memory
+from tracer.pipeline.nodes import constant, variables_in
 
 Matcher = Callable[[Frame, Sequence[Any]], None]
 
 
-def allocate(convert: Expressions, variable: Any) -> Code:
+def allocate(convert: Expressions, variable: Any, new_memory: Callable[[Any, int, int], Memory] = new_memory) -> Code:
     name, (dtype, lanes), layout = str.__str__(variable.name), type_of(variable), _layout(convert, variable)
     slot = convert.define(variable)
 
@@ -31,6 +33,12 @@ def allocate(convert: Expressions, variable: Any) -> Code:
         frame.values[slot] = Buffer(name, dtype, lanes, Pointer(new_memory(frame, size, slot)), shape, strides, offset)
 
     return with_data_variable(convert, variable, run)
+
+
+def constant_size(variable: Any) -> int:
+    """In bytes, with 1 for each extent that is not constant."""
+    dtype, lanes = type_of(variable)
+    return math.prod(constant(each) or 1 for each in ir.type_of(variable).shape) * lanes * dtype.itemsize
 
 
 def with_data_variable(convert: Expressions, buffer: Any, define: Code) -> Code:
@@ -58,15 +66,24 @@ def undeclared(convert: Expressions, buffer: Any) -> Code | None:
 def declare(convert: Expressions, variable: Any, pointer: Code) -> Code:
     """A view of the memory at a pointer."""
     view = functools.partial(Buffer, str.__str__(variable.name), *type_of(variable))
-    layout, slot = _layout(convert, variable), convert.define(variable)
+    has_lost_size = _has_lost_size(convert, variable)
+    layout, slot = _layout(convert, variable, has_lost_size), convert.define(variable)
 
     def build(memory: Memory, start: Any, *rest: Any) -> Buffer:
-        return view(Pointer(memory, start), *rest)
+        buffer = view(Pointer(memory, start), *rest)
+        return buffer.to_end_of_memory() if has_lost_size else buffer
 
     def run(frame: Frame) -> None:
         frame.values[slot] = frame.remember(run, build, *pointer(frame), *layout(frame))
 
     return run
+
+
+def _has_lost_size(convert: Expressions, variable: Any) -> bool:
+    """`SplitHostDevice` does not pass on a variable that only the size of a flat buffer uses."""
+    shape = ir.type_of(variable).shape
+    is_symbolic = len(shape) == 1 and constant(shape[0]) is None
+    return is_symbolic and any(convert.slot_of(each) is None for each in variables_in(shape[0]))
 
 
 def match_region(convert: Expressions, variable: Any, region: Any) -> Code:
@@ -118,6 +135,10 @@ def pointer(convert: Expressions, name: str, arguments: Sequence[Any]) -> Code |
         case "buffer_data":
             buffer = convert.expression(arguments[0])
             return lambda frame: buffer(frame).pointer
+        case "address_of" if kind_of(load := arguments[0]) == "TensorLoad" and _is_only_a_name(convert, load):
+            base, index = map(convert.expression, [ir.data_variable(ir.buffer_of(load)), load.indices[0]])
+            dtype, lanes = type_of(ir.buffer_of(load))
+            return lambda frame: _advanced(base(frame), np.int64(index(frame)) * dtype.itemsize * lanes)
         case "address_of" if kind_of(arguments[0]) == "TensorLoad":
             buffer, *indices = map(convert.expression, [ir.buffer_of(arguments[0]), *arguments[0].indices])
             return lambda frame: address_of(buffer(frame), [index(frame) for index in indices])
@@ -131,6 +152,13 @@ def pointer(convert: Expressions, name: str, arguments: Sequence[Any]) -> Code |
     return None
 
 
+def _is_only_a_name(convert: Expressions, load: Any) -> bool:
+    """TVM 0.25 lowers a pointer to an element of a buffer that it makes up, whose size differs between threads."""
+    buffer = ir.buffer_of(load)
+    is_undeclared = convert.slot_of(buffer) is None and ir.data_variable(buffer) is not None
+    return is_undeclared and len(load.indices) == 1 and constant(buffer.elem_offset) == 0
+
+
 def address_of(buffer: Buffer, indices: Sequence[Any]) -> Pointer:
     return _advanced(buffer.pointer, buffer.offset_of(indices) * buffer.dtype.itemsize * buffer.lanes)
 
@@ -141,15 +169,18 @@ def _advanced(base: Pointer, offset: Any) -> Pointer:
 
 def _checked_type(variable: Any) -> Any:
     declared = ir.type_of(variable)
-    if declared.layout is not None and not declared.layout.is_trivial():
+    if (layout := getattr(declared, "layout", None)) is not None and not layout.is_trivial():  # tilelang has none.
         raise Unsupported(f"the layout of {variable.name}")
     return declared
 
 
-def _layout(convert: Expressions, variable: Any) -> Callable[[Frame], tuple[tuple[int, ...], tuple[int, ...], Any]]:
+def _layout(
+    convert: Expressions, variable: Any, has_lost_size: bool = False
+) -> Callable[[Frame], tuple[tuple[int, ...], tuple[int, ...], Any]]:
     """The code for a buffer's shape, strides and offset."""
     declared = _checked_type(variable)
     extents, steps = ([convert.expression(each) for each in part] for part in (declared.shape, declared.strides))
+    extents = [convert.constant(np.int64(1))] if has_lost_size else extents
     offset = convert.converted(declared.elem_offset, np.dtype(np.int64))
 
     def run(frame: Frame) -> tuple[tuple[int, ...], tuple[int, ...], Any]:

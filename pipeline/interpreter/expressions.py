@@ -103,9 +103,11 @@ class Expressions:
             return undefined.checked(operation, undefined.for_cast(dtype), value)
         return self.apply(operation, value, may_be_steady=not is_float(dtype))
 
+    def value_for(self, variable: Any, node: Any) -> Code:
+        return self.converted(node, type_of(variable)[0]) if is_number(variable) else self.expression(node)
+
     def bind(self, variable: Any, node: Any, *, may_hold_data: bool = False) -> Code:
-        value = self.converted(node, type_of(variable)[0]) if is_number(variable) else self.expression(node)
-        slot = self.define(variable)
+        value, slot = self.value_for(variable, node), self.define(variable)
         if may_hold_data and value not in self._steady:
             self._data_slots.add(slot)
 
@@ -136,6 +138,11 @@ class Expressions:
         return lambda frame: frame.select(condition(frame), if_true, if_false)
 
     def access(self, buffer: Any, indices: Sequence[Any]) -> Callable[[Frame], MemoryAccess]:
+        return self.access_by(MemoryAccess, buffer, indices)
+
+    def access_by(
+        self, new_access: Callable[..., MemoryAccess], buffer: Any, indices: Sequence[Any]
+    ) -> Callable[[Frame], MemoryAccess]:
         self._accesses += 1
         if type_of(buffer)[1] > 1 and any(type_of(index)[1] > 1 for index in indices):
             raise Unsupported(f"a vector index into the vectors of {buffer.name}")
@@ -143,7 +150,7 @@ class Expressions:
         source, *subscripts = parts
 
         def build(frame: Frame, lanes: tuple[int, ...], *inputs: Any) -> MemoryAccess:
-            return MemoryAccess(frame, locate, *inputs)
+            return new_access(frame, locate, *inputs)
 
         def locate(frame: Frame) -> Any:
             at = [subscript(frame) for subscript in subscripts]
@@ -187,6 +194,10 @@ class Expressions:
             return self._shuffle(arguments, range(first, first + lanes))
         if name in ("call_extern", "call_pure_extern", "call_llvm_pure_intrin"):
             name, arguments = _library_function(arguments[0].value), arguments[1:]
+        elif name.startswith("__"):  # tilelang's names for CUDA's fast functions.
+            name = arithmetic.library_function(name) or name
+        if name == "infinity":
+            return self.constant(dtype.type(np.inf))
         if name == "reinterpret":
             operation = arithmetic.reinterpret(dtype)
         else:

@@ -4,7 +4,8 @@ from typing import Any, Literal
 
 from tracer.errors import TracerError
 
-FaultKind = Literal["out_of_bounds", "uninitialised", "division_by_zero", "undefined", "assertion"]
+HazardKind = Literal["race", "out_of_bounds", "uninitialised", "barrier", "misaligned", "undefined"]
+FaultKind = HazardKind | Literal["division_by_zero", "assertion"]
 
 _ADVICE: dict[FaultKind, str] = {
     "out_of_bounds": "check the index, the loop bounds and the size of the buffer",
@@ -12,6 +13,9 @@ _ADVICE: dict[FaultKind, str] = {
     "division_by_zero": "check the inputs, or guard the division with if_then_else",
     "undefined": "check the inputs, or compute in a wider type",
     "assertion": "check the arguments of the call",
+    "race": "put a barrier between the two, or use an atomic operation",
+    "barrier": "move it out of the branch",
+    "misaligned": "use a narrower vector, or pad the buffer",
 }
 
 

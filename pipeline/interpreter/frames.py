@@ -4,7 +4,7 @@ Iterations of a loop run side by side, as a *batch* of *lanes*. A value is a Num
 lanes, and otherwise an array with an axis for each depth of loop nesting and a last axis for TIR's own vectors.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -29,6 +29,7 @@ class Frame:
         self.shape: tuple[int, ...] = (1,) * (loop_depth + 1)
         self.mask: Array | None = None  # The lanes that a branch leaves active: at least one, and None for all.
         self.selected: Any = None  # The lanes in which the enclosing selections use the value; None for all.
+        self.launch_sizes: Mapping[str, int] = {}  # Of a GPU kernel, as its host gives them.
         self.batches: list[Batch] = []
         self.overwritten: dict[MemoryAccess, tuple[Any, Any]] = {}
         self.pending_fault: Fault | None = None  # Raised when the outermost batch ends.

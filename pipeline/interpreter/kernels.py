@@ -2,7 +2,7 @@
 
 import contextlib
 import numbers
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,10 +14,13 @@ from tracer.pipeline.interpreter import buffers
 from tracer.pipeline.interpreter.expressions import type_of
 from tracer.pipeline.interpreter.faults import Fault, Unsupported
 from tracer.pipeline.interpreter.frames import Frame
+from tracer.pipeline.interpreter.hosts import HostStatements, LaunchArguments, is_device_kernel
 from tracer.pipeline.interpreter.memory import Buffer, Memory, Pointer, TrackedArray, compact_strides, group_overlapping
 from tracer.pipeline.interpreter.packed import Handle
 from tracer.pipeline.interpreter.rules import Rules
-from tracer.pipeline.interpreter.statements import CallFunction, Return, Statements
+from tracer.pipeline.interpreter.statements import CallFunction, Return
+
+_CPU = 1  # In DLDeviceType.
 
 
 class KernelParameter:
@@ -45,9 +48,9 @@ class KernelParameter:
 
 
 class KernelFunction:
-    def __init__(self, name: str, function: Any, call_function: CallFunction, rules: Rules) -> None:
+    def __init__(self, name: str, module: Mapping[str, Any], call_function: CallFunction, rules: Rules) -> None:
         self.name, self._rules = name, rules
-        convert = Statements(name, call_function, rules)
+        function, convert = module[name], HostStatements(name, module, call_function, rules)
         variables = ir.parameters(function)
         self.parameters = [KernelParameter(each, convert.define(each)) for each in variables]
         self._match = buffers.matcher(convert, [each for parameter in self.parameters for each in parameter.patterns])
@@ -62,6 +65,7 @@ class KernelFunction:
     def __call__(self, arguments: Sequence[Any]) -> Any:
         """Takes tensors and numbers, and from another kernel also buffers and pointers."""
         frame = Frame(self.name, self._rules, self._loop_depth)
+        frame.launch_sizes = arguments.sizes if isinstance(arguments, LaunchArguments) else {}
         sizes: list[int] = []
         for parameter, argument in zip(self.parameters, arguments, strict=True):
             if isinstance(argument, Buffer):
@@ -106,9 +110,10 @@ class KernelFunction:
 class PackedKernel:
     """Its parameters are those of TVM's calling convention, and its body checks the arguments."""
 
-    def __init__(self, name: str, function: Any, call_function: CallFunction, rules: Rules) -> None:
+    def __init__(self, name: str, module: Mapping[str, Any], call_function: CallFunction, rules: Rules) -> None:
         self.name, self._rules = name, rules
-        convert = Statements(name, call_function, rules)
+        function, convert = module[name], HostStatements(name, module, call_function, rules)
+        self._device_type = _device_type(module) if any(map(is_device_kernel, module.values())) else _CPU
         self._slots = [convert.define(each) for each in function.params]
         self._body = convert.body(function.body)
         self._loop_depth = convert.loop_depth
@@ -116,13 +121,21 @@ class PackedKernel:
     def __call__(self, arguments: Sequence[Any]) -> None:
         frame = Frame(self.name, self._rules, self._loop_depth)
         packed = [
-            Handle(each.array, _pointer_to(each, -1 - at)) if isinstance(each, TrackedArray) else each
+            Handle(each.array, _pointer_to(each, -1 - at), self._device_type)
+            if isinstance(each, TrackedArray)
+            else each
             for at, each in enumerate(arguments)
         ]
         group_overlapping([each.data.memory for each in packed if isinstance(each, Handle)])
         frame.values.update(zip(self._slots, [None, packed, np.int32(len(packed)), None], strict=True))
         with contextlib.suppress(Return):
             self._body(frame)
+
+
+def _device_type(module: Mapping[str, Any]) -> int:
+    """That of the tensors which the host functions take."""
+    kernel = next(filter(is_device_kernel, module.values()))
+    return int(kernel.attrs["target"].get_target_device_type())
 
 
 def is_packed(function: Any) -> bool:

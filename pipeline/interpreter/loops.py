@@ -39,6 +39,7 @@ class Loop:
     inner: list["Loop"] = field(default_factory=list)
     most_lanes: int = MOST_LANES
     widest: int = MOST_LANES
+    may_copy: bool = True  # Whether each iteration may get its own copy of a scratch buffer.
     stored_groups: set[int] = field(default_factory=set)
     private_groups: set[int] = field(default_factory=set)
 

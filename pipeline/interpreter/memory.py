@@ -75,6 +75,7 @@ class Memory:
     origin: Any = 0
     is_scratch: bool = False  # An allocation that is small enough to copy for each lane.
     is_private_copy: bool = False  # Such copies.
+    scope: str = "global"
 
     @cached_property
     def start(self) -> int:
@@ -126,6 +127,11 @@ class Buffer:
     def moved_to(self, memory: Memory) -> "Buffer":
         pointer = self.pointer.moved_to(memory)
         return Buffer(self.name, self.dtype, self.lanes, pointer, self.shape, self.strides, self.offset)
+
+    def to_end_of_memory(self) -> "Buffer":
+        """Of a flat buffer."""
+        shape = [(self.capacity - int(self.first)) // self.lanes]
+        return Buffer(self.name, self.dtype, self.lanes, self.pointer, shape, (), self.offset)
 
     def offset_of(self, indices: Sequence[Any]) -> Any:
         """How many elements past the pointer the indices lie, unchecked."""

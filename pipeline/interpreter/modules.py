@@ -73,7 +73,8 @@ class Interpreter:
             raise unknown("function", name, sorted(self._sources), "the module")
         source = self._sources[name]
         if isinstance(source, tvm.tirx.PrimFunc):
-            return (PackedKernel if is_packed(source) else KernelFunction)(name, source, self._call, self.rules)
+            kind = PackedKernel if is_packed(source) else KernelFunction
+            return kind(name, self._sources, self._call, self.rules)
         if isinstance(source, tvm.relax.Function):
             return GraphFunction(name, source, self._call_from_graph, self.rules)
         raise Unsupported("an external function")

@@ -22,6 +22,7 @@ class Handle(NamedTuple):
 
     array: Array
     data: Pointer
+    device_type: int
 
 
 def _type_index(value: Any) -> int:
@@ -31,7 +32,7 @@ def _type_index(value: Any) -> int:
     return 2 if isinstance(value, bool | np.bool_) else 1 if isinstance(value, numbers.Integral) else 3
 
 
-# By their numbers in TVMStructFieldKind. Every tensor is compact, and on the first CPU.
+# By their numbers in TVMStructFieldKind. Every tensor is compact, and on the first device.
 _FIELDS: dict[int, Callable[[Any, int], Any]] = {
     1: lambda tensor, _: tensor.data,
     2: lambda tensor, _: tensor.array.shape,
@@ -42,7 +43,7 @@ _FIELDS: dict[int, Callable[[Any, int], Any]] = {
     7: lambda tensor, _: 1,
     8: lambda tensor, _: 0,
     9: lambda tensor, _: 0,
-    10: lambda tensor, _: 1,
+    10: lambda tensor, _: tensor.device_type,
     13: lambda arguments, at: _type_index(arguments[at]),
     15: lambda arguments, at: arguments[at],
     17: lambda sizes, at: sizes[at],

@@ -11,7 +11,6 @@ from tvm import tirx
 from tracer.adapter.versions import ir
 from tracer.adapter.versions.ir import kind_of
 from tracer.pipeline.interpreter import buffers, externals, packed, reductions
-from tracer.pipeline.interpreter.accesses import MemoryAccess
 from tracer.pipeline.interpreter.arithmetic import library_function
 from tracer.pipeline.interpreter.expressions import Expressions, callee_name, type_of
 from tracer.pipeline.interpreter.faults import Fault, Unsupported
@@ -37,7 +36,6 @@ class Statements(Expressions):
         self.loop_depth = 0
         self._call_function = call_function
         self._loops: list[Loop] = []
-        self._threads: list[set[str]] = []  # What each open thread loop does with shared memory.
 
     def body(self, node: Any) -> Code:
         """A statement whose definitions end with it."""
@@ -55,10 +53,7 @@ class Statements(Expressions):
             case "For":
                 return self._for(node)
             case "AttrStmt" if node.attr_key in ("thread_extent", "virtual_thread"):
-                thread = node.node
-                if self.slot_of(thread.var) is not None:
-                    return self._statement(node.body)
-                return self._loop(thread.var, None, node.value, None, node.body, thread.thread_tag)
+                return self._loop(node.node.var, None, node.value, None, node.body)
             case "AttrStmt":
                 return self._statement(node.body)
             case "SBlockRealize":
@@ -72,7 +67,7 @@ class Statements(Expressions):
             case "Bind":
                 return located(self.bind(node.var, node.value, may_hold_data=bool(self._loops)), node)
             case "AllocBuffer":
-                return buffers.allocate(self, node.buffer)
+                return self.allocate(node.buffer)
             case "DeclBuffer" if (pointer := ir.pointer_in(node)) is not None:
                 return buffers.declare(self, node.buffer, self.expression(pointer))
             case "AssertStmt":
@@ -107,12 +102,11 @@ class Statements(Expressions):
             raise Unsupported(f"the external function {node.args[0].value}")
         return buffers.pointer(self, name, node.args) or packed.runtime_call(self, name, node) or super().call(node)
 
-    def access(self, buffer: Any, indices: Sequence[Any], stores: bool = False) -> Callable[[Frame], MemoryAccess]:
-        if self._threads and buffer.scope().startswith(("shared", "warp")):
-            # A store belongs to the innermost thread loop alone, which is how a cooperative fetch is first written.
-            for uses in self._threads[-1:] if stores else self._threads:
-                uses.add("store" if stores else "load")
-        return super().access(buffer, indices)
+    def allocate(self, variable: Any) -> Code:
+        return buffers.allocate(self, variable)
+
+    def new_loop(self, *fields: Any) -> Loop:
+        return Loop(*fields)
 
     def _keep_order(self) -> None:
         """The loops around a jump, a `while` or a call cannot run as batches."""
@@ -128,7 +122,7 @@ class Statements(Expressions):
         return run
 
     def _store(self, node: Any) -> Code:
-        value, locate = self.expression(node.value), self.access(node.buffer, node.indices, stores=True)
+        value, locate = self.expression(node.value), self.access(node.buffer, node.indices)
 
         def run(frame: Frame) -> None:
             try:
@@ -149,8 +143,7 @@ class Statements(Expressions):
         return self.choice(self.expression(node.condition), nothing, fail)
 
     def _for(self, node: Any) -> Code:
-        thread = node.thread_binding.thread_tag if node.thread_binding is not None else ""
-        loop = self._loop(node.loop_var, node.min, node.extent, node.step, node.body, thread)
+        loop = self._loop(node.loop_var, node.min, node.extent, node.step, node.body)
         if node.kind == tirx.ForKind.VECTORIZED and self.rules.also_checks == "vector_loops":
             loop = _independent(loop, str(node.loop_var.name))
         if not (instead := [self._statement(each) for each in reductions.initialisations(node)]):
@@ -158,7 +151,7 @@ class Statements(Expressions):
         is_empty = self.apply(operator.le, self.expression(node.extent), self.constant(np.int64(0)))
         return self.choice(is_empty, _sequence(instead), loop)
 
-    def _loop(self, variable: Any, start: Any, extent: Any, step: Any, body: Any, thread: str) -> Code:
+    def _loop(self, variable: Any, start: Any, extent: Any, step: Any, body: Any) -> Code:
         if len(self._loops) == _DEEPEST_NEST:
             raise Unsupported(f"a nest of more than {_DEEPEST_NEST} loops")
         dtype = type_of(variable)[0]
@@ -169,30 +162,22 @@ class Statements(Expressions):
         count = extent.value if kind_of(extent) == "IntImm" else 1
         known_before = len(self._shared)
         with self.scope():
-            loop = Loop(self.define(variable), dtype, len(self._loops), first, length, stride, count)
+            loop = self.new_loop(self.define(variable), dtype, len(self._loops), first, length, stride, count)
             if self._loops:
                 self._loops[-1].inner.append(loop)
             self._loops.append(loop)
             self.loop_depth = max(self.loop_depth, len(self._loops))
-            loop.body = self._thread(body) if thread.startswith("threadIdx") else self._statement(body)
+            loop.body = self._statement(body)
             self._loops.pop()
         # A frame keeps an array for each expression, and unrolled loops have thousands.
         loop.most_lanes = min(loop.most_lanes, _MOST_REMEMBERED_NUMBERS // (len(self._shared) - known_before + 1))
         return loop
 
-    def _thread(self, body: Any) -> Code:
-        """Threads run one after the other, which is only right if none waits for another."""
-        self._threads.append(set())
-        code = self._statement(body)
-        if self._threads.pop() == {"store", "load"}:
-            raise Unsupported("threads that exchange values through shared memory")
-        return code
-
     def _block(self, block: Any, values: Sequence[Any]) -> Code:
         with self.scope():
             axes = list(block.iter_vars)
             steps = [self.bind(axis.var, value) for axis, value in zip(axes, values, strict=True)]
-            steps += [buffers.allocate(self, each) for each in block.alloc_buffers]
+            steps += [self.allocate(each) for each in block.alloc_buffers]
             steps += [buffers.match_region(self, each.buffer, each.source) for each in block.match_buffers]
             outer, self.checked_block = self.checked_block, block if self.rules.also_checks == "regions" else None
             if block.init is not None:

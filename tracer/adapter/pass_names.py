@@ -29,6 +29,9 @@ RELY_ON_REGIONS = (
 )
 UNROLLS_LOOPS = "tirx.UnrollLoop"
 SPLITS_HOST_AND_DEVICE = "tirx.SplitHostDevice"
+ADDS_BARRIERS = "s_tir.ThreadSync", "tl.ThreadSync"  # TVM's, and tilelang's.
+# The ends of names that TVM and tilelang each give their own prefix.
+FLATTENS_BUFFERS, LOWERS_TILES, PACKS_ARGUMENTS = "FlattenBuffer", "LowerTileOp", "MakePackedAPI"
 
 # TVM's own pipelines have no stages. In them, these passes end one.
 STAGE_ENDED_BY = {

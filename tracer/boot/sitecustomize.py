@@ -54,6 +54,10 @@ def _join(spool, installed_in):
         from tracer.diagnosis.collect import start_with_tvm
 
         start_with_tvm(evidence)
+    if os.environ.get("_TRACER_SANITIZE"):
+        from tracer.diagnosis import sanitizer
+
+        sanitizer.start_with_tvm(os.environ[sanitizer.FOLDER_VARIABLE])
 
 
 def _make_way_for_siblings(names):

@@ -3,11 +3,9 @@
 import contextlib
 import os
 import signal
-import subprocess
-import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,12 +13,12 @@ import msgspec
 
 from tracer.diagnosis.analyser_process import start_analyser
 from tracer.diagnosis.evidence import Request
+from tracer.diagnosis.launching import WatchedRun, launch_watched, output_to_stderr
 from tracer.diagnosis.model_nodes import nodes_of
 from tracer.diagnosis.redaction import Redactor
 from tracer.diagnosis.verdict import Verdict
 from tracer.errors import TracerError
 from tracer.recording.endings import ending_of
-from tracer.recording.launcher import Child, Program, launch
 from tracer.recording.opening import OpenRun
 from tracer.session.launching import say
 from tracer.session.maintenance import Maintenance
@@ -86,10 +84,10 @@ def find_culprit(request: Request, configuration: Configuration, database: Path 
         tempfile.TemporaryDirectory(prefix="tracer-blame-") as folder,
         start_analyser(folder, configuration, program.python) as ask,
     ):
-        with _output_to_stderr():
-            run = _CollectedRun(configuration, database, label, folder)
+        with output_to_stderr():
+            run = WatchedRun(configuration, database, label, {"_TRACER_EVIDENCE": folder})
             maintenance = Maintenance(run)
-            status = _launch(run, program, maintenance, timeout)
+            status = launch_watched(run, program, maintenance, timeout)
         ending = ending_of(-signal.SIGKILL if status is None else status, run.seconds())
         stopped, refusal = time.monotonic(), (run.spool.ending() or ending).refusal
         try:
@@ -102,37 +100,13 @@ def find_culprit(request: Request, configuration: Configuration, database: Path 
                 with contextlib.closing(Connection(run.database)) as connection:
                     writer.add_note(connection, run.key, str(verdict), blame=request.redactor.values(verdict.as_json()))
         finally:
-            with _output_to_stderr():
+            with output_to_stderr():
                 remarks, closing = maintenance.finish(msgspec.structs.replace(ending, refusal=refusal))
     if refusal is not None:
         raise TracerError(refusal)
     for message in [*remarks, *closing.trouble, *closing.verdict]:
         say(message)
     return verdict
-
-
-class _CollectedRun(OpenRun):
-    def __init__(self, configuration: Configuration, database: Path | None, label: str | None, folder: str) -> None:
-        super().__init__(configuration, database, label, launched=True)
-        self._folder = folder
-
-    def environment(self) -> dict[str, str]:
-        return super().environment() | {"_TRACER_EVIDENCE": self._folder}
-
-
-def _launch(run: OpenRun, program: Program, maintenance: Maintenance, timeout: float) -> int | None:
-    """The program's return code, or None if the time ran out."""
-    status = None
-
-    def supervise(child: Child) -> None:
-        nonlocal status
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            status = child.wait(timeout)
-
-    launch(run, program, maintenance.start, supervise)
-    maintenance.stop_snapshots()
-    run.capture.finish()
-    return status
 
 
 def _analyse(ask: Callable[[Request], Verdict], request: Request, run: OpenRun) -> Verdict:
@@ -177,17 +151,3 @@ def _check_expected(path: str | None) -> None:
             is_numbers = False
         if not is_numbers:
             raise TracerError(f"--expect: {path} is not a whole .npy file of numbers. Write it with numpy.save.")
-
-
-@contextlib.contextmanager
-def _output_to_stderr() -> Iterator[None]:
-    """Standard output is the verdict's, so the program's goes to standard error."""
-    sys.stdout.flush()
-    output = os.dup(1)
-    os.dup2(2, 1)
-    try:
-        yield
-    finally:
-        sys.stdout.flush()
-        os.dup2(output, 1)
-        os.close(output)

@@ -77,7 +77,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         ),
     ] = ()
     fixed_state_for_init: Annotated[
-        int, _about("The seed for the inputs that tracer generates for a model.", ge=0, le=_LARGEST)
+        int, _about("The seed for the inputs that tracer generates for a model or a kernel.", ge=0, le=_LARGEST)
     ] = 0
     headless: Annotated[bool, _about("`tracer view` opens no browser.")] = False
     progress: Annotated[bool, _about("Show what a long compile or call is doing, on a terminal.")] = True

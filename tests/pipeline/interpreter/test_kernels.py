@@ -7,7 +7,7 @@ import tvm
 from programs import matmul_function, prim_func
 
 from tracer import TracerError
-from tracer.pipeline.interpreter import Fault, Interpreter, Unsupported
+from tracer.pipeline.interpreter import Fault, Interpreter
 
 
 def integers(*shape):
@@ -198,14 +198,10 @@ def threaded_matmul(shares_memory):
 
 
 @pytest.mark.parametrize("shares_memory", [False, True])
-def test_threads_are_evaluated_unless_they_cooperate(lowerings, evaluate, shares_memory):
-    a, refused = integers(4, 4), []
+def test_threads_are_evaluated_after_each_pass(lowerings, evaluate, shares_memory):
+    a = integers(4, 4)
     for name, module in lowerings(threaded_matmul(shares_memory), {"kind": "cuda", "arch": "sm_80"}):
-        try:
-            np.testing.assert_array_equal(evaluate(module, a, a, a)[2], a @ a, name)
-        except Unsupported:
-            refused.append(name)
-    assert "source" not in refused and bool(refused) == shares_memory
+        np.testing.assert_array_equal(evaluate(module, a, a, a)[2], a @ a, name)
 
 
 def test_a_big_nest_is_quick_and_takes_little_memory():

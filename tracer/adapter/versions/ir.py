@@ -137,6 +137,25 @@ def is_view_of(declaration: Any, buffer: Any) -> bool:
     return is_buffer(buffer) and bool(buffer.data.same_as(pointer))
 
 
+def dtype_pointed_at(pointer: Any) -> str:
+    """Of a variable. Empty if its type does not say."""
+    declared = pointer.ty if HAS_ONE_KIND_OF_VARIABLE else pointer.type_annotation
+    return dtype_in(getattr(declared, "element_type", None))
+
+
+def has_tile_operations() -> bool:
+    """Whether tilelang is loaded. It loads its TVM first, so this is no constant."""
+    return tvm.get_global_func("tl.ir.GetStmtSpan", allow_missing=True) is not None
+
+
+def place_of(statement: Any) -> tuple[str, int] | None:
+    """The file and line in which it was written. tilelang's TVM hides a statement's span from Python."""
+    read = tvm.get_global_func("tl.ir.GetStmtSpan", allow_missing=True)
+    span = read(statement) if read else getattr(statement, "span", None)
+    source = getattr(span, "source_name", None)
+    return None if span is None or source is None else (str.__str__(source.name), int(span.line))
+
+
 def parameters(function: Any) -> list[Any]:
     """A kernel's buffers stand for their handles."""
     if HAS_ONE_KIND_OF_VARIABLE or not isinstance(function, tirx.PrimFunc):

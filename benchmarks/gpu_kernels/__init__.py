@@ -1,0 +1,1 @@
+"""The kernels that `benchmarks/sanitize.py` checks."""

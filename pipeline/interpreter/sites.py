@@ -1,0 +1,59 @@
+"""What the converters of host code and of device code share: naming statements, and noticing what depends on data."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+from tracer.pipeline.interpreter.faults import Fault, HazardKind
+from tracer.pipeline.interpreter.frames import Code
+from tracer.pipeline.interpreter.hazards import Hazard, Iteration, Site, Thread, Touch
+from tracer.pipeline.interpreter.rules import Rules
+from tracer.pipeline.interpreter.statements import CallFunction, Statements
+
+LEAVES = ("BufferStore", "Bind", "Evaluate")
+_KINDS: dict[str, HazardKind] = {"out_of_bounds": "out_of_bounds", "uninitialised": "uninitialised"}
+
+
+class SiteStatements(Statements):
+    def __init__(self, function: str, call_function: CallFunction, rules: Rules) -> None:
+        super().__init__(function, call_function, rules)
+        self.site: Site = Site(function, -1, None, None)
+        self._site_numbers = itertools.count()
+        self.depends_on_data = False
+        self._data_reads = 0
+
+    def _statement(self, node: Any) -> Code:
+        outer = self.site
+        self.site = Site(self.function, next(self._site_numbers), node, outer if outer.node is not None else None)
+        try:
+            return self._at_site(node, self.site)
+        finally:
+            self.site = outer
+
+    def _at_site(self, node: Any, site: Site) -> Code:
+        return super()._statement(node)
+
+    def _variable(self, node: Any) -> Code:
+        self._data_reads += self.slot_of(node) in self._data_slots
+        return super()._variable(node)
+
+    def guards(self, buffer: Any) -> bool:
+        """Whether a later pass will skip the accesses that are out of its bounds."""
+        return False
+
+    def controlling(self, nodes: Sequence[Any]) -> tuple[list[Code], bool]:
+        """The code for indices, conditions or extents, and whether any of them is loaded from memory."""
+        before = self._data_reads
+        codes = [self.expression(each) for each in nodes]
+        is_loaded = self._data_reads > before
+        self.depends_on_data |= is_loaded
+        return codes, is_loaded
+
+
+def hazard_of(fault: Fault, site: Site, thread: Thread | Iteration | None = None) -> Hazard:
+    kind = _KINDS.get(fault.kind, "undefined")
+    verb, _, rest = fault.event.partition(" ")
+    if fault.index is not None and verb in ("reads", "writes"):
+        touch = Touch(site, "reads" if verb == "reads" else "writes", thread, fault.buffer, fault.index)
+        return Hazard(kind, (touch,), rest.partition("], ")[2])
+    return Hazard(kind, (Touch(site, "runs", thread),), f"which {fault.event}", has_loaded_index=True)

@@ -1,0 +1,227 @@
+import numpy as np
+import pytest
+import tvm
+from gpu_programs import CUDA, by_dlight, gpu_kernel, pipelined_copy, product, wmma_product
+from programs import prim_func
+from tvm import te, tirx
+from tvm.s_tir import dlight
+
+from tracer.diagnosis.sanitizer.report import Options
+from tracer.diagnosis.sanitizer.watching import Checking
+from tracer.pipeline.nodes import kernel_pass, operator_name, rewritten
+
+NO_SYNC = {"disabled_pass": ["s_tir.ThreadSync"]}
+REVERSE = "S[tx] = A[tx]\nB[tx] = S[63 - tx]"
+
+
+def checked(program, **options):
+    checking = Checking(Options.of(**options))
+    try:
+        program()
+    except BaseException:
+        checking.abandon()
+        raise
+    return checking.finish()
+
+
+def compiled(source, target=CUDA, context=None, **options):
+    """`source` is a kernel, or a function that schedules one."""
+
+    def program():
+        with tvm.transform.PassContext(**(context or {})):
+            tvm.compile(source if isinstance(source, tirx.PrimFunc) else source(), target)
+
+    return checked(program, **options)
+
+
+def with_pass_after(monkeypatch, factory, extra):
+    original = getattr(tvm.s_tir.transform, factory)
+    monkeypatch.setattr(tvm.s_tir.transform, factory, lambda: tvm.transform.Sequential([original(), extra]))
+
+
+def summary(report):
+    return [(each.kind, each.buffer, each.pass_name) for each in report.findings]
+
+
+def test_a_kernel_that_relies_on_the_added_barrier_is_clean():
+    report = compiled(gpu_kernel(REVERSE))
+    assert report.status == 0 and [(each.kernel, each.arguments) for each in report.checked] == [("main", "seeded")]
+
+
+def test_a_missing_barrier_is_put_down_to_the_pass_that_did_not_run():
+    (finding,) = compiled(gpu_kernel(REVERSE), context=NO_SYNC).findings
+    assert (finding.kind, finding.buffer, finding.pass_name, finding.count) == ("race", "S", "s_tir.ThreadSync", 64)
+    writer, reader = (each["thread"][0] for each in finding.threads)
+    assert finding.index == [writer] == [63 - reader] and finding.cure.before.text.startswith("B[")
+    assert finding.accesses[1].pattern[:2] == [(0, [63]), (1, [62])]
+
+
+def test_an_author_who_places_the_barriers_owns_the_missing_one():
+    body = "for i in range(2):\n S[tx] = A[tx]\n SYNC\n B[tx] = S[63 - tx]"
+    (finding,) = compiled(gpu_kernel(body), context=NO_SYNC).findings
+    assert (finding.pass_name, finding.origin) == (None, "source") and finding.cure.before.text.startswith("S[")
+
+
+def test_all_findings_are_reported_and_repeats_are_folded():
+    body = "for i in T.unroll(3):\n B[0] = A[tx + i]\nif tx < 3:\n SYNC"
+    report = compiled(gpu_kernel(body), context=NO_SYNC)
+    assert sorted(summary(report), key=str) == [
+        ("barrier", None, None),
+        ("out_of_bounds", "A", None),
+        ("race", "B", None),
+    ]
+    assert not any(each.cure for each in report.findings)
+
+
+def test_a_pass_that_drops_barriers_is_named_and_the_cure_is_found(monkeypatch):
+    def drop(node):
+        return tirx.Evaluate(0) if operator_name(node.value) == "tvm_storage_sync" else node
+
+    with_pass_after(monkeypatch, "InferFragment", kernel_pass("Drop", lambda f: rewritten(f, [(tirx.Evaluate, drop)])))
+    report = compiled(lambda: by_dlight(product(32, 32, 32), dlight.gpu.Matmul()))
+    assert {(kind, name[0], culprit) for kind, name, culprit in summary(report)} == {
+        ("race", each, "Drop") for each in "AB"
+    }
+    assert all(each.cure for each in report.findings)
+
+
+def test_a_dropped_wait_is_a_race_with_the_copy(monkeypatch):
+    def drop(node):
+        return node.body.body if node.attr_key == "async_wait_queue_scope" else node
+
+    context = {"config": {"tirx.use_async_copy": True}}
+    assert compiled(pipelined_copy(), context=context).status == 0
+    with_pass_after(monkeypatch, "InferFragment", kernel_pass("Drop", lambda f: rewritten(f, [(tirx.AttrStmt, drop)])))
+    report = compiled(pipelined_copy(), context=context)
+    assert set(summary(report)) == {("race", "S", "Drop")}
+    assert any("asynchronous" in each.reason for each in report.findings)
+
+
+def test_matrix_loads_are_checked_like_other_accesses():
+    assert compiled(wmma_product(8)).status == 0
+    assert summary(compiled(wmma_product(), context=NO_SYNC)) == [("race", "S", "s_tir.ThreadSync")]
+    assert summary(compiled(wmma_product(4))) == [("misaligned", "S", None)]
+
+
+def test_a_rule_of_dlight_is_named():
+    class Careless(dlight.ScheduleRule):
+        def apply(self, function, target, tunable):
+            return tvm.s_tir.Schedule(gpu_kernel("B[0] = A[tx]"))
+
+    a = te.placeholder((64,), name="A")
+    (finding,) = compiled(lambda: by_dlight([a, te.compute((64,), lambda i: a[i], "B")], Careless())).findings
+    assert finding.pass_name == "ApplyDefaultSchedule" and "Careless" in finding.cause
+
+
+def test_an_index_that_strays_from_its_axis_is_found_though_it_stays_in_the_buffer():
+    kernel = prim_func("""
+        def main(A: T.Buffer((3, 8), "float32"), B: T.Buffer((2, 8), "float32")):
+            for i in T.thread_binding(2, thread="blockIdx.x"):
+                for j in T.thread_binding(8, thread="threadIdx.x"):
+                    B[i, j] = A[i, j + 1]
+    """)
+    (finding,) = compiled(kernel).findings
+    assert (finding.kind, finding.buffer, finding.index) == ("out_of_bounds", "A", [0, 8])
+
+
+UNGUARDED = """
+    def main(a: T.handle, b: T.handle):
+        n = T.int32()
+        A = T.match_buffer(a, (n,), "float32")
+        B = T.match_buffer(b, (n,), "float32")
+        {}
+        for i in T.thread_binding((n + 31) // 32, thread="blockIdx.x"):
+            for j in T.thread_binding(32, thread="threadIdx.x"):
+                B[i * 32 + j] = A[0]
+"""
+
+
+def test_symbolic_sizes_are_awkward_unless_given_or_assumed():
+    kernel = prim_func(UNGUARDED.format(""))
+    assert summary(compiled(kernel)) == [("out_of_bounds", "B", None)]
+    assert compiled(kernel, shapes={"n": 64}).status == compiled(kernel, shapes={"A": [96]}).status == 0
+    assert compiled(kernel, shapes={"n": 70}).findings[0].index == [70]
+    assert compiled(prim_func(UNGUARDED.format("assert n % 32 == 0, 'whole tiles'"))).status == 0
+    assert "--shape m" in str(compiled(kernel, shapes={"n": 64, "m": 1}).not_checked[0])
+
+
+@pytest.mark.parametrize(
+    ("body", "status"),
+    [("B[tx] = A[I[tx]]", 0), ("B[tx] = A[I[tx] - 5]", 0), ("B[I[tx]] = A[tx]", 3), ("B[tx + 1] = A[I[tx]]", 1)],
+)
+def test_made_up_indices_cause_no_finding(body, status):
+    assert compiled(gpu_kernel(body, more=', I: T.Buffer((64,), "int32")')).status == status
+
+
+def test_what_cannot_be_evaluated_is_not_clean():
+    report = compiled(gpu_kernel('B[tx] = T.call_extern("float32", "mystery", A[tx])'))
+    assert report.status == 3 and report.checked == [] and "mystery" in report.not_checked[0].reason
+
+
+def test_a_large_grid_is_sampled_unless_all_blocks_are_asked_for():
+    body = "for i in range(64):\n r[0] = A[tx]\nB[bx * 64 + tx] = r[0]"
+    kernel = gpu_kernel(body, blocks=8192, size=8192 * 64)
+    (sample,), (whole,) = (compiled(kernel, all_blocks=each).checked for each in (False, True))
+    assert sample.checked_blocks < sample.blocks == whole.checked_blocks
+
+
+def test_a_slow_kernel_is_not_checked():
+    report = compiled(gpu_kernel("for i in range(100000000):\n B[tx] = A[tx]"), timeout=0.2)
+    assert report.status == 3 and "--timeout" in report.not_checked[0].reason
+
+
+def cpu_kernel(body):
+    signature = 'def main(A: T.Buffer((8, 8), "float32"), I: T.Buffer((8,), "int32"), B: T.Buffer((8, 8), "float32")):'
+    return prim_func(signature + "".join(f"\n    {line}" for line in body.split("\n")))
+
+
+def called(kernel, indices):
+    arrays = np.zeros((8, 8), "float32"), np.array(indices, "int32"), np.zeros((8, 8), "float32")
+    return checked(lambda: tvm.compile(kernel, "llvm")["main"](*map(tvm.runtime.tensor, arrays)))
+
+
+@pytest.mark.parametrize(
+    ("body", "racy"),
+    [
+        ("for i in T.parallel(8):\n for j in range(8): B[i, j] = B[i, j] + A[j, i]", None),
+        ('for i in T.parallel(8):\n t = T.alloc_buffer((1,), "float32")\n t[0] = A[i, 0]\n B[i, 0] = t[0]', None),
+        ("for i in T.parallel(8): B[0, 0] = 1", None),
+        ("for i in T.parallel(8):\n for j in range(8): B[0, j] = B[0, j] + A[i, j]", "B"),
+        ("for i in T.parallel(7): B[i, 0] = B[i + 1, 0]", "B"),
+        ("for i in T.parallel(8): B[0, 0] = A[i, 0]", "B"),
+        (
+            't = T.alloc_buffer((8,), "float32")\nfor i in T.parallel(8):\n t[0] = A[i, 0]\n B[i, 0] = t[0]',
+            "t",
+        ),
+    ],
+)
+def test_parallel_loops_are_checked_though_the_data_hides_the_race(body, racy):
+    report = called(cpu_kernel(body), range(8))
+    assert {each[:2] for each in summary(report)} == ({("race", racy)} if racy else set())
+    assert report.checked[0].arguments == "real" and not report.not_checked
+
+
+def test_real_indices_decide():
+    scatter = cpu_kernel("for i in T.parallel(8): B[I[i], 0] = B[I[i], 0] + A[i, 0]")
+    assert called(scatter, range(8)).status == 0
+    (finding,) = called(scatter, [0, 1, 2, 3, 4, 5, 6, 2]).findings
+    assert finding.index == [2, 0] and sorted(each["iteration"] for each in finding.threads) == [2, 7]
+
+
+def test_on_a_cpu_the_check_goes_on_past_a_fault():
+    report = compiled(
+        cpu_kernel("for i in range(8): B[7, i] = A[7, i + 1]\nfor i in range(8): B[0, i - 1] = 1"), "llvm"
+    )
+    assert [(each.buffer, each.index) for each in report.findings] == [("A", [7, 8]), ("B", [0, -1])]
+
+
+def test_a_schedule_step_is_told_from_a_pass():
+    def schedule():
+        made = tvm.s_tir.Schedule(
+            cpu_kernel('for i in range(8):\n with T.sblock("B"):\n  v = T.axis.spatial(8, i)\n  B[0, v // 2] = A[v, 0]')
+        )
+        made.parallel(*made.get_loops(made.get_sblock("B")))
+        return made.mod
+
+    (finding,) = compiled(schedule, "llvm").findings
+    assert (finding.origin, finding.pass_name) == ("schedule", None) and "parallel" in finding.cause

@@ -1,0 +1,138 @@
+"""Arguments for a kernel that the program never called."""
+
+import dataclasses
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
+
+import numpy as np
+
+from tracer.adapter.versions import ir
+from tracer.adapter.versions.traversal import find_all
+from tracer.pipeline.interpreter import Fault, Unsupported
+from tracer.pipeline.interpreter.expressions import Expressions, type_of
+from tracer.pipeline.interpreter.frames import Frame
+from tracer.pipeline.interpreter.rules import Rules
+from tracer.pipeline.nodes import operator_name, variables_in
+from tracer.store.format.arrays import Array, is_float
+
+Filling = Literal["random", "zeros", "ones", "counting"]
+"""Of integers, which may be indices, lengths or offsets. Floats are always random."""
+
+OTHER_FILLINGS: Sequence[Filling] = "zeros", "ones", "counting"
+_MOST_BYTES = 1 << 32
+_DRAWN = 65_537  # A prime, so that no tile of a kernel sees the numbers repeat.
+
+
+@dataclasses.dataclass
+class Arguments:
+    """`made_up` names the parameters whose values are integers that nobody chose."""
+
+    names: list[str]
+    values: list[Any]
+    is_real: bool
+    made_up: list[str] = dataclasses.field(default_factory=list)
+    sizes: dict[str, int] = dataclasses.field(default_factory=dict)
+
+    @property
+    def shapes(self) -> dict[str, list[int]]:
+        pairs = zip(self.names, self.values, strict=True)
+        return {name: list(each.shape) for name, each in pairs if isinstance(each, np.ndarray)}
+
+    def copies(self) -> list[Any]:
+        """An array that is passed twice stays one array."""
+        made = {id(each): each.copy() if isinstance(each, np.ndarray) else each for each in self.values}
+        return [made[id(each)] for each in self.values]
+
+    def __str__(self) -> str:
+        sizes = ", ".join(f"{name} = {size}" for name, size in self.sizes.items())
+        return ("those of a real call" if self.is_real else "seeded") + (f", with {sizes}" if sizes else "")
+
+
+class Signature:
+    """A kernel's parameters. `source` is the kernel as written, which still has its assumptions about sizes."""
+
+    def __init__(self, function: Any, source: Any, shapes: Mapping[str, Sequence[int]], seed: int) -> None:
+        self._parameters, self._seed, self._source = ir.parameters(function), seed, source
+        self.names = list(map(ir.name_of, self._parameters))
+        self._shapes = [list(ir.type_of(each).shape) if ir.is_buffer(each) else None for each in self._parameters]
+        sizes = [size for shape in self._shapes for size in shape or ()]
+        self.symbols = sorted({ir.name_of(each) for size in sizes for each in variables_in(size)})
+        named = {name: shape[0] for name, shape in shapes.items() if len(shape) == 1 and self._is_number(name)}
+        self.given = self._sizes_in([shapes.get(name) for name in self.names]) | named
+        self.has_open_sizes = not self.given.keys() >= set(self.symbols)
+
+    def _is_number(self, name: str) -> bool:
+        return name in self.symbols or (name in self.names and self._shapes[self.names.index(name)] is None)
+
+    def _sizes_in(self, shapes: Sequence[Sequence[int] | None]) -> dict[str, int]:
+        return {
+            ir.name_of(size): int(value)
+            for declared, shape in zip(self._shapes, shapes, strict=True)
+            for size, value in zip(declared or (), shape or (), strict=False)
+            if isinstance(size, ir.Var)
+        }
+
+    def allows(self, sizes: Mapping[str, int]) -> bool:
+        """Whether they meet each `T.assume` that is about sizes alone."""
+        for call in find_all(self._source.body, ir.Call):
+            is_assumption = operator_name(call) == "assume" and variables_in(call)
+            if is_assumption and set(map(ir.name_of, variables_in(call))) <= sizes.keys():  # noqa: SIM102
+                if not _value_of(call.args[0], sizes):
+                    return False
+        return True
+
+    def real(self, values: Sequence[Any]) -> Arguments:
+        """tilelang allocates the outputs itself, so those are None."""
+        sizes = self._sizes_in([getattr(each, "shape", None) for each in values])
+        filled = [self._value(at, sizes, "zeros") if each is None else each for at, each in enumerate(values)]
+        return Arguments(self.names, filled, True, sizes=sizes)
+
+    def with_random_floats(self, real: Arguments) -> Arguments:
+        def changed(at: int, value: Any) -> Any:
+            is_changed = isinstance(value, np.ndarray) and is_float(value.dtype)
+            return self._array(at, value.shape, value.dtype, "random") if is_changed else value
+
+        made = {id(each): changed(at, each) for at, each in enumerate(real.values)}
+        return dataclasses.replace(real, values=[made[id(each)] for each in real.values], is_real=False)
+
+    def seeded(self, sizes: Mapping[str, int], filling: Filling = "random") -> Arguments:
+        values = [self._value(at, sizes, filling) for at in range(len(self.names))]
+        pairs = zip(self.names, values, strict=True)
+        made_up = [name for name, value in pairs if name not in sizes and value.dtype.kind in "iu"]
+        return Arguments(self.names, values, False, made_up, dict(sizes))
+
+    def _value(self, at: int, sizes: Mapping[str, int], filling: Filling) -> Any:
+        name, parameter, declared = self.names[at], self._parameters[at], self._shapes[at]
+        if declared is None and not ir.is_number(parameter):
+            raise Unsupported(f"the parameter {name}, a pointer to memory of unknown size,")
+        dtype, lanes = type_of(parameter)
+        if declared is not None:
+            shape = [int(_value_of(each, sizes)) for each in declared] + ([lanes] if lanes > 1 else [])
+            return self._array(at, shape, dtype, filling)
+        if name in sizes or dtype.kind not in "iu":
+            return dtype.type(sizes.get(name, 0.5))
+        extents = [int(_value_of(each, sizes)) for shape in self._shapes for each in shape or ()]
+        plausible = min(min((each for each in extents if each > 1), default=1), np.iinfo(dtype).max)
+        return dtype.type({"random": plausible, "zeros": 0, "ones": 1, "counting": 2}[filling])
+
+    def _array(self, at: int, shape: Sequence[int], dtype: np.dtype[Any], filling: Filling) -> Array:
+        count, generator = math.prod(shape), np.random.default_rng([self._seed, at, len(filling)])
+        if min(shape, default=0) < 0:
+            raise Fault("assertion", "the kernel", f"would take {self.names[at]} with the shape {tuple(shape)}")
+        if count * dtype.itemsize > _MOST_BYTES:
+            raise Unsupported(f"the argument {self.names[at]} of over {_MOST_BYTES >> 30} GiB")
+        if is_float(dtype):
+            values: Array = generator.standard_normal(min(count, _DRAWN))
+        elif filling == "random" or dtype.kind == "b":
+            values = generator.integers(0, 2, min(count, _DRAWN))
+        else:
+            values = np.arange(count) if filling == "counting" else np.full(min(count, _DRAWN), filling == "ones")
+        return np.resize(values.astype(dtype), shape)
+
+
+def _value_of(expression: Any, sizes: Mapping[str, int]) -> Any:
+    convert, frame = Expressions("a size", Rules()), Frame("a size", Rules())
+    for variable in variables_in(expression):
+        frame.values[convert.define(variable)] = type_of(variable)[0].type(sizes[ir.name_of(variable)])
+    return convert.expression(expression)(frame)

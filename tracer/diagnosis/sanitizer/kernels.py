@@ -1,0 +1,194 @@
+"""Checks one kernel, on real arguments or on seeded ones."""
+
+import dataclasses
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from tvm import tirx
+
+from tracer.adapter.pass_names import FLATTENS_BUFFERS, LOWERS_TILES
+from tracer.adapter.versions import ir
+from tracer.adapter.versions.traversal import find_all
+from tracer.diagnosis.sanitizer.arguments import OTHER_FILLINGS, Arguments, Signature
+from tracer.diagnosis.sanitizer.findings import Source
+from tracer.diagnosis.sanitizer.histories import KernelHistory, Stage
+from tracer.diagnosis.sanitizer.origins import Beginning, History
+from tracer.diagnosis.sanitizer.report import Checked, NotChecked, Options, Report
+from tracer.diagnosis.sanitizer.trials import Trial, run_trial
+from tracer.pipeline.interpreter import Fault, Unsupported
+from tracer.pipeline.interpreter.hazards import Hazard
+from tracer.text.words import listed
+
+_AWKWARD_SIZES = 37, 1, 130
+_ROUND_SIZES = 128, 256, 1024  # For a kernel that refuses all of those.
+_DIFFERENT_SIZES = 67, 19, 43, 5
+
+
+@dataclasses.dataclass
+class _Seen:
+    """A hazard, and the trial of the stage `at` that has it."""
+
+    hazard: Hazard
+    at: int
+    trial: Trial
+
+
+class KernelCheck:
+    """`report` grows with each check. `beginnings` has where each of its findings began."""
+
+    def __init__(self, kernel: KernelHistory, options: Options) -> None:
+        self.kernel, self._options, self.report = kernel, options, Report()
+        self.beginnings: list[tuple[Beginning, Arguments]] = []
+        self.signature = Signature(kernel.stages[-1].host, kernel.stages[0].host, options.shapes, options.seed)
+        self.depends_on_data = False
+        self._known: set[tuple[Any, ...]] = set()
+
+    def leave_out(self, reason: str) -> None:
+        if (entry := NotChecked(self.kernel.name, reason)) not in self.report.not_checked:
+            self.report.not_checked.append(entry)
+
+    def with_real(self, values: Sequence[Any]) -> None:
+        """Real data is often all zeros or ones, and then threads that race store the same value by luck."""
+        arguments = self.signature.real(values)
+        last, seen = self._examine(arguments)
+        self._note(arguments, last, seen)
+        if last.checks.has_equal_stores:
+            varied = self.signature.with_random_floats(arguments)
+            races = [each for each in self._examine(varied)[1] if each.hazard.kind == "race"]
+            self._add(varied, [each for each in races if not each.hazard.has_loaded_index])
+
+    def with_seeded(self) -> None:
+        signature, refusal = self.signature, "no size that was tried meets its assumptions"
+        try:
+            for candidates in (_AWKWARD_SIZES, _ROUND_SIZES) if signature.has_open_sizes else [(0,)]:
+                choices = [dict.fromkeys(signature.symbols, each) | signature.given for each in candidates]
+                refusals = [self._with_sizes(each) for each in choices if signature.allows(each)]
+                if not all(refusals):
+                    self._with_different_sizes()
+                    return
+                refusal = next(iter(refusals), refusal)
+            self.leave_out(f"{refusal}; give its sizes with --shape")
+        except Unsupported as error:
+            self.leave_out(f"tracer cannot make up {error.construct.removesuffix(',')}")
+
+    def _with_sizes(self, sizes: dict[str, int]) -> str:
+        """Returns why the kernel has refused them, if it has."""
+        try:
+            arguments = self.signature.seeded(sizes)
+        except Fault as fault:
+            return f"it {fault.event}"
+        last, seen = self._examine(arguments)
+        if last.has_refused:
+            return last.obstacle
+        self._note(arguments, last, list(self._whatever_the_values(arguments, seen)))
+        return ""
+
+    def _with_different_sizes(self) -> None:
+        """A kernel may need two of its sizes to be equal without saying so. So what this alone finds is no finding."""
+        signature = self.signature
+        open_sizes = [each for each in signature.symbols if each not in signature.given]
+        sizes = {name: _DIFFERENT_SIZES[at % len(_DIFFERENT_SIZES)] for at, name in enumerate(open_sizes)}
+        if len(open_sizes) < 2 or self.report.findings or not signature.allows(sizes | signature.given):
+            return
+        try:
+            arguments = signature.seeded(sizes | signature.given)
+        except Fault:
+            return
+        for each in self._whatever_the_values(arguments, self._examine(arguments)[1]):
+            given = ", ".join(f"{name} = {size}" for name, size in sizes.items())
+            self.leave_out(f"with {given} it {each.hazard.as_fault().event}; if sizes may differ so, give --shape")
+
+    def _whatever_the_values(self, arguments: Arguments, seen: list[_Seen]) -> Iterator[_Seen]:
+        """The hazards that made-up values have not caused: those that other values leave at the same element."""
+        may_be_led_astray = self.depends_on_data and bool(arguments.made_up)
+        may_be_led_astray |= any(name not in arguments.shapes for name in arguments.made_up)
+        others: list[list[_Seen]] = []
+        for each in seen:
+            hazard = each.hazard
+            if not (hazard.has_loaded_index or may_be_led_astray):
+                yield each
+                continue
+            others = others or [self._examine(self.signature.seeded(arguments.sizes, how))[1] for how in OTHER_FILLINGS]
+            if all(any(_is_at_same_element(hazard, other.hazard) for other in found) for found in others):
+                yield each
+            elif not (hazard.has_loaded_index and hazard.kind in ("out_of_bounds", "undefined")):
+                values = listed(arguments.made_up) or "its inputs"
+                self.leave_out(f"on made-up values of {values} it {hazard.as_fault().event}; real ones may not do that")
+
+    def _examine(self, arguments: Arguments) -> tuple[Trial, list[_Seen]]:
+        """The trial of the last stage, and the hazards of that and of an earlier one that can show more."""
+        stages = self.kernel.stages
+        last = run_trial(stages[-1], arguments, self._options)
+        self.depends_on_data |= last.checks.depends_on_data
+        seen = [_Seen(each, len(stages) - 1, last) for each in last.hazards]
+        known = {(each.hazard.kind, each.hazard.subject.buffer) for each in seen}
+        for at, counts in self._earlier_stages(last):
+            trial = run_trial(stages[at], arguments, self._options)
+            found = [each for each in trial.hazards if counts(each) and (each.kind, each.subject.buffer) not in known]
+            seen += [_Seen(each, at, trial) for each in found]
+            if not trial.obstacle:
+                break
+        return last, seen
+
+    def _earlier_stages(self, last: Trial) -> Iterator[tuple[int, Callable[[Hazard], bool]]]:
+        """Each with the hazards that count there. Flat and merged buffers hide an index that strays from its axis."""
+        stages = self.kernel.stages
+        with_axes, with_tiles = (_last_before(stages, each) for each in (FLATTENS_BUFFERS, LOWERS_TILES))
+        if last.obstacle.startswith("tracer cannot"):
+            yield from ((at, _needs_no_barrier) for at in (with_axes, with_tiles) if at is not None)
+        elif with_axes is not None and not last.obstacle and _may_stray(stages[0], stages[-1]):
+            yield with_axes, lambda hazard: hazard.kind == "out_of_bounds"
+
+    def _note(self, arguments: Arguments, last: Trial, seen: list[_Seen]) -> None:
+        self._add(arguments, seen)
+        for reason in filter(None, [last.obstacle, *last.checks.not_checked]):
+            self.leave_out(reason)
+        if not last.obstacle:
+            blocks = [sum(each[at] for each in last.checks.coverage) for at in range(2)]
+            is_relevant = self.depends_on_data
+            made_up = [name for name in arguments.made_up if is_relevant or name not in arguments.shapes]
+            kind: Any = "real" if arguments.is_real else "seeded"
+            self.report.checked.append(Checked(self.kernel.name, kind, arguments.shapes, blocks[0], blocks[1], made_up))
+
+    def _add(self, arguments: Arguments, seen: list[_Seen]) -> None:
+        histories: dict[int, History] = {}
+        for each in seen:
+            if each.hazard.key in self._known:
+                continue
+            self._known.add(each.hazard.key)
+            stages = self.kernel.stages[: each.at + 1]
+            history = histories.setdefault(each.at, History(stages, arguments, self._options, each.trial))
+            beginning = history.beginning_of(each.hazard)
+            if beginning.hazard is not each.hazard and (beginning.stage, beginning.hazard.key) in self._known:
+                continue  # Lowering has made several statements of one.
+            self._known.add((beginning.stage, beginning.hazard.key))
+            cure = history.cure_for(each.hazard)
+            self.report.findings.append(Source(self.kernel, arguments).finding(each.hazard, beginning, cure))
+            self.beginnings.append((beginning, arguments))
+
+
+def _is_at_same_element(a: Hazard, b: Hazard) -> bool:
+    has_same_operands = a.kind != "undefined" or a.reason == b.reason
+    return a.key == b.key and a.subject.index == b.subject.index and has_same_operands
+
+
+def _needs_no_barrier(hazard: Hazard) -> bool:
+    """Before lowering, it is not settled which threads run two different statements."""
+    return hazard.kind != "race" or hazard.is_between_blocks or hazard.touches[0].site is hazard.touches[1].site
+
+
+def _last_before(stages: list[Stage], suffix: str) -> int | None:
+    return next(
+        (at - 1 for at, each in enumerate(stages) if at and each.step and each.step.name.endswith(suffix)), None
+    )
+
+
+def _may_stray(source: Stage, last: Stage) -> bool:
+    """Whether its author computes an index into several axes, or its shared buffers may lie in one allocation."""
+    stores = find_all(source.host, tirx.BufferStore)
+    if not any(map(ir.place_of, stores)) and not ir.has_tile_operations():
+        return False
+    allocations = [each for function in last.functions.values() for each in find_all(function, tirx.AllocBuffer)]
+    indices = [each.indices for each in (*stores, *find_all(source.host, ir.TensorLoad)) if len(each.indices) > 1]
+    is_computed = any(not isinstance(index, ir.Var) for each in indices for index in each)
+    return is_computed or any(each.buffer.scope().startswith("shared") for each in allocations)

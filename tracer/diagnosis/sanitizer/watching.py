@@ -1,0 +1,242 @@
+"""Follows a program's compiles and calls, and has each kernel checked."""
+
+import collections
+import dataclasses
+import functools
+import itertools
+import os
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import tvm
+import tvm_ffi
+import xxhash
+
+from tracer.adapter import dispatch, events, install, passes
+from tracer.adapter.callers import line_outside_tvm
+from tracer.adapter.pass_names import ADDS_BARRIERS, PACKS_ARGUMENTS, WRAPPERS
+from tracer.adapter.tensors import argument_array
+from tracer.diagnosis.evidence import Step, StepKind
+from tracer.diagnosis.modules import symbol_of
+from tracer.diagnosis.sanitizer import histories
+from tracer.diagnosis.sanitizer.histories import ChangeLog, Functions, KernelHistory, body_of, kernels_of
+from tracer.diagnosis.sanitizer.kernels import KernelCheck
+from tracer.diagnosis.sanitizer.report import NotChecked, Options, Report
+
+_MOST_CALLS = 32  # Of one kernel, with different shapes or indices.
+_NO_SYNC = "tl.disable_thread_storage_sync"
+
+
+@dataclasses.dataclass(eq=False)
+class _Kernel:
+    number: int
+    check: KernelCheck
+    process: int = dataclasses.field(default_factory=os.getpid)
+    calls: set[bytes] = dataclasses.field(default_factory=set)
+    is_done: bool = False
+
+
+@dataclasses.dataclass
+class _Build:
+    """`syncs` has the last pass that could have added barriers to each body. `lowering` are those past packing."""
+
+    place: str = ""
+    has_packed: bool = False
+    kernels: dict[str, _Kernel] = dataclasses.field(default_factory=dict)
+    syncs: dict[int, Step] = dataclasses.field(default_factory=dict)
+    lowering: list[KernelHistory] = dataclasses.field(default_factory=list)
+
+
+class Sanitizer:
+    def __init__(self) -> None:
+        self._is_watching = False
+        self._forget()
+        self._lock = threading.RLock()
+        self._subscriber = dispatch.Subscriber(self._if_watching, outermost=True)
+        handlers: dict[type[events.Event], Any] = {
+            events.ScheduleStep: Sanitizer._schedule,
+            events.PassRun: Sanitizer._pass,
+            events.RuleChoice: Sanitizer._choose_rule,
+            events.Compile: Sanitizer._compile,
+            events.CacheHit: Sanitizer._compile_again,
+            events.Call: Sanitizer._call,
+            events.InnerCall: Sanitizer._call,
+        }
+        for kind, handler in handlers.items():
+            self._subscriber.on(kind)(handler)
+
+    def _forget(self) -> None:
+        self._log, self._kernels = ChangeLog(), list[_Kernel]()
+        self._uses: collections.Counter[str] = collections.Counter()
+        self._numbers = itertools.count(1)
+        self._unknown: set[str] = set()
+
+    def start(self, options: Options, deliver: Callable[[int, Report], None]) -> None:
+        """`deliver` takes the number of a kernel and all that is known of it so far, whenever that changes."""
+        self.options, self._deliver = options, deliver
+        install.install()
+        self._is_watching = True
+        passes.watch_current_context()
+
+    def finish(self) -> None:
+        """Check the kernels that were never called, each only once however often it was compiled."""
+        self._is_watching = False
+        own = [each for each in self._kernels if each.process == os.getpid()]
+        done = {_identity(each.check.kernel) for each in own if each.is_done}
+        with dispatch.Muted():
+            for kernel in (each for each in own if not each.is_done):
+                if (identity := _identity(kernel.check.kernel)) not in done:
+                    done.add(identity)
+                    kernel.check.with_seeded()
+                self._deliver(kernel.number, kernel.check.report)
+        names = {name for each in own for name in (*each.check.signature.names, *each.check.signature.symbols)}
+        if own and (unused := [name for name in self.options.shapes if name not in names]):
+            self._leave_out(None, f"--shape {unused[0]}=…, since no kernel has a parameter or a size of that name")
+        self.stop()
+
+    def stop(self) -> None:
+        self._is_watching = False
+        self._forget()
+
+    def _if_watching(self) -> "Sanitizer | None":
+        return self if self._is_watching and not dispatch.thread.muted else None
+
+    def _leave_out(self, kernel: str | None, reason: str) -> None:
+        self._deliver(next(self._numbers), Report(not_checked=[NotChecked(kernel, reason)]))
+
+    def _build(self) -> _Build | None:
+        event = dispatch.innermost(events.Compile)
+        build: _Build | None = event.build.attachments.get(self) if event else None
+        return build
+
+    def _step(self, kind: StepKind, name: str, place: str) -> Step:
+        self._uses[name] += 1
+        return Step(kind, name, next(self._numbers), self._uses[name], place=place)
+
+    def _schedule(self, event: events.ScheduleStep) -> Iterator[None]:
+        if event.parent is None:
+            step, before = self._step("schedule", event.name, event.script_line), kernels_of(event.schedule.mod)
+            yield
+            self._log.add(step, before, kernels_of(event.schedule.mod))
+
+    def _choose_rule(self, event: events.RuleChoice) -> None:
+        self._log.rules[body_of(event.function)] = event.rule
+
+    def _compile(self, event: events.Compile) -> Iterator[None]:
+        if event.is_in_pass:
+            return
+        build = event.build.attachments[self] = _Build(line_outside_tvm())
+        yield
+        build.lowering.clear()
+        if event.error is not None and not build.has_packed:
+            self._leave_out(None, f"a compile that failed with {type(event.error).__name__} before it had any kernel")
+
+    def _compile_again(self, event: events.CacheHit) -> None:
+        event.compiles_again = event.is_from_disk
+
+    def _pass(self, event: events.PassRun) -> Iterator[None]:
+        step, before, build = self._step("pass", event.name, event.script_line), kernels_of(event.before), self._build()
+        # An enclosing pass may have changed the module itself before it called this one.
+        for outer_step, outer_before in self._subscriber.attached_to_open_events()[-1:]:
+            if outer_step.name not in WRAPPERS:
+                self._log.add(outer_step, outer_before, before)
+        self._subscriber.attach(event, (step, before))
+        if build and event.name.endswith(PACKS_ARGUMENTS):
+            self._register(build, before)
+        yield
+        if event.error is not None:
+            return
+        self._log.add(step, before, after := kernels_of(event.after))
+        if build and event.name in ADDS_BARRIERS and not tvm.transform.PassContext.current().config.get(_NO_SYNC):
+            build.syncs.update(dict.fromkeys(map(body_of, after.values()), step))
+        for kernel in build.lowering if build and event.name not in WRAPPERS else ():
+            kernel.extend(step, after)
+
+    def _register(self, build: _Build, functions: Functions) -> None:
+        build.has_packed = True
+        for entry in histories.entries(functions):
+            stages = self._log.stages(histories.with_callees(functions, entry), entry)
+            history = KernelHistory(symbol_of(functions[entry]), stages, build.place)
+            syncs = (build.syncs.get(body_of(each)) for stage in stages for each in stage.functions.values())
+            history.settle_barriers(max(filter(None, syncs), key=lambda step: step.number, default=None))
+            kernel = build.kernels[history.name] = _Kernel(next(self._numbers), KernelCheck(history, self.options))
+            build.lowering.append(history)
+            self._kernels.append(kernel)
+            waiting = NotChecked(history.name, "its process ended before the check")
+            self._deliver(kernel.number, Report(not_checked=[waiting]))
+
+    def _call(self, event: events.Call) -> None:
+        """Before the call, which a faulty kernel may not survive."""
+        if event.is_graph:
+            return
+        kernels = event.build.attachments.get(self, _Build()).kernels
+        name = event.kernel.name if event.kernel else event.name
+        if kernel := kernels.get(name) or (next(iter(kernels.values())) if len(kernels) == 1 else None):
+            with self._lock, dispatch.Muted():
+                self._check_call(kernel, event.arguments)
+        elif not kernels and name not in {*self._unknown, *(each.check.kernel.name for each in self._kernels)}:
+            self._unknown.add(name)
+            self._leave_out(name, "it was called, but not compiled while the sanitizer watched")
+
+    def _check_call(self, kernel: _Kernel, given: Any) -> None:
+        check, values = kernel.check, _values_of(given)
+        if values is None or len(values) != len(check.signature.names):
+            return
+        if _digest(values, check.depends_on_data) in kernel.calls:
+            return
+        if len(kernel.calls) < _MOST_CALLS:
+            check.with_real(values)
+            kernel.calls.add(_digest(values, check.depends_on_data))
+            kernel.is_done = True
+        else:
+            check.leave_out(f"its calls after the first {_MOST_CALLS} that differed in their shapes or indices")
+        self._deliver(kernel.number, check.report)
+
+
+class Checking:
+    """Checks the kernels that this process compiles from now on, until `finish`. Only one can be open at a time."""
+
+    _sanitizer = staticmethod(functools.cache(Sanitizer))  # A subscriber stays for good, so all share one.
+
+    def __init__(self, options: Options | None = None) -> None:
+        self._parts: dict[int, Report] = {}
+        self._sanitizer().start(options or Options(), self._parts.__setitem__)
+
+    def finish(self) -> Report:
+        self._sanitizer().finish()
+        return Report.joined(self._parts.values())
+
+    def abandon(self) -> None:
+        self._sanitizer().stop()
+
+
+def _identity(kernel: KernelHistory) -> tuple[Any, ...]:
+    return kernel.name, *(tvm_ffi.structural_hash(each, True) for each in kernel.stages[-1].functions.values())
+
+
+def _values_of(arguments: Any) -> list[Any] | None:
+    """None if they are not all tensors and numbers. A tensor that is passed twice gives one array."""
+    arrays: dict[Any, Any] = {}
+    values = []
+    for each in arguments:
+        if each is None or isinstance(each, bool | int | float | np.generic):
+            values.append(each)
+        elif (array := argument_array(each)) is None:
+            return None
+        else:
+            values.append(arrays.setdefault((array.ctypes.data, array.shape, array.dtype), array))
+    return values
+
+
+def _digest(values: list[Any], with_integers: bool) -> bytes:
+    """Of what can change which elements a call touches."""
+    digest = xxhash.xxh3_128()
+    for each in values:
+        is_array = isinstance(each, np.ndarray)
+        twin = next(at for at, other in enumerate(values) if other is each)
+        digest.update(repr((each.shape, twin) if is_array else None if isinstance(each, float) else each).encode())
+        if is_array and with_integers and each.dtype.kind in "iub":
+            digest.update(each.tobytes())
+    return digest.digest()
