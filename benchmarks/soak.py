@@ -2,7 +2,8 @@
 
     python soak.py [--kills 200] [--seed 0]
 
-An event is acknowledged once its log call has returned. The exit status is 1 unless both counts are zero.
+An event is acknowledged once its log call, or its call of compiled code, has returned.
+The exit status is 1 unless both counts are zero.
 """
 
 import argparse
@@ -22,7 +23,7 @@ from pathlib import Path
 
 import numpy as np
 import soak_victim
-from soak_victim import EVENTS_A_TENSOR, tensor
+from soak_victim import CALLS_AN_EVENT, EVENTS_A_TENSOR, tensor
 
 import tracer
 
@@ -65,8 +66,9 @@ class Soak:
             while run.status == "running" and time.monotonic() < deadline:
                 time.sleep(0.01)
             counts["not shown as killed"] += run.status != "killed"
-            counts["events acknowledged"] += (count := int.from_bytes(acknowledged.read_bytes()[:8]))
-            counts["events lost"] += _lost(run, count)
+            count = int.from_bytes(acknowledged.read_bytes()[:8])
+            counts["events acknowledged"] += count * (1 + CALLS_AN_EVENT)
+            counts["events lost"] += _lost(run, count) + _lost_calls(run, count * CALLS_AN_EVENT)
 
     def job(self, name: str, counts: Counter[str]) -> None:
         """Kill one of the victim's jobs at a moment within the time that it takes. One that ends first is done anew."""
@@ -157,6 +159,14 @@ def _lost(run: tracer.Run, acknowledged: int) -> int:
         )
     }
     return len(set(range(acknowledged)) - found)
+
+
+def _lost_calls(run: tracer.Run, acknowledged: int) -> int:
+    """A call counts as lost unless it has ended, with its kernel, and has the right result."""
+    ended = [entry for entry in run.entries() if entry.kind == "call" and entry.status == "ok"]
+    whole = {entry.id for entry in ended} & {entry.parent for entry in ended}
+    results = {int(each.values[0]) for each in run.tensors() if each.role == "output" and each.call in whole}
+    return len(set(range(1, acknowledged + 1)) - results)
 
 
 def main() -> int:

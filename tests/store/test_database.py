@@ -47,7 +47,7 @@ def test_plain_sql_reads_it(record):
     assert sql("SELECT run, logger, text, json_extract(fields, '$.value') FROM logs") == [(1, "train", "loss", 0.25)]
     assert sql("PRAGMA user_version") == [(FORMAT_VERSION,)]
     assert sql("PRAGMA journal_mode") == [("wal",)]
-    assert sql("SELECT name FROM _sqlite_migrations") == [("format_1",)]
+    assert sql("SELECT name FROM _sqlite_migrations") == [("format_1",), ("format_2",)]
 
 
 def test_a_newer_format_is_refused_and_untouched(project):

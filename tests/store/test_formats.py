@@ -5,11 +5,13 @@ Each holds two runs of a kernel that multiplies [0, 1, 2, 3] by 2 and by 3, with
 
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
-from disks import on_own_disk
+from disks import on_own_disk, sql
 from harness import ROOT, paths
+from loops import loop, outputs
 
 import tracer
 from tracer.store.database.connection import FORMAT_VERSION
@@ -42,3 +44,14 @@ def test_it_opens_on_read_only_media(project, fixture):
     """
     assert json.loads(on_own_disk(project, script).stdout)["value"]["b"] == 3
     assert tracer.open("copy.db").run().stores().new.tolist() == [0, 3, 6, 9]
+
+
+def test_reading_leaves_an_older_format_as_it_is_and_recording_migrates_it():
+    shutil.copy(FIXTURES[0], "old.db")
+    with tracer.open("old.db") as db:
+        before = [list(run.entries()) for run in db.runs()]
+    assert Path("old.db").read_bytes() == FIXTURES[0].read_bytes()
+    assert len(outputs(loop(500, db="old.db"))) == 500
+    assert sql("PRAGMA user_version", path="old.db") == [(FORMAT_VERSION,)]
+    with tracer.open("old.db") as db:
+        assert db.check() == [] and [list(run.entries()) for run in db.runs()[:2]] == before

@@ -36,7 +36,8 @@ def test_merge_rescues_whole_runs_and_no_others_at_any_length(whole):
     generator = random.Random(15)
     lengths = [1, 100, PAGE - 1, PAGE, PAGE + 1, 2 * PAGE, 9 * PAGE]
     lengths += [generator.randrange(1, 12 * PAGE) for _ in range(12)]
-    lengths += [generator.randrange(1, len(whole) // 2) for _ in range(12)]
+    # As the second run is stored, SQLite moves some of the first to new pages, near the middle of the file.
+    lengths += [generator.randrange(1, len(whole) * 2 // 5) for _ in range(12)]
     for length in set(lengths):
         cut, rescued = Path(f"cut-{length}.db"), Path(f"rescued-{length}.db")
         cut.write_bytes(whole[:-length])

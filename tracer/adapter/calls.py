@@ -12,6 +12,7 @@ from tracer.adapter import abilities, caches, virtual_machines
 from tracer.adapter.dispatch import Muted, during, emit, is_watched
 from tracer.adapter.events import Call, Gap, KernelLookup
 from tracer.adapter.kernels import Build, build_of
+from tracer.adapter.repeats import run_logged
 from tracer.intercept import Hook, around, hide_own_frames, intercept
 
 # What TVM's modules, but for loaded libraries, offer beside compiled code.
@@ -45,20 +46,24 @@ def install() -> None:
 
 
 def call_kernel(build: Build, name: str, call: Callable[..., Any], /, *args: Any, is_timed: bool = False) -> Any:
+    if not is_timed and (repeater := build.repeaters.get(name)) and (log := repeater(args)):
+        return run_logged(log, call, args)
     if not is_watched(Call):
         return call(*args)
     kernel = build.find(name)
     event = Call(kernel.name if kernel else name, name, args, build, False, kernel=kernel, is_timed=is_timed)
     with during(event):
-        result = call(*args)
+        result = event.run(call, args)
         event.result = None if is_timed else result
+    if event.repeater:
+        build.repeaters[name] = event.repeater
     return result
 
 
 def call_graph(build: Build, name: str, parameters: Sequence[str], call: Callable[..., Any], /, *args: Any) -> Any:
     """For a Relax function that something other than a local virtual machine runs."""
     with during(Call(name, name, args, build, True, parameters)) as event:
-        event.result = call(*args)
+        event.result = event.run(call, args)
     return event.result
 
 

@@ -25,7 +25,8 @@ class _Thread(threading.local):
 
 
 thread = _Thread()
-_subscribers: list["Subscriber[Any]"] = []
+subscribers: list["Subscriber[Any]"] = []
+_handlers: dict[type["Event"], list[tuple["Subscriber[Any]", list[Handler[Any, Any]]]]] = {}
 
 
 class Subscriber(Generic[Context]):
@@ -38,11 +39,12 @@ class Subscriber(Generic[Context]):
     def __init__(self, context: Callable[[], Context | None], *, outermost: bool = False) -> None:
         self.context = context
         self.handlers: dict[type[Event], list[Handler[Context, Any]]] = {}
-        _subscribers.insert(0 if outermost else len(_subscribers), self)
+        subscribers.insert(0 if outermost else len(subscribers), self)
 
     def on(self, kind: type[AnyEvent]) -> Callable[[Handler[Context, AnyEvent]], Handler[Context, AnyEvent]]:
         def subscribe(handler: Handler[Context, AnyEvent]) -> Handler[Context, AnyEvent]:
             self.handlers.setdefault(kind, []).append(handler)
+            _handlers[kind] = [(each, each.handlers[kind]) for each in subscribers if kind in each.handlers]
             return handler
 
         return subscribe
@@ -68,8 +70,16 @@ class Muted:
         thread.muted, thread.traced = self._before
 
 
-def is_watched(kind: type["Event"]) -> bool:
-    return any(kind in each.handlers and each.context() is not None for each in _subscribers)
+def is_watched(kind: type["Event"], *, besides: Subscriber[Any] | None = None) -> bool:
+    for subscriber, _ in _handlers.get(kind, ()):  # A generator would take three times as long.
+        if subscriber is not besides and subscriber.context() is not None:
+            return True
+    return False
+
+
+def is_alone(subscriber: Subscriber[Any], kind: type["Event"], *, besides: Subscriber[Any]) -> bool:
+    """Whether no third subscriber has a handler for this kind, even one that is not called just now."""
+    return all(each in (subscriber, besides) for each, _ in _handlers.get(kind, ()))
 
 
 def innermost(kind: type[AnyEvent]) -> AnyEvent | None:
@@ -83,8 +93,8 @@ def begin(event: "Event") -> None:
     event.waiting_handlers, event.attachments = [], {}
     open_events.append(event)
     try:
-        for subscriber in _subscribers:
-            if (handlers := subscriber.handlers.get(type(event))) and (context := subscriber.context()) is not None:
+        for subscriber, handlers in _handlers.get(type(event), ()):
+            if (context := subscriber.context()) is not None:
                 for handler in handlers:
                     rest = handler(context, event)
                     if rest is not None and next(rest, _FINISHED) is not _FINISHED:

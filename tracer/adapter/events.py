@@ -2,11 +2,13 @@
 
 import dataclasses
 import functools
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Literal, dataclass_transform
 
 from tracer.adapter.graphs import CallSites
 from tracer.adapter.kernels import Build, Kernel
+from tracer.adapter.repeats import LoggedCall, Repeater
 from tracer.adapter.versions import ir
 from tracer.store.format.model_nodes import ModelNode
 
@@ -219,7 +221,10 @@ class Call(Event):
 
     `name` is what the program called it. `function` is its name in the IR, which differs for a saved function and is
     None for a closure. A timed call stands for all its repeats. Without `has_result`, TVM has discarded the result.
-    As it begins, a subscriber may name the `externals` whose calls it wants to see.
+    As it begins, a subscriber may name the `externals` whose calls it wants to see. If `can_log_kernels()`, it may
+    set a `kernel_log`, which then gets the kernels in place of any `InnerCall`, and also a `repeater`.
+    `started` and `ended` are on the monotonic clock, and leave out the subscribers' work. `is_on_device` is known only
+    of a virtual machine's calls.
     """
 
     name: str
@@ -234,6 +239,24 @@ class Call(Event):
     closure: Any = None
     externals: frozenset[str] = frozenset()
     result: Any = None
+    is_on_device: bool = False
+    can_log_kernels: Callable[[], bool] | None = None
+    kernel_log: LoggedCall | None = None
+    repeater: Repeater | None = None
+    started: int = 0
+    ended: int = 0
+
+    @property
+    def known_kernel(self) -> Kernel | None:
+        """The `kernel`, if the arguments fit it."""
+        return self.kernel if self.kernel and len(self.kernel.parameters) == len(self.arguments) else None
+
+    def run(self, function: Callable[..., Any], arguments: Sequence[Any]) -> Any:
+        self.started = time.monotonic_ns()
+        try:
+            return function(*arguments)
+        finally:
+            self.ended = time.monotonic_ns()
 
     @functools.cached_property
     def call_sites(self) -> CallSites:

@@ -11,6 +11,7 @@ import tvm
 import tvm_ffi
 
 from tracer.adapter.graphs import GraphLabels
+from tracer.adapter.repeats import Repeater
 from tracer.adapter.versions import ir
 from tracer.adapter.versions.names import missing
 from tracer.adapter.versions.traversal import walk
@@ -100,6 +101,11 @@ class Kernel:
     def updated(self) -> list[bool]:
         return updated_parameters(self.function)
 
+    @functools.cached_property
+    def read(self) -> list[bool]:
+        """For each parameter, whether what it holds before a call matters. Only if `written` is known."""
+        return [not written or updated for written, updated in zip(self.written or (), self.updated, strict=True)]
+
 
 @dataclasses.dataclass(eq=False)
 class Build:
@@ -113,6 +119,7 @@ class Build:
     hides_calls: bool = False
     nodes: ModuleNodes | None = None
     attachments: dict[object, Any] = dataclasses.field(default_factory=dict)
+    repeaters: dict[str, Repeater] = dataclasses.field(default_factory=dict)  # For direct calls, by symbol.
     _libraries: list[Any] = dataclasses.field(default_factory=list)
 
     def add_library(self, library: Any) -> None:

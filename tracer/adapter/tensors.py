@@ -13,6 +13,8 @@ from tracer.store.format.arrays import Array, dtype_named
 
 _HAS_DATA_PTR = hasattr(tvm_ffi.Tensor, "data_ptr")
 _DATA, _BYTE_OFFSET = 24, 64  # The DLTensor follows the 24 bytes of a TVMFFIObject.
+_CPU = int(tvm_ffi.DLDeviceType.kDLCPU)
+_FIRST_REMOTE_DEVICE = 128
 
 
 def is_on_host(tensor: Any) -> bool:
@@ -25,6 +27,28 @@ def address_of(tensor: Any) -> int:
         return int(tensor.data_ptr())
     data, offset = (ctypes.c_uint64.from_address(tensor.__chandle__() + at).value for at in (_DATA, _BYTE_OFFSET))
     return data + offset
+
+
+def is_local_device(kind: int) -> bool:
+    return kind != _CPU and kind < _FIRST_REMOTE_DEVICE
+
+
+def local_device_of(value: Any) -> str | None:
+    """The device that holds a tensor of any library, unless that is this machine's CPU or is behind RPC."""
+    if not hasattr(value, "__dlpack_device__"):
+        return None
+    kind, index = value.__dlpack_device__()
+    return str(tvm_ffi.device(int(kind), index)) if is_local_device(kind) else None
+
+
+def host_view(value: Any) -> Array | None:
+    """The quickest way to the values of a TVM tensor, if it is in host memory and has one of NumPy's own types."""
+    if isinstance(value, tvm_ffi.Tensor) and value.__dlpack_device__()[0] == _CPU:
+        try:
+            return np.from_dlpack(value)
+        except (BufferError, RuntimeError):
+            return None
+    return None
 
 
 def size_in_bytes(tensor: Any) -> int:

@@ -23,7 +23,9 @@ SUFFIXES = {"text": ".txt", "markdown": ".md", "html": ".html"}
 _MOST_LINES = {"text": 1000, "markdown": 10, "html": 1000}  # Of IR and of routine logs, under one entry.
 
 
-def view_of(reader: RunReader, settings: Settings, *, fold: bool = False, node: str | None = None) -> View:
+def view_of(
+    reader: RunReader, settings: Settings, *, fold: bool = False, fold_loops: bool = False, node: str | None = None
+) -> View:
     """With the differences from the baseline marked, if the settings name one."""
     baseline = None
     if settings.prev_run_prefix is not None:
@@ -32,7 +34,7 @@ def view_of(reader: RunReader, settings: Settings, *, fold: bool = False, node: 
         baseline = differences(reader, settings)
     if chosen := NodeFilter.checked(node, reader):
         return NodeView(reader, settings, chosen, baseline)
-    return View(reader, settings, baseline=baseline, fold=fold)
+    return View(reader, settings, baseline=baseline, fold=fold, fold_loops=fold_loops)
 
 
 def report_text(
@@ -47,7 +49,7 @@ def report_text(
     """The lines of a report that is to lie in `folder`."""
     if format not in SUFFIXES:
         raise unknown("report format", format, SUFFIXES)
-    view = view_of(reader, settings, fold=format != "text" and not everything, node=node)
+    view = view_of(reader, settings, fold=format != "text" and not everything, fold_loops=not everything, node=node)
     most_lines = None if everything else _MOST_LINES[format]
     describer = Describer(view, most_lines=most_lines, report_folder=os.path.abspath(folder))
     if format == "html":

@@ -25,7 +25,8 @@ from tracer.store.read.model_nodes import NodeFilter
 from tracer.store.read.passes import Pass, PassTree
 from tracer.store.read.reader import RunReader
 from tracer.store.read.stores import Stores, select_stores
-from tracer.store.read.tensors import Tensor, all_tensors
+from tracer.store.read.tensor_search import all_tensors
+from tracer.store.read.tensors import Tensor
 from tracer.text.lines import plain_text
 from tracer.text.settings import fill_limit_for, shown_settings
 
@@ -106,7 +107,7 @@ class Run:
         """
         reader = reader_of(self)
         chosen = NodeFilter.checked(node, reader)
-        tensors = (tensor for tensor in all_tensors(reader) if not nonfinite or tensor.nan or tensor.inf)
+        tensors = all_tensors(reader, nonfinite=nonfinite)
         return [tensor for tensor in tensors if not chosen or chosen.finds(tensor.nodes + tensor.call_nodes)]
 
     def why(

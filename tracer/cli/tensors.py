@@ -12,11 +12,12 @@ from tracer.render.tables import nonfinite_lines, tensor_lines
 from tracer.store.files.output_files import output_file
 from tracer.store.format.arrays import widened
 from tracer.store.read.steps import Steps
+from tracer.store.read.tensor_search import hashed_count
 from tracer.store.read.tensors import Tensor
 from tracer.text.stores import naming_for
 from tracer.text.words import counted
 
-_KEYS = "kernel call role buffer label dtype shape hash whole min max mean nan inf makes_nonfinite nodes"
+_KEYS = "kernel call role buffer label dtype shape hash whole is_hashed min max mean nan inf makes_nonfinite nodes"
 
 
 @subcommand("tensors")
@@ -48,6 +49,9 @@ def command(which: str, nonfinite: bool, node: str | None, save: str | None, as_
         print_lines(tensor_lines(tensors, naming))
     else:
         say(f"run {run.id} holds no tensor{' with NaN or inf' if nonfinite else ''}{f' of {node}' if node else ''}")
+    if nonfinite and (hashed := hashed_count(reader)):
+        unchecked = f"{counted(hashed, 'tensor')} past max_run_tensor_bytes"
+        say(f"not checked for NaN and inf: {unchecked}, whose values were hashed and not kept")
     if (nonfinite or node) and reader.info.setting("log_level") < 2:
         say("the kernels inside a Relax function have their tensors recorded only with --log-level=2")
 

@@ -107,10 +107,3 @@ def _ordinals(values: Array, dtype: np.dtype[Any]) -> Array:
     rounded = values.astype(np.float64).astype(dtype)
     magnitudes = np.abs(rounded).view(f"u{dtype.itemsize}").astype(np.int64)
     return np.asarray(np.where(np.signbit(rounded), -magnitudes, magnitudes))
-
-
-def mixed(keys: Array) -> Array:
-    """The finaliser of SplitMix64, which spreads each bit of an unsigned 64-bit key over all."""
-    keys = (keys ^ keys >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
-    keys = (keys ^ keys >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
-    return np.asarray(keys ^ keys >> np.uint64(31))

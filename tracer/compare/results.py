@@ -135,7 +135,8 @@ class ValueDifference(msgspec.Struct, frozen=True):
 
     `role` is `input`, `constant`, `output`, `store` or `field`. The errors are the greatest among the finite
     elements; `nonfinite` counts those where a NaN or an inf meets something else. With `is_sample`, all
-    figures are of the sample.
+    figures are of the sample. With `is_hashed`, the values were not kept; `record_in_full` is then the value of that
+    setting which would keep them.
     """
 
     kernel: str
@@ -162,6 +163,8 @@ class ValueDifference(msgspec.Struct, frozen=True):
     stores: tuple[Store, Store] | None = None
     tensors: tuple[str, str] | None = None  # Their keys.
     nodes: list[ModelNode] = []  # Of the model: those that made the tensor, or the weight that it is.
+    is_hashed: bool = False
+    record_in_full: str | None = None
 
     @property
     def is_tolerated(self) -> bool:
@@ -281,4 +284,5 @@ def _pass_dict(found: PassEffect) -> dict[str, Any]:
 def _tensor_dict(found: ValueDifference) -> dict[str, Any]:
     names = ("kernel", "call", "buffer", "role", "graph_value", "index", "a", "b", "differing", "size", "nonfinite")
     errors = {"absolute": found.greatest_error, "relative": found.relative_error, "ulp": found.ulp_error}
-    return _value_dict(found, *names) | errors | {"sample": found.is_sample, "step": plain(found.step)}
+    kept = {"sample": found.is_sample, "hashed": found.is_hashed}
+    return _value_dict(found, *names) | errors | kept | {"step": plain(found.step)}

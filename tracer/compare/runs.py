@@ -118,8 +118,7 @@ def _ending(run: RunReader) -> str | None:
     if run.info.status == "failed" and (errors := list(run.of_kind("error"))):
         above = run.entry(errors[-1].parent)
         return f"in the {above.kind} {above.text}, {errors[-1].text}" if above else errors[-1].text
-    spans = (row for kind in ("pass", "codegen", "call") for row in run.of_kind(kind) if row.status == "unfinished")
-    last = max(spans, key=lambda row: row.started, default=None) if run.info.status != "ok" else None
+    last = run.last_unfinished() if run.info.status != "ok" else None
     return last and f"it ended inside the {last.kind} {last.text}"
 
 

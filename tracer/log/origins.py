@@ -30,8 +30,8 @@ def _is_users(file: str, package: str | None) -> bool:
     return not file.startswith(_STANDARD_LIBRARY) or "site-packages" in file
 
 
-def users_frame() -> FrameType | None:
-    frame: FrameType | None = sys._getframe(1)
+def users_frame(start: FrameType | None = None) -> FrameType | None:
+    frame: FrameType | None = start or sys._getframe(1)
     while frame is not None and not is_users(frame):
         frame = frame.f_back
     return frame

@@ -22,7 +22,7 @@ from tracer.store.files.spool import Counter, Spool, SpoolWriter
 from tracer.store.format import records
 from tracer.store.write.blob_writer import BlobWriter
 
-_LOGGER_OF_KIND = {"pass": "pass", "compile": "codegen", "codegen": "codegen", "call": "runtime"}
+_LOGGER_OF_KIND = {"pass": "pass", "compile": "codegen", "codegen": "codegen", "call": records.CALL_LOGGER}
 # Native output is dated by the frame before it. Log events send one this often, at most.
 _MARK_EVERY_NS = 1_000_000
 
@@ -69,6 +69,14 @@ class Recorder:
 
     def thread(self) -> int:
         return self._origins.thread()
+
+    def place(self, frame: FrameType | None) -> int:
+        return self._origins.place(frame, frame.f_lasti) if frame else 0
+
+    @property
+    def writes_calls_as_text(self) -> bool:
+        """Whether each call is wanted at once in a file, or on the terminal."""
+        return bool(self._sink.live) or any(each.filename for each in self.settings.covering(records.CALL_LOGGER))
 
     def parent(self) -> int:
         span = open_span.get()
@@ -118,9 +126,13 @@ class Recorder:
                 entry.place = self._origins.place(raised_in.tb_frame, raised_in.tb_lasti)
             self.emit(entry, {"event": text, "exc_info": error})
 
+    def forget_error(self) -> None:
+        """A new span has begun, so the same exception again is another failure."""
+        self._last_error = ""
+
     def begin(self, kind: str, text: str, fields: dict[str, Any], activity: str = "") -> Span:
         span = Span(self.run_key, activity, functools.partial(self._end, self.process))
-        self._last_error = ""
+        self.forget_error()
         with self.guard:
             entry = self._entry(kind, users_frame())
             entry.status, entry.logger = "unfinished", _LOGGER_OF_KIND.get(kind, "")
@@ -136,7 +148,7 @@ class Recorder:
         if span.id and process == self.process:  # A forked child leaves its parent's spans to the parent.
             with self.guard:
                 status = "ok" if error is None else "failed"
-                self.emit(records.End(span.id, self.now(), status, span.started), dict(span.added))
+                self.emit(records.End(span.id, span.stopped or self.now(), status, span.started), dict(span.added))
                 self.mark()
 
     def mark(self) -> None:
@@ -150,8 +162,7 @@ class Recorder:
         with self.guard:
             if echo.is_echo(output):
                 return OutputFrame(ECHO, b"")
-            frame = users_frame()
-            place = self._origins.place(frame, frame.f_lasti) if frame else 0
+            place = self.place(users_frame())
             position = OutputFrame(TEXT, b"", 0, self.parent(), self.now(), self._origins.thread(), place)
             if self._sink.live:
                 self._sink.live.add_output(position, output)
@@ -205,9 +216,8 @@ class Recorder:
             self.writer.close()
 
     def _entry(self, kind: str, frame: FrameType | None) -> records.EntryRecord:
-        origins = self._origins
-        place = origins.place(frame, frame.f_lasti) if frame else 0
-        return records.EntryRecord(self.writer.new_id(), self.parent(), kind, self.now(), origins.thread(), place)
+        place, thread = self.place(frame), self._origins.thread()
+        return records.EntryRecord(self.writer.new_id(), self.parent(), kind, self.now(), thread, place)
 
 
 class _Events(structlog.BoundLoggerBase):

@@ -21,7 +21,9 @@ class Span:
         self.activity: str = activity or (self.outer.activity if self.outer else "")
         self.added: dict[str, Any] = {}  # Fields that are known only when the span ends.
         self.owner: object = None
-        self.started: int | None = None  # Set to leave tracer's own work so far out of its time.
+        # Set to leave tracer's own work out of its time.
+        self.started: int | None = None
+        self.stopped: int | None = None
         self.ended = False
         self._ended_out_of_order = False
         self._record_end = record_end

@@ -65,7 +65,7 @@ def _node_matches(reader: RunReader, pattern: Pattern) -> Iterator[Match]:
 
 def _log_matches(reader: RunReader, pattern: Pattern) -> Iterator[Match]:
     redrawn = redrawn_in(reader.of_kind("output"))
-    for _, stored in reader.walk():
+    for _, stored in reader.walk(with_logged_calls=False):
         if stored.kind in _LOG_KINDS and (row := as_drawn(stored, redrawn)):
             fields = row.values() if row.kind in ("scope", "log") else {}
             text = f"{row.text} {fields_text(fields)}" if fields else row.text

@@ -1,6 +1,7 @@
 """Where a run's time went: its passes and its calls, added up by name."""
 
 import functools
+import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import NamedTuple, TypeVar
@@ -59,6 +60,7 @@ class Stats(msgspec.Struct, frozen=True):
 
     `unfinished` counts the passes and calls that never ended, whose time is unknown and is left out. `schedules` has
     every kernel that went through a pass that chooses schedules, called or not, with None for one that got none.
+    `launches` has the calls on a device, whose time is that of the host alone. They are in no other list.
     """
 
     run: int
@@ -71,6 +73,7 @@ class Stats(msgspec.Struct, frozen=True):
     was_pruned: bool
     layers: list[LayerCost] = []
     schedules: dict[str, str | None] = {}
+    launches: list[CallCost] = []
 
 
 class _Calls(NamedTuple):
@@ -101,7 +104,7 @@ def stats_of(reader: RunReader, chosen: NodeFilter | None = None) -> Stats:
     if chosen:
         names = {site.callee for build in reader.nodes.builds() for site in build if chosen.finds(site.nodes)}
         schedules = {name: schedule for name, schedule in schedules.items() if name in names}
-        whole = msgspec.structs.replace(whole, passes=[], codegen_seconds=0.0, functions=[])
+        whole = msgspec.structs.replace(whole, passes=[], codegen_seconds=0.0, functions=[], launches=[])
     return msgspec.structs.replace(
         whole,
         kernels=sorted(kernels, key=lambda cost: -cost.seconds),
@@ -118,12 +121,17 @@ def _schedules(reader: RunReader) -> dict[str, str | None]:
 
 def _named_calls(reader: RunReader, kernels: list[CallCost]) -> list[_Calls]:
     names, callers = {each.name for each in kernels}, reader.callers()
+    rows = (row for row in reader.rows_of_kind("call") if row.id not in callers)
+    calls = itertools.chain(
+        ((row, 1, row.seconds or 0.0) for row in rows),
+        ((each.example, each.calls, each.nanoseconds / 1e9) for each in reader.logged.totals if not each.holds_calls),
+    )
     found: dict[tuple[str, tuple[ModelNode, ...]], _Calls] = {}
-    for row in reader.of_kind("call"):
-        if row.text in names and row.id not in callers and (seconds := row.seconds) is not None:
+    for row, count, seconds in calls:
+        if row.text in names and row.ended is not None and not row.is_launch:
             key = row.text, tuple(reader.nodes.of_call(row))
             known = found.get(key) or _Calls(*key, row.place, 0, 0.0)
-            found[key] = _Calls(*key, known.place, known.number + 1, known.seconds + seconds)
+            found[key] = _Calls(*key, known.place, known.number + count, known.seconds + seconds)
     return list(found.values())
 
 
@@ -144,18 +152,21 @@ def _totals(reader: RunReader) -> Stats:
     unfinished = sum(node.row.ended is None for node in tree.by_id.values())
     kernels: list[CallCost] = []
     functions: list[CallCost] = []
-    for name, holds_calls, count, ended, nanoseconds, first_place in reader.call_totals():
-        unfinished += count - ended
-        if ended:
-            place, seconds = reader.place(first_place), nanoseconds / 1e9
+    launches: list[CallCost] = []
+    for each in reader.call_totals():
+        unfinished += each.begun - each.ended
+        if each.ended:
+            place, seconds = reader.place(each.place), each.nanoseconds / 1e9
             where = (place.file, place.line) if place else (None, None)
-            (functions if holds_calls else kernels).append(CallCost(name, ended, seconds, seconds / ended, *where))
+            costs = launches if each.is_launch else functions if each.holds_calls else kernels
+            costs.append(CallCost(each.name, each.ended, seconds, seconds / each.ended, *where))
     # That of a build inside a pass is part of the pass's time.
     outside = (row for row in reader.of_kind("codegen") if all(up.kind != "pass" for up in reader.ancestors(row)))
     codegen = sum(row.seconds or 0.0 for row in outside)
     passes = sorted(_pass_costs(reader, tree), key=lambda cost: -cost.own_seconds)
     was_pruned = any(reader.of_kind("truncated"))
-    return Stats(reader.info.id, reader.info.seconds, passes, codegen, kernels, functions, unfinished, was_pruned)
+    run = reader.info
+    return Stats(run.id, run.seconds, passes, codegen, kernels, functions, unfinished, was_pruned, launches=launches)
 
 
 def _pass_costs(reader: RunReader, tree: PassTree) -> Iterator[PassCost]:

@@ -30,15 +30,18 @@ class Ingester:
             self._unjoined.report()
 
     def _run(self) -> None:
-        moved, moved_at = 0, time.monotonic()
+        moved, moved_at, has_exited = 0, time.monotonic(), False
         while not self._stopping.wait(_LOOK_EVERY_SECONDS):
             with contextlib.suppress(TracerError, OSError):  # What fails now is tried again, and told, at the end.
                 self._unjoined.report()
-                waiting = self._spool.size() - moved
+                waiting = (lines := sum(path.stat().st_size for path in self._spool.files())) - moved
                 # Unloading TVM takes long enough to store the last batch meanwhile.
-                is_due = time.monotonic() - moved_at >= _BATCH_SECONDS or self._spool.total(Counter.EXITING)
-                if waiting >= _BATCH_BYTES or (waiting and is_due):
-                    moved, moved_at = moved + waiting, time.monotonic()
+                is_exiting = not has_exited and bool(self._spool.total(Counter.EXITING))
+                is_due = time.monotonic() - moved_at >= _BATCH_SECONDS
+                has_calls = (is_due or is_exiting) and bool(self._spool.call_segments())  # A mapping grows unseen.
+                has_exited |= is_exiting
+                if has_calls or waiting >= _BATCH_BYTES or (waiting and (is_due or has_exited)):
+                    moved, moved_at = lines, time.monotonic()
                     self._ingest()
 
     def _ingest(self) -> None:

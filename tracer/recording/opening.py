@@ -26,7 +26,7 @@ from tracer.store.database import catalog
 from tracer.store.database.connection import Connection
 from tracer.store.files import permissions
 from tracer.store.files.output_files import is_database
-from tracer.store.files.spool import Manifest, Spool
+from tracer.store.files.spool import Counter, Manifest, Spool
 from tracer.store.format.fields import clean_text
 from tracer.store.write import writer
 
@@ -102,13 +102,16 @@ class OpenRun:
                 writer.add_fact(connection, self.key, "tvm", version)
 
     def register_again(self) -> bool:
-        """If the database has been deleted or replaced. The spool still holds all of the run, for a new one."""
+        """If the database has been deleted or replaced. The spool still holds the run, but for sealed calls."""
         self.spool.manifest()  # It raises if the spool has gone too, and then no empty database is made.
         mode = self.spool.folder.stat().st_mode  # All that still tells how private the database was.
         with contextlib.closing(Connection(self.database, create=True, mode=mode)) as connection:
             # The spool is asked last, since a reader may have closed the run, and a prune removed it.
             if is_lost := not catalog.run_with_key(connection, self.key) and self.spool.is_registered():
                 self.id = writer.begin_run(connection, self._header)
+            if is_lost and self.spool.total(Counter.REMOVED_SEGMENTS):
+                text = "the earlier calls of a long loop were lost with the database that was deleted"
+                writer.add_note(connection, self.key, text, gap="record")
         return is_lost
 
     def report_stem(self) -> Path:

@@ -28,6 +28,7 @@ def summary(stats: Stats) -> str:
         stats.passes and f"{counted(sum(each.count for each in stats.passes), 'pass')} {duration(passes)}",
         stats.codegen_seconds and f"code generation {duration(stats.codegen_seconds)}",
         stats.kernels and f"{counted(sum(each.count for each in stats.kernels), 'call')} {duration(kernels)}",
+        stats.launches and "the time of kernels on a device is not measured",
         stats.unfinished and f"{stats.unfinished:,} unfinished and not counted",
         stats.was_pruned and "without what tracer prune removed",
     ]
@@ -50,7 +51,11 @@ def tables(stats: Stats, top: int = 10) -> Iterator[Table]:
         ]
         times = [each.own_seconds for each in stats.passes]
         yield Table(["pass", "own time", "total", "count", "IR lines"], rows, range(1, 5), _rest(times[top:]), times)
-    for noun, costs in [("function", stats.functions), ("kernel", stats.kernels)]:
+    for noun, costs in [
+        ("function", stats.functions),
+        ("kernel", stats.kernels),
+        ("launch on a device", stats.launches),
+    ]:
         if costs:
             yield _call_table(noun, costs, top, stats.schedules if noun == "kernel" else {})
     if stats.schedules:

@@ -92,7 +92,7 @@ def tensor_lines(tensors: list[Tensor], naming: Naming) -> Iterator[Line]:
             tensor_type(each.dtype, each.shape),
             *("" if value is None else naming.number(value) for value in (each.min, each.max, each.mean)),
             *(Styled(f"{count:,}" if count else "", "red") for count in (each.nan, each.inf)),
-            each.hash[:8] + ("" if each.whole else " sampled"),
+            each.hash[:8] + ("" if each.whole else " hashed" if each.is_hashed else " sampled"),
         ]
 
     header = ["call", *(["node"] if has_nodes else []), "kernel", "role", "buffer", "type"]

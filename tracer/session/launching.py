@@ -86,10 +86,7 @@ def _summary(run: OpenRun, verdict: list[str], *, is_brief: bool) -> Iterator[st
         )
         if run.report_file:
             yield f"report: {path_text(run.report_file)}"
-        open_spans = [
-            row for kind in ("pass", "codegen", "call") for row in reader.of_kind(kind) if row.status == "unfinished"
-        ]
-        if last := max(open_spans, key=lambda row: row.started, default=None):
+        if last := reader.last_unfinished():
             yield (
                 f"it ended inside the {last.kind} {last.text}, from "
                 f"{place_text(reader.places.get(last.place)) or 'TVM'}"

@@ -56,7 +56,8 @@ class Maintenance:
         with contextlib.suppress(OSError, TracerError):  # Closing meets the same trouble, and tells of it.
             was_told = bool(run.spool.total(Counter.FAULTS))
             if run.register_again():
-                remarks.append(f"{path_text(run.database)} was deleted meanwhile. This run is whole in a new one.")
+                state = "goes on" if run.spool.total(Counter.REMOVED_SEGMENTS) else "is whole"
+                remarks.append(f"{path_text(run.database)} was deleted meanwhile. This run {state} in a new one.")
         closing = finish(run, ending)
         if not run.spool.folder.exists():
             remarks += self._retain() if run.database.exists() else []

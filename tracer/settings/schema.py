@@ -285,6 +285,18 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     max_run_tensor_bytes: Annotated[
         int, _about("Keep tensors whole until those of one run add up to this size.", "bytes", ge=0, le=_LARGEST)
     ] = GiB
+    record_in_full: (
+        Annotated[
+            str,
+            _about(
+                "Keep the tensors of these calls whatever is left of `max_run_tensor_bytes`, and copy them from a "
+                "device. Each process counts its calls of a function from 1.",
+                "calls such as decode:500 or prefill:1,decode:10-12",
+                pattern=r"^([^,]+:[1-9]\d{0,17}(-[1-9]\d{0,17})?(,|$))+$",
+            ),
+        ]
+        | None
+    ) = None
     max_history_constant_bytes: Annotated[
         int,
         _about(

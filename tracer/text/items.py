@@ -4,10 +4,12 @@ from typing import Literal, NamedTuple
 
 import msgspec
 
-from tracer.store.read.reader import Row
+from tracer.store.format.records import LAUNCH_ONLY
+from tracer.store.read.call_stretches import StretchTotals
+from tracer.store.read.rows import Row
 from tracer.text.words import counted, duration, listed, phrases
 
-Reason = Literal["idle", "repeated", "pruned", "truncated", "deeper", "filtered", "other_nodes", "unshown"]
+Reason = Literal["idle", "repeated", "pruned", "truncated", "deeper", "filtered", "other_nodes", "unshown", "unlisted"]
 
 _MOST_NAMES = 1000
 
@@ -45,6 +47,7 @@ class Omission(msgspec.Struct):
     failed: int = 0
     is_exact: bool = True
     stored_as: int | None = None
+    has_launches: bool = False
 
     @classmethod
     def stored(cls, row: Row, *, highlight: bool) -> "Omission":
@@ -77,9 +80,17 @@ class Omission(msgspec.Struct):
             self.failed += item.row.kind == "error" or item.row.status == "failed"
             self.seconds += item.row.seconds or 0.0
             self.last = item.row.id
+            self.has_launches |= item.row.is_launch
             if len(self.names) < _MOST_NAMES and self.reason != "truncated":
                 self.names[item.row.text] = None
         self.first = self.last if self.first is None else self.first
+
+    def add_calls(self, calls: StretchTotals) -> None:
+        self.count += calls.calls
+        self.seconds += calls.seconds
+        self.names |= dict.fromkeys(calls.fields) if len(self.names) < _MOST_NAMES else {}
+        self.has_launches |= any(LAUNCH_ONLY in fields for fields in calls.fields.values())
+        self.first, self.last = calls.first if self.first is None else self.first, calls.last
 
     @property
     def text(self) -> str:
@@ -93,7 +104,10 @@ class Omission(msgspec.Struct):
         if self.reason == "idle":
             return f"{names[0] if self.count == 1 else counted(self.count, 'pass')} changed nothing"
         if self.reason == "repeated":
-            return f"{counted(self.count, 'more call')} of {listed(names)}, {duration(self.seconds)}"
+            time = duration(self.seconds) + (" to launch" if self.has_launches else "")
+            return f"{counted(self.count, 'more call')} of {listed(names)}, {time}"
+        if self.reason == "unlisted":
+            return f"{counted(self.count, 'more entry')}: tracer show --all"
         if self.reason == "unshown":
             return f"{counted(self.count, 'debug record')} of {listed(names)} that the program never showed: --all"
         if self.reason == "other_nodes":

@@ -22,9 +22,9 @@ def spans(request: ApiRequest) -> dict[str, Any]:
     threads = sorted(reader.threads.values(), key=lambda thread: (not thread.main, thread.id))
 
     def text(span: TimeSpan) -> str:
-        is_named = span.kind == "call" and span.merged == 1 and reader.nodes.is_recorded
-        nodes = reader.nodes.of_call(row) if is_named and (row := reader.entry(span.id)) else []
-        return printable(phrases([last_node_text(nodes), span.text], ": ")[:200])
+        row = reader.entry(span.id) if span.kind == "call" and span.merged == 1 else None
+        name = f"launch of {span.text}" if row and row.is_launch else span.text
+        return printable(phrases([row and last_node_text(reader.nodes.of_call(row)), name], ": ")[:200])
 
     return {
         "end": whole,

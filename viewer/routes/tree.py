@@ -119,7 +119,11 @@ def _view(request: ApiRequest) -> View:
     settings = _settings(request, reader, request.optional("highlight", str))
     found = None
     if any(pattern := (settings.debug_highlights, settings.debug_highlight_pcre)):
-        key = reader.path, reader.info.key, reader.info.seconds, catalog.progress(reader.connection, reader.info.id)
+        progress = (
+            catalog.progress(reader.connection, reader.info.id),
+            sum(each.entries for each in reader.logged.heads),
+        )
+        key = reader.path, reader.info.key, reader.info.seconds, progress
         found = _highlights.get((key, pattern), lambda: View(reader, settings).highlights)
     return View(reader, settings, fold=not request.get("unfold", bool, False), highlights=found)
 

@@ -14,7 +14,8 @@ from tracer.store.format.model_nodes import PARAMETER
 from tracer.store.read.reader import RunReader
 from tracer.store.read.sources import tensor_type
 from tracer.store.read.stores import Selection, StoreLog
-from tracer.store.read.tensors import Tensor, TensorFilter, entries_with_tensors, tensor_at, tensors_of
+from tracer.store.read.tensor_search import TensorFilter, entries_with_tensors
+from tracer.store.read.tensors import Tensor, tensor_at, tensors_of
 from tracer.text.lines import Line, dim
 from tracer.text.model_nodes import last_node_text, node_text, nodes_text
 from tracer.text.stores import naming_for
@@ -52,6 +53,8 @@ def plane(request: ApiRequest) -> dict[str, Any]:
     """Of a `tensor`, or of what it differs by from the tensor `against` in the run `with`."""
     tensor, other = _tensors(request)
     about: dict[str, Any] = {"tensor": _item(tensor), "against": other and _item(other)}
+    if hashed := next((each for each in (tensor, other) if each and each.is_hashed), None):
+        return about | {"missing": printable(hashed.why_hashed())}
     is_whole = tensor.whole and (other is None or other.whole)
     arrays = [np.asarray(each) if is_whole else each.sample for each in (other, tensor) if each]
     values = planes.difference(*arrays) if other else planes.real(*arrays)

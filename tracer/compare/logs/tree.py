@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tracer.compare.numbers import mixed
-from tracer.store.format.arrays import Array
+from tracer.store.format.arrays import Array, mixed
 from tracer.store.format.fields import decode_fields, fields_text
 from tracer.store.read.outline import Form, Outline
 from tracer.store.read.reader import RunReader

@@ -64,11 +64,20 @@ def top_calls(run: RunReader) -> list[RecordedCall]:
     tensors = defaultdict(list)
     for tensor in run.tensors():
         tensors[tensor.entry].append(tensor)
-    calls = {row.id: RecordedCall(row, tensors[row.id], []) for row in run.of_kind("call")}
+    logged = run.logged.tensors_of
+    calls = {row.id: RecordedCall(row, tensors[row.id] or logged(row.id) or [], []) for row in run.of_kind("call")}
     top: list[RecordedCall] = []
     for call in calls.values():
         (calls[call.row.parent].inner if call.row.parent in calls else top).append(call)
     return top
+
+
+def call_at(run: RunReader, entry: int, *, has_inner_tensors: bool) -> RecordedCall | None:
+    def read(row: Row, has_tensors: bool) -> RecordedCall:
+        inner = [read(each, has_inner_tensors) for each in run.children(row.id) if each.kind == "call"]
+        return RecordedCall(row, run.tensors(row.id) if has_tensors else [], inner)
+
+    return read(row, True) if (row := run.entry(entry)) else None
 
 
 class Graphs:

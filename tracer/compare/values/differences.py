@@ -2,7 +2,7 @@
 
 import functools
 from collections import Counter
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from typing import NamedTuple
 
 import msgspec
@@ -11,10 +11,11 @@ from tracer.compare.pair import Pair
 from tracer.compare.results import Caller, ValueDifference
 from tracer.compare.sequences import paired_in_any_order
 from tracer.compare.values.call_alignment import paired_calls, unforced
-from tracer.compare.values.calls import CallGraph, Graphs, RecordedCall, top_calls, with_inner
+from tracer.compare.values.calls import CallGraph, Graphs, RecordedCall, call_at, top_calls, with_inner
 from tracer.compare.values.graph_matching import matching_values
+from tracer.compare.values.long_loops import LoopPairing, is_long
 from tracer.compare.values.stores import StoreComparer
-from tracer.compare.values.tensors import tensor_difference
+from tracer.compare.values.tensors import have_equal_bytes, tensor_difference
 from tracer.errors import unknown
 from tracer.store.format.records import TensorRecord
 from tracer.store.read.model_nodes import NodeFilter
@@ -24,6 +25,7 @@ from tracer.store.read.tensors import Tensor
 from tracer.text.words import counted, counted_with
 
 _MOST_MEASURED = 2000  # Past this many differing tensors, the rest are only counted, unless all are asked for.
+_MOST_MET = 100_000
 
 _Tensors = list[tuple[TensorRecord | None, TensorRecord | None]]
 
@@ -51,18 +53,41 @@ class _ValueComparer:
         self._unmatched: Counter[tuple[RunReader, str]] = Counter()
         self._met: set[Hashable] = set()
         self._first: ValueDifference | None = None
+        self._unjudged: tuple[int, str | None] | None = None  # How many hashed tensors, and the call of the first.
 
     def first_difference(self) -> ValueDifference | None:
-        pair, calls = self._pair, [top_calls(run) for run in self._pair.runs]
-        _check_kernel(pair.focus.kernel, calls[0] + calls[1])
-        for a, b in paired_calls(pair, *calls):
+        pair = self._pair
+        _check_kernel(pair)
+        for a, b in self._pairs_of_long_runs() if is_long(pair) else paired_calls(pair, *map(top_calls, pair.runs)):
             self._compare(_Calls(a, b))
         for (run, why), count in (+self._unmatched).items():
             outputs, other = f"{counted(count, 'kernel output')} of {pair.name(run)}", pair.name(pair.other(run))
             pair.not_compared(f"{outputs} with no counterpart in {other}, which {why}")
         if tolerated := self._result.differing.pop("tolerated", 0):
             pair.note(f"{counted_with(tolerated, 'tensor', 'differs', 'differ')} only within the tolerance")
+        if self._unjudged:
+            (count, call), noun = self._unjudged, "hashed tensor"
+            how = f": --record-in-full={call} keeps the first" if call else ""
+            pair.not_compared(f"the values of {counted(count, noun)}, which were not kept{how}")
         return self._first
+
+    def _pairs_of_long_runs(self) -> Iterator[tuple[RecordedCall, RecordedCall]]:
+        pair, focus = self._pair, self._pair.focus
+        is_narrowed = bool(focus.kernel or focus.node)
+        pairs = LoopPairing(pair, keeps_equal=is_narrowed or self._stores.has_stores()).pairs
+        for done, entries in enumerate(pairs):
+            has_enough = self._first and len(self._result.tensors) >= _MOST_MEASURED
+            if has_enough and not (focus.everything or is_narrowed or self._stores.has_stores()):
+                self._result.differing["unmeasured calls"] = len(pairs) - done
+                return
+            a, b = (
+                call_at(run, int(entry), has_inner_tensors=pair.level >= 2)
+                for run, entry in zip(pair.runs, entries, strict=True)
+            )
+            if len(self._met) > _MOST_MET:
+                self._met.clear()
+            if a and b:
+                yield a, b
 
     def _compare(self, calls: _Calls) -> None:
         a, b, _ = calls
@@ -163,6 +188,14 @@ class _ValueComparer:
         self._result.compared["tensor"] += 1
         if (old.hash, old.dtype, old.shape) == (new.hash, new.dtype, new.shape):
             return None
+        tensors = Tensor(pair.a, a.row, old), Tensor(pair.b, b.row, new)
+        is_hashed = any(each.is_hashed for each in tensors) and (old.dtype, old.shape) == (new.dtype, new.shape)
+        if is_hashed and (are_equal := have_equal_bytes(*tensors)):
+            return None
+        if is_hashed and (are_equal is None or pair.tolerance):
+            count, call = self._unjudged or (0, self._to_record_in_full(calls))
+            self._unjudged = count + 1, call
+            return None
         is_repeat = (old.hash, new.hash) in self._met
         self._met.add((old.hash, new.hash))
         if is_repeat and caller and new.role == "input":  # What an earlier kernel wrote, or the program gave.
@@ -170,7 +203,6 @@ class _ValueComparer:
         if self._first and len(self._result.tensors) >= _MOST_MEASURED and not pair.focus.everything:
             self._result.differing["unmeasured tensors" if pair.tolerance else "tensors"] += 1
             return None
-        tensors = Tensor(pair.a, a.row, old), Tensor(pair.b, b.row, new)
         if (found := tensor_difference(pair, *tensors, types_count=graph_value is None)) is None:
             return None
         is_constant = caller and new.role == "input" and not new.label and any(each.label for each in b.tensors)
@@ -184,8 +216,14 @@ class _ValueComparer:
             stores=stores,
             nodes=tensors[1].nodes or tensors[0].nodes,
             tensors=(tensors[0].key, tensors[1].key),
+            is_hashed=is_hashed,
+            record_in_full=self._to_record_in_full(calls) if is_hashed and self._first is None else None,
         )
         return self._keep(calls, found, "tolerated" if found.is_tolerated else "tensors")
+
+    def _to_record_in_full(self, calls: _Calls) -> str | None:
+        named = Steps(self._pair.a).to_record_in_full(calls.a.row.id), self._steps.to_record_in_full(calls.b.row.id)
+        return ",".join(dict.fromkeys(filter(None, named))) or None
 
     def _keep(self, calls: _Calls, found: ValueDifference, counted_as: str) -> None:
         a, b, caller = calls
@@ -207,6 +245,8 @@ def _is_input(a: TensorRecord | None, b: TensorRecord | None) -> bool:
     return all(each.role == "input" for each in (a, b) if each)
 
 
-def _check_kernel(kernel: str | None, calls: list[RecordedCall]) -> None:
-    if kernel is not None and kernel not in (names := [call.name() for call in with_inner(calls)]):
+def _check_kernel(pair: Pair) -> None:
+    if (kernel := pair.focus.kernel) is None:
+        return
+    if kernel not in (names := [each.name for run in pair.runs for each in run.call_totals()]):
         raise unknown("kernel", kernel, names, "either run")

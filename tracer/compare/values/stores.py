@@ -7,12 +7,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tracer.compare.numbers import beyond, errors_between, mixed
+from tracer.compare.numbers import beyond, errors_between
 from tracer.compare.pair import Pair
 from tracer.compare.results import ValueDifference
 from tracer.compare.values.tensors import with_errors
 from tracer.store.format import arrays
-from tracer.store.format.arrays import Array, dtype_named
+from tracer.store.format.arrays import Array, dtype_named, mixed
 from tracer.store.format.chunks import Columns
 from tracer.store.read.reader import Row
 from tracer.store.read.stores import Selection, Store, StoreLog, stores_in

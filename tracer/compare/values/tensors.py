@@ -28,6 +28,13 @@ def tensor_difference(pair: Pair, a: Tensor, b: Tensor, *, types_count: bool = T
     described = functools.partial(ValueDifference, b.kernel, b.buffer, None, role=b.role)  # With no element to show.
     if a.shape != b.shape:
         return described(*types)
+    if a.is_hashed or b.is_hashed:
+        if a.dtype == b.dtype:
+            return None if have_equal_bytes(a, b) else described(*(f"xxh3:{each.fingerprint}" for each in (a, b)))
+        if types_count and not pair.tolerance:
+            return described(*types)
+        pair.not_compared(f"{b.buffer} of {b.kernel}, whose values were hashed and not kept")
+        return None
     whole = a.whole and b.whole
     left, right = (np.asarray(each).reshape(-1) if whole else each.sample for each in (a, b))
     errors = errors_between(left, right, pair.tolerance)
@@ -54,6 +61,11 @@ def tensor_difference(pair: Pair, a: Tensor, b: Tensor, *, types_count: bool = T
         found = described(None, None)
     dtypes = (a.dtype, b.dtype) if a.dtype != b.dtype else None
     return msgspec.structs.replace(with_errors(found, errors, left.size), is_sample=not whole, dtypes=dtypes)
+
+
+def have_equal_bytes(a: Tensor, b: Tensor) -> bool | None:
+    """None if one is only hashed, and the other is of a run of format 1 that did not keep it whole."""
+    return a.fingerprint == b.fingerprint if a.fingerprint and b.fingerprint else None
 
 
 def _differing_figure(a: Tensor, b: Tensor, tolerance: Tolerance) -> str | None:

@@ -9,7 +9,8 @@ from tracer.store.read.entries import entry_of
 from tracer.store.read.passes import PassTree
 from tracer.store.read.reader import RunReader
 from tracer.store.read.stores import select_stores
-from tracer.store.read.tensors import TensorFilter, entries_with_tensors, tensors_of
+from tracer.store.read.tensor_search import TensorFilter, entries_with_tensors
+from tracer.store.read.tensors import tensors_of
 from tracer.text.as_json import dumps
 from tracer.text.stores import store_json
 

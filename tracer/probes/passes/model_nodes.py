@@ -36,12 +36,18 @@ class _Progress:
     is_lowered: bool = False
 
 
+def listing_of_nodes(recorder: Recorder, build: Build) -> bytes | None:
+    if build.nodes is None:
+        return None
+    run, listing = build.attachments.get(_following, (None, b""))
+    if run != recorder.run_key:
+        _, listing = build.attachments[_following] = recorder.run_key, _listing(recorder, build.nodes)
+    return bytes(listing)
+
+
 def attach_nodes_of(recorder: Recorder, entry: int, build: Build) -> None:
-    if build.nodes is not None:
-        with recorder.guard:
-            run, listing = build.attachments.get(_following, (None, b""))
-            if run != recorder.run_key:
-                _, listing = build.attachments[_following] = recorder.run_key, _listing(recorder, build.nodes)
+    with recorder.guard:
+        if listing := listing_of_nodes(recorder, build):
             recorder.writer.write(records.Attachment(entry, model_nodes.ROLE, listing))
 
 

@@ -42,7 +42,9 @@ def stat_sections(result: Comparison) -> Iterator[Section]:
         return ", ".join(f"{count:,} {what}" for what, count in found)
 
     functions = [result.ir.function, *result.ir.other_functions] if result.ir and result.ir.function else []
-    values = [f"{count:,} {what}" for what, count in result.differing.items() if what.endswith(("tensors", "stores"))]
+    values = [
+        f"{count:,} {what}" for what, count in result.differing.items() if what.endswith(("tensors", "stores", "calls"))
+    ]
     texts = {
         "passes": counts("passes "),
         "functions": f"{len(functions):,} at first: {listed(functions)}" if functions else "",

@@ -206,6 +206,7 @@ def _counts(result: Comparison) -> Iterator[Line]:
         (count("passes introduced", 0) > 1 and count("passes introduced"), "pass", "introducing one"),
         (count("tensors"), "tensor", "differing"),
         (count("unmeasured tensors"), "more tensor", "unequal and not measured"),
+        (count("unmeasured calls"), "later call", "not measured"),
         *((count(f"lines {what}"), "line", what) for what in ("changed", "removed", "added", "moved")),
     ]
     text = ", ".join(f"{counted(number, noun)} {what}" for number, noun, what in parts if number)

@@ -47,6 +47,9 @@ def value_contents(value: ValueDifference, earlier: str, naming: Naming) -> Iter
         value.nonfinite and f"{value.nonfinite:,} with a NaN or inf on one side",
     ]
     yield from ([dim(f"  {text}")] for text in (phrases(about, "; "), phrases(errors, ", ")) if text)
+    if value.is_hashed:
+        how = f"; to keep them, record both runs again with --record-in-full={value.record_in_full}"
+        yield [f"  its values were hashed and not kept{how if value.record_in_full else ''}"]
     if (worst := value.worst) and worst.at != value.index:
         a, b = told_apart(worst.a, worst.b, naming.decimals)
         yield [dim(f"  worst in {element(value.buffer, worst.at)}: {a} -> {b}")]

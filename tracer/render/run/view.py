@@ -3,12 +3,13 @@
 import copy
 import itertools
 from collections.abc import Collection, Iterable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tracer.errors import TracerError
 from tracer.render.run.contents import Contents
 from tracer.settings.schema import Settings
 from tracer.store.format.records import TOP
+from tracer.store.read.call_stretches import CallStretch
 from tracer.store.read.model_nodes import NodeFilter
 from tracer.store.read.passes import PassNode
 from tracer.store.read.reader import IdSet, Row, RunReader
@@ -17,6 +18,8 @@ from tracer.text.items import Item, Omission, Page, Reason, Shown
 
 _MOST_KERNELS = 12  # Of a stretch of calls, the first of each name is shown, up to this many.
 _MOST_READ_FOR_A_PAGE = 5000
+_MOST_UNFOLDED = 2000
+_LEAST_CALLS_OF_A_LOOP = 20
 
 Walk = Iterable[tuple[int, Item]]  # Each item with its depth.
 
@@ -48,9 +51,10 @@ class Marks:
 class View:
     """Making one reads the whole run if a highlight is set; so keep it for as long as the run stays the same.
 
-    With `fold`, passes that changed nothing and repeated calls give way to omissions. A view that `is_growing` is for
-    entries as they arrive: it reads nothing ahead, and so marks matches but not the paths to them. `highlights`
-    are those of an earlier view of the same run with the same patterns, and save the reading.
+    With `fold`, passes that changed nothing and repeated calls give way to omissions; with `fold_loops`, only long
+    stretches of calls do. A view that `is_growing` is for entries as they arrive: it reads nothing ahead, and so marks
+    matches but not the paths to them. `highlights` are those of an earlier view of the same run with the same patterns,
+    and save the reading.
     """
 
     chosen: NodeFilter | None = None
@@ -62,10 +66,12 @@ class View:
         *,
         baseline: Baseline | None = None,
         fold: bool = False,
+        fold_loops: bool = False,
         is_growing: bool = False,
         highlights: Marks | None = None,
     ) -> None:
         self.reader, self.settings, self.baseline, self.fold = reader, settings, baseline, fold
+        self._folds_loops = fold or fold_loops
         self.contents = Contents(reader, settings)
         self._matches_late = is_growing and bool(self.contents.highlighter)
         self._redrawn: Redrawn | None = None
@@ -96,11 +102,18 @@ class View:
         return self._descend(iter([self.item(self.drawn_entry(row))]), self.depth_under(row.parent), most_levels)
 
     def walk_fold(self, omission: Omission, depth: int) -> Iterator[tuple[int, Item]]:
-        """What a folded omission at this depth stands for."""
+        """What a folded omission at this depth stands for; or the start of that, and an omission for the rest."""
         rows = self.drawn(self.reader.children(omission.parent, since=self._entry(omission.first or TOP)))
         unfolded = copy.copy(self)
-        unfolded.fold = False
-        return unfolded._descend(map(self.item, itertools.islice(rows, omission.count)), depth, None)
+        unfolded.fold = unfolded._folds_loops = False
+        left = omission.count
+        walk = unfolded._descend(map(self.item, itertools.islice(rows, omission.count)), depth, None)
+        for position, (level, item) in enumerate(walk):
+            if level == depth and position >= _MOST_UNFOLDED:
+                yield depth, Omission("unlisted", omission.parent, left)
+                return
+            left -= level == depth
+            yield level, item
 
     def children(self, parent: int, depth: int) -> Iterator[Item]:
         """`depth` is that of the children."""
@@ -194,10 +207,12 @@ class View:
 
     def _rows(
         self, parent: int, truncated: Omission | None, start: Row | None, anchor: Row | None, backward: bool
-    ) -> Iterator[Row]:
+    ) -> Iterator[Row | CallStretch]:
         """The children that truncation leaves, from beside `anchor` on."""
         if truncated and not start:
             return iter(())
+        if self._folds_loops and self.reader.logged.heads and not (start or self.reader.hidden):
+            return self._in_stretches(parent, anchor, backward)
         since = anchor if backward or not start else max(start, anchor or start, key=Row.order)
         rows = self.drawn(self.reader.children(parent, since=since, backward=backward))
         if backward and start:
@@ -227,23 +242,50 @@ class View:
         omission.first, omission.last = next(self.reader.children(parent)).id, last.id
         return omission, start
 
-    def _grouped(self, rows: Iterator[Row], depth: int) -> Iterator[Item]:
+    def _in_stretches(self, parent: int, anchor: Row | None, backward: bool) -> Iterator[Row | CallStretch]:
+        since = anchor and anchor._replace(id=anchor.id + (-1 if backward else 1))
+        children = self.reader.children_in_stretches(parent, since=since, backward=backward)
+        for are_rows, group in itertools.groupby(children, lambda each: isinstance(each, Row)):
+            neighbours: Any = group
+            yield from self.drawn(neighbours) if are_rows else neighbours
+
+    def _grouped(self, children: Iterator[Row | CallStretch], depth: int) -> Iterator[Item]:
         omission: Omission | None = None
         kernels: set[str] = set()
-        for row in rows:
-            reason = self._reason_to_hide(row, depth, kernels) if row.status else None
-            if row.kind != "call":
-                kernels.clear()
+        for child in self._foldable(children, depth, kernels):
+            if isinstance(child, CallStretch):
+                reason: Reason | None = "repeated"
+            else:
+                reason = self._reason_to_hide(child, depth, kernels) if child.status else None
+                if child.kind != "call":
+                    kernels.clear()
             if omission and omission.reason != reason:
                 yield omission
                 omission = None
-            if reason:
-                omission = omission or Omission(reason, row.parent)
-                omission.add(Shown(row))
+            if isinstance(child, CallStretch):
+                omission = omission or Omission("repeated", child.parent)
+                omission.add_calls(child.totals())
+            elif reason:
+                omission = omission or Omission(reason, child.parent)
+                omission.add(Shown(child))
             else:
-                yield self.item(row)
+                yield self.item(child)
         if omission:
             yield omission
+
+    def _foldable(
+        self, children: Iterator[Row | CallStretch], depth: int, kernels: set[str]
+    ) -> Iterator[Row | CallStretch]:
+        """With only those stretches left whole that fold, given the `kernels` shown by then."""
+        is_pruned = depth <= (self.settings.debug_log_prune_upto or 0)
+        for child in children:
+            if isinstance(child, Row):
+                yield child
+            elif is_pruned or not (self.fold or child.totals().calls >= _LEAST_CALLS_OF_A_LOOP):
+                yield from child.rows()
+            else:
+                marks = self.highlights.paths, self.differences.paths, self.reader.logged_holders
+                yield from child.apart(set(kernels) if self.fold and len(kernels) < _MOST_KERNELS else None, marks)
 
     def _reason_to_hide(self, row: Row, depth: int, kernels: set[str]) -> Reason | None:
         if self._is_pruned(row, depth):

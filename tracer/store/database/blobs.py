@@ -32,9 +32,13 @@ class PackWriter:
         self._content = bytearray()
         self._places: dict[bytes, tuple[int, int]] = {}
 
+    def has(self, blob_hash: bytes) -> bool:
+        query = "SELECT 1 FROM blobs WHERE hash = ?"
+        return blob_hash in self._places or bool(self._sql.execute(query, [blob_hash]).fetchone())
+
     def add(self, blob: Blob) -> bool:
         """False for a new blob that does not match its hash. Kept, it would spoil later runs too."""
-        if blob.hash in self._places or self._sql.execute("SELECT 1 FROM blobs WHERE hash = ?", [blob.hash]).fetchone():
+        if self.has(blob.hash):
             return True
         if is_whole := content_hash(blob.data) == blob.hash:
             self.put(blob)
@@ -106,9 +110,9 @@ class BlobReader:
             return stream.read(size)
 
 
-def decompress(connection: Connection, frame: bytes) -> bytes:
-    """A chunk, or a pack of the usual size."""
-    claimed_size(connection, frame, _LARGEST_AT_ONCE)
+def decompress(connection: Connection, frame: bytes, limit: int = _LARGEST_AT_ONCE) -> bytes:
+    """A chunk, a block, or a pack of the usual size."""
+    claimed_size(connection, frame, limit)
     with _checked(connection):
         return zstandard.decompress(frame)
 

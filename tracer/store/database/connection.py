@@ -1,4 +1,4 @@
-"""Opening a database: refusing what is not ours, and migrating what is."""
+"""Opening a database: refusing what is not ours, and migrating what is before a run is added to it."""
 
 import contextlib
 import os
@@ -12,7 +12,7 @@ from tracer.errors import CannotWrite, TracerError, write_error
 from tracer.store.database import truncation
 from tracer.store.files.own_files import Stamp, draft_in
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 APPLICATION_ID = int.from_bytes(b"TVMt")
 _TIMEOUT_SECONDS = 120
 _SILENT_SECONDS = 2
@@ -73,6 +73,9 @@ class Connection:
         """The first row, or None."""
         with self._translated():
             return self._sqlite.execute(sql, parameters).fetchone()
+
+    def has_table(self, name: str) -> bool:
+        return bool(self.row("SELECT 1 FROM sqlite_master WHERE type = 'table' AND name = ?", [name]))
 
     def start_of(self, table: str, row: int, size: int) -> bytes:
         """The first bytes of a row's `data`, without reading the rest."""
@@ -190,7 +193,7 @@ class Connection:
             )
         self._has_tables = bool(tables)
         self._sqlite.execute("PRAGMA synchronous = NORMAL")
-        if version < FORMAT_VERSION:
+        if version < FORMAT_VERSION and create:  # To read an older file, nothing in it need change.
             from tracer.store.format.schema import migrate  # sqlite-utils is slow to load, and seldom needed.
 
             migrate(self._sqlite, APPLICATION_ID, _TIMEOUT_SECONDS)

@@ -6,6 +6,7 @@ from typing import TypeVar
 import msgspec
 
 from tracer.store.database.blobs import BlobReader
+from tracer.store.database.call_blocks import BlockTable
 from tracer.store.database.connection import Connection, damaged
 from tracer.store.format.listings import Constant, Listing
 
@@ -27,7 +28,10 @@ class References:
         self._opened: set[bytes] = set()
 
     def add_run(self, run: int) -> None:
-        self.tensors.update(self._column("coalesce(sample, hash)", "tensors", run))
+        blocks = BlockTable(self._connection, run)
+        self.tensors.update(filter(None, self._column("coalesce(sample, hash)", "tensors", run)))
+        self.tensors.update(blocks.hashes("tensors"))
+        self.add_listings(blocks.hashes("listings"))
         self.texts.update(self._column("sites", "chunks", run))
         self.add_listings(self._column("listing", "attachments", run))
 

@@ -23,9 +23,11 @@ import msgspec
 from tracer.settings import secrets
 from tracer.settings.resolve import Configuration
 from tracer.store.files import permissions
-from tracer.store.format.records import AnyRecord, Record, masked
+from tracer.store.format.records import AnyRecord, Blob, Record, masked
 
+CALL_RECORDS = ".calls"  # The suffix of the main file of a segment of the call log.
 _READ_BYTES = 1 << 20
+_LEAST_FILE_BYTES = 256 << 10  # Writing such a blob as base64 would take longer than making a file.
 _BLOB = b'["blob","'
 _LARGEST_ID_BLOCK = 8192
 _encode = msgspec.json.Encoder().encode
@@ -88,6 +90,7 @@ class Counter(enum.IntEnum):
     STORES = 4
     REGISTERED = 5
     EXITING = 6  # The program has written its last record, and Python is shutting down.
+    REMOVED_SEGMENTS = 7  # Some of the call log is in the database alone.
 
 
 class Spool:
@@ -174,9 +177,12 @@ class Spool:
             os.pwrite(file.fileno(), (1).to_bytes(8), 8 * Counter.FAULTS)
         return not any(before)
 
-    def set_registered(self) -> None:
+    def set_flag(self, counter: Counter) -> None:
         with (self.folder / "counters").open("r+b") as file:
-            os.pwrite(file.fileno(), (1).to_bytes(8), 8 * Counter.REGISTERED)
+            os.pwrite(file.fileno(), (1).to_bytes(8), 8 * counter)
+
+    def set_registered(self) -> None:
+        self.set_flag(Counter.REGISTERED)
 
     def is_registered(self) -> bool:
         """Whether the run has been entered in the database."""
@@ -187,6 +193,12 @@ class Spool:
 
     def files(self) -> list[Path]:
         return sorted(self.folder.glob("*.jsonl"))
+
+    def call_segments(self) -> list[Path]:
+        return sorted(self.folder.glob(f"*{CALL_RECORDS}"))
+
+    def blob_path(self, blob_hash: bytes) -> Path:
+        return self.folder / f"{blob_hash.hex()}.blob"
 
     def unrecorded_processes(self) -> list[str]:
         """Why some processes of the program are not in the run."""
@@ -220,7 +232,11 @@ class Spool:
                     yield path
 
     def size(self) -> int:
-        return sum(path.stat().st_size for path in self.files())
+        size = sum(path.stat().st_size for path in self.files())
+        for path in self.call_segments():
+            with contextlib.suppress(FileNotFoundError):  # It has just been moved into the database.
+                size += path.stat().st_size
+        return size
 
     def remove(self) -> None:
         shutil.rmtree(self.folder, ignore_errors=True)
@@ -232,6 +248,7 @@ class SpoolWriter:
     """One process's file in a spool. Threads may share it; a forked child needs a new one."""
 
     def __init__(self, spool: Spool) -> None:
+        self._spool = spool
         self._counters = out_of_the_way(os.open(spool.folder / "counters", os.O_RDWR))
         self._counter_lock = threading.RLock()
         name = f"{time.monotonic_ns():020}-{os.getpid()}.jsonl"
@@ -248,6 +265,14 @@ class SpoolWriter:
         if os.write(self._file, line) != len(line):
             self._line_start = b"\n"  # If there is room again, no record must run on from the cut one.
             raise OSError("the disk is full")
+
+    def write_blob(self, blob_hash: bytes, data: bytes | memoryview, *, is_text: bool) -> None:
+        if len(data) < _LEAST_FILE_BYTES:
+            return self.write(Blob(blob_hash, is_text, data))  # type: ignore[arg-type]
+        # Not truncated: if another process has sent the same blob, this writes the same bytes again.
+        with open(self._spool.open(self._spool.blob_path(blob_hash).name, os.O_WRONLY), "wb") as file:
+            file.write(data)
+        return self.write(Blob(blob_hash, is_text, b"", is_in_a_file=True))
 
     def add(self, counter: Counter, amount: int) -> int:
         """Add to a shared total, and return what it was before."""

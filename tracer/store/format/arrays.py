@@ -4,6 +4,7 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
+import msgspec
 import numpy as np
 import numpy.typing as npt
 
@@ -11,7 +12,7 @@ from tracer.store.format.records import damaged_record
 
 Array = npt.NDArray[Any]
 
-_SAMPLE_SIZE = 1024
+SAMPLE_SIZE = 1024
 _BLOCK = 1 << 18  # Summaries work on blocks, so that their memory does not grow with the tensor.
 
 
@@ -45,6 +46,8 @@ def widened(array: Array) -> Array:
 
 
 def raw_bytes(array: Array) -> memoryview:
+    if array.dtype.isbuiltin == 1 and array.size and array.flags.c_contiguous:  # This way takes half as long.
+        return array.data.cast("B")
     native = np.ascontiguousarray(array, array.dtype if array.dtype.isnative else array.dtype.newbyteorder("="))
     return native.reshape(-1).view(np.uint8).data
 
@@ -58,7 +61,7 @@ def from_bytes(data: bytes, dtype: str, shape: Sequence[int]) -> Array:
 
 def sample_positions(size: int) -> Array:
     """The flat positions that are kept of a tensor too large to keep whole."""
-    return np.linspace(0, size - 1, min(size, _SAMPLE_SIZE)).astype(np.int64)
+    return np.linspace(0, size - 1, min(size, SAMPLE_SIZE)).astype(np.int64)
 
 
 def summarise(array: Array) -> dict[str, Any]:
@@ -70,7 +73,8 @@ def summarise(array: Array) -> dict[str, Any]:
         for start in range(0, flat.size, _BLOCK):
             block = widened(flat[start : start + _BLOCK])
             if block.dtype.kind not in "biu":
-                block = (np.abs(block) if block.dtype.kind == "c" else block).astype(np.float64)
+                block = np.abs(block) if block.dtype.kind == "c" else block
+                block = block if block.dtype == np.float32 else block.astype(np.float64)
                 finite = np.isfinite(block)
                 if not finite.all():
                     nan += int(np.isnan(block).sum())
@@ -80,9 +84,15 @@ def summarise(array: Array) -> dict[str, Any]:
                 count += block.size
                 least.append(block.min().item())
                 greatest.append(block.max().item())
-                means.append(float((block / flat.size).sum()))
+                is_narrow = block.dtype == np.float32  # Its sum cannot overflow in 64 bits.
+                means.append(float(block.sum(dtype=np.float64) / flat.size if is_narrow else (block / flat.size).sum()))
     mean = sum(means) * (flat.size / count) if count else None
     return {"min": min(least, default=None), "max": max(greatest, default=None), "mean": mean, "nan": nan, "inf": inf}
+
+
+def summary_text(array: Array | None, fingerprint: bytes) -> str:
+    """As a tensor's record has it. With no values, there is only the fingerprint."""
+    return msgspec.json.encode((summarise(array) if array is not None else {}) | {"xxh3": fingerprint.hex()}).decode()
 
 
 def differing(a: Array, b: Array) -> Array:
@@ -92,3 +102,10 @@ def differing(a: Array, b: Array) -> Array:
             a, b = a.astype(np.float64), b.astype(np.float64)
             return np.asarray(((a != b) | (np.signbit(a) != np.signbit(b))) & ~(np.isnan(a) & np.isnan(b)))
         return np.asarray((a != b) & ~((a != a) & (b != b)))
+
+
+def mixed(keys: Array) -> Array:
+    """The finaliser of SplitMix64, which spreads each bit of an unsigned 64-bit key over all."""
+    keys = (keys ^ keys >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
+    keys = (keys ^ keys >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
+    return np.asarray(keys ^ keys >> np.uint64(31))

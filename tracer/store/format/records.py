@@ -8,11 +8,14 @@ import hashlib
 from typing import Any, TypeVar
 
 import msgspec
+import xxhash
 
 from tracer.errors import TracerError
 from tracer.settings.secrets import Secrets
 
 TEMPORARY_NAMES = "temporary_names"  # A key among the facts of a run.
+LAUNCH_ONLY = "launch_only"  # A field of a call on a device, which may go on after the call has returned.
+CALL_LOGGER = "runtime"
 TOP = 0  # The parent of the entries at depth 1.
 
 
@@ -69,6 +72,7 @@ class Blob(Record, tag="blob"):
     hash: bytes
     is_text: bool
     data: bytes
+    is_in_a_file: bool = False  # In the spool, a large one has a file of its own, and no `data`.
 
 
 class Attachment(Record, tag="attachment"):
@@ -80,7 +84,10 @@ class Attachment(Record, tag="attachment"):
 
 
 class TensorRecord(Record, tag="tensor"):
-    """A tensor in the role `input`, `output` or `field`. Its blob is `hash`, unless only a `sample` was kept."""
+    """A tensor in the role `input`, `output` or `field`. Its blob is `hash`, unless only a `sample` was kept.
+
+    If not even that was, `sample` is empty and `hash` is its fingerprint.
+    """
 
     entry: int
     role: str
@@ -117,6 +124,10 @@ AnyRecord = EntryRecord | End | Thread | Place | Blob | Attachment | TensorRecor
 
 def content_hash(data: bytes | memoryview) -> bytes:
     return hashlib.sha256(data).digest()[:16]
+
+
+# What tells one tensor from another as the program runs. It is fifteen times as quick, but anyone can forge it.
+fingerprint_of = xxhash.xxh3_128_digest
 
 
 def masked(record: Record, secrets: Secrets) -> Record:

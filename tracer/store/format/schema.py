@@ -155,3 +155,37 @@ def format_1(db: Database) -> None:
         """
     )
     db.execute("PRAGMA user_version = 1")
+
+
+@migrations()
+def format_2(db: Database) -> None:
+    db.execute(
+        """
+        CREATE TABLE call_blocks (           -- repeated calls with their kernels and tensors, thousands to a row
+            run             INTEGER NOT NULL,
+            id              INTEGER NOT NULL,
+            first_id        INTEGER NOT NULL,  -- of its entries; other entries may have ids in between
+            last_id         INTEGER NOT NULL,
+            last_call       INTEGER NOT NULL,
+            least_parent    INTEGER NOT NULL,
+            greatest_parent INTEGER NOT NULL,
+            thread          INTEGER NOT NULL,  -- that of its first call
+            started         INTEGER NOT NULL,
+            last_started    INTEGER NOT NULL,
+            ended           INTEGER NOT NULL,
+            calls           INTEGER NOT NULL,
+            entries         INTEGER NOT NULL,  -- the calls and their kernels
+            eventful        INTEGER NOT NULL,  -- calls that failed or have not ended; only in a live run
+            hashed          INTEGER NOT NULL,  -- tensors of which only the fingerprint was kept
+            length          INTEGER NOT NULL,  -- its records
+            patterns        TEXT NOT NULL,     -- JSON: [[key, example, name, fields, count, [nanoseconds]]]
+            tensors         BLOB NOT NULL,     -- the hashes of the blobs that it needs, end to end
+            listings        BLOB NOT NULL,
+            declarations    BLOB NOT NULL,     -- a zstd frame of JSON
+            records         BLOB NOT NULL,     -- a zstd frame
+            data            BLOB NOT NULL,     -- a zstd frame of the values that were kept
+            UNIQUE (run, id)
+        )
+        """
+    )
+    db.execute("PRAGMA user_version = 2")

@@ -3,12 +3,14 @@
 import contextlib
 from collections.abc import Iterator
 
+from tracer.errors import TracerError
 from tracer.store.database import catalog
 from tracer.store.database.blobs import BlobReader, decompress
+from tracer.store.database.call_blocks import BlockTable
 from tracer.store.database.connection import Connection, Damaged
 from tracer.store.database.references import References
 from tracer.store.format.records import TOP, content_hash
-from tracer.store.write.writer import TABLES
+from tracer.store.write.writer import tables_of_runs
 
 _UNREACHED = f"""
     WITH RECURSIVE reached(id) AS (
@@ -46,7 +48,7 @@ def plain_damage(connection: Connection) -> list[str]:
 def _can_be_read(connection: Connection, run: catalog.RunInfo) -> bool:
     references = References(connection)
     try:
-        for table in TABLES.values():
+        for table in tables_of_runs(connection):
             for _ in connection.rows(f"SELECT * FROM {table} WHERE run = ?", [run.id], at_once=1):
                 pass
         references.add_run(run.id)
@@ -60,7 +62,7 @@ def _faults(connection: Connection) -> Iterator[str]:
     for (text,) in connection.rows("PRAGMA integrity_check(20)"):
         if text != "ok":
             yield from (f"SQLite: {line}" for line in text.splitlines() if not line.startswith("***"))
-    for table in TABLES.values():
+    for table in tables_of_runs(connection):
         for (run,) in connection.rows(f"SELECT DISTINCT run FROM {table} WHERE run NOT IN (SELECT id FROM runs)"):
             yield f"the table {table} has rows of a run {run}, which is not there"
     whole, spoilt = _sorted_blobs(connection)
@@ -102,3 +104,9 @@ def _run_faults(
             decompress(connection, frame)
     except Damaged as error:
         yield f"its routine logs cannot be read: {error.detail}"
+    try:
+        blocks = BlockTable(connection, run.id)
+        for head in blocks.heads:
+            blocks.block(head.id), blocks.values(head.id), blocks.patterns[head.id]
+    except TracerError as error:
+        yield f"its repeated calls cannot be read: {error.detail if isinstance(error, Damaged) else error}"

@@ -9,14 +9,15 @@ import msgspec
 
 from tracer.errors import TracerError
 from tracer.settings.secrets import Secrets
-from tracer.store.database import catalog
+from tracer.store.database import call_blocks, catalog
 from tracer.store.database.blobs import PackWriter
 from tracer.store.database.catalog import RunInfo
 from tracer.store.database.connection import Connection, damaged
 from tracer.store.database.references import References
 from tracer.store.format import records
 from tracer.store.write import writer
-from tracer.store.write.writer import TABLES, delete_run, insert
+from tracer.store.write.rows import insert
+from tracer.store.write.writer import TABLES, delete_run
 
 _HEADER = "key, label, program, command, status, exit_code, started, seconds, settings, facts"
 
@@ -33,7 +34,7 @@ def copy_run(source: Connection, wanted: RunInfo, target: Connection, *, keep_nu
             is_later = run.status != "running" or (seconds or 0) > (known.seconds or 0)
             if not (known.is_snapshot and is_later):
                 return None
-            delete_run(sql, number := known.id)
+            delete_run(target, sql, number := known.id)
         header = [*source.row(f"SELECT {_HEADER} FROM runs WHERE id = ?", [run.id])]
         header[3:9] = (
             run.command,
@@ -49,13 +50,14 @@ def copy_run(source: Connection, wanted: RunInfo, target: Connection, *, keep_nu
         _copy_rows(source, run.id, sql, copy)
         _copy_blobs(source, run.id, sql)
         if is_cut:
-            writer.adopt_orphans(sql, copy)  # The files of a spool are not read at one instant.
+            writer.settle_logged_calls(target, sql, copy)
+            writer.adopt_orphans(target, sql, copy)  # The files of a spool are not read at one instant.
             _note_the_cut(sql, copy, run, seconds or 0)
         return catalog.run_numbered(target, copy)
 
 
 def _age(source: Connection, run: RunInfo) -> float:
-    last = source.row("SELECT coalesce(max(coalesce(ended, started)), 0) FROM entries WHERE run = ?", [run.id])[0] / 1e9
+    last = writer.last_moment(source, run.id) / 1e9
     if run.status != "running":
         return float(run.seconds or last)
     passed = datetime.datetime.now(datetime.UTC) - datetime.datetime.fromisoformat(run.started)
@@ -72,6 +74,10 @@ def _copy_rows(source: Connection, run: int, sql: sqlite3.Connection, copy: int)
             rows = _masked_entries(rows, secrets)
         marks = ",?" * (columns.count(",") + 1)
         sql.executemany(f'INSERT INTO {table} (run, "{columns}") VALUES ({copy}{marks})', rows)
+    if source.has_table(call_blocks.TABLE):
+        columns, marks = ", ".join(call_blocks.COLUMNS), ",?" * len(call_blocks.COLUMNS)
+        rows = source.rows(f"SELECT {columns} FROM {call_blocks.TABLE} WHERE run = ?", [run], at_once=1)
+        sql.executemany(f"INSERT INTO {call_blocks.TABLE} (run, {columns}) VALUES ({copy}{marks})", rows)
 
 
 def _masked_entries(rows: Iterator[Any], secrets: Secrets) -> Iterator[Any]:

@@ -60,6 +60,13 @@ def cut(connection: Connection, reader: RunReader, stretches: Iterable[SiblingRa
                 sql.executemany(_CUT, ([each.id] for each in with_content(reader, row) if not is_kept(each)))
             fields = msgspec.json.encode(stretch.fields | {"in_order": in_order}).decode()
             sql.execute("INSERT INTO temp.markers VALUES (?, ?, ?, ?)", [stretch.parent, started, stretch.text, fields])
+        if reader.logged.heads:
+            from tracer.store.write.call_blocks import make_rows_of_cut_blocks  # It loads NumPy.
+
+            between = "SELECT id FROM temp.cut WHERE id BETWEEN ? AND ?"
+            make_rows_of_cut_blocks(
+                connection, sql, run, lambda *ends: [each for (each,) in sql.execute(between, ends)]
+            )
         kept = [[row.id] for row in reader.of_kind("note") if is_kept(row)]
         (lowest,) = sql.execute("SELECT min(min(id), 0) FROM entries WHERE run = ?", [run]).fetchone()
         sql.executemany(

@@ -26,7 +26,7 @@ def remove_run(connection: Connection, key: str) -> bool:
     with connection.writing() as sql:
         if (run := catalog.run_with_key(connection, key)) is None or run.pinned or run.is_live:
             return False
-        delete_run(sql, run.id)
+        delete_run(connection, sql, run.id)
     Spool.of(connection.path, key).remove()  # It is still there if a kill came as the run was being closed.
     return True
 

@@ -13,6 +13,7 @@ from tracer.errors import TracerError, suggestion
 from tracer.store.format import model_nodes
 from tracer.store.format.model_nodes import CallSite, ChosenCalls, FunctionNodes, ModelNode, Schedules
 from tracer.store.format.records import TensorRecord, decoded
+from tracer.store.read.rows import IdSet
 
 if TYPE_CHECKING:
     from tracer.store.read.reader import Row, RunReader
@@ -194,11 +195,8 @@ class RunNodes:
             return None
         if (function := self._module(listing).get(caller.text)) is None:
             return _Body(None, {})
-        query = """
-            SELECT id, kind, text FROM entries INDEXED BY entries_in_tree
-            WHERE run = ? AND parent = ? AND +kind IN ('call', 'truncated') ORDER BY started, id
-        """
-        inner = list(reader.connection.rows(query, [reader.info.id, entry]))
+        children = reader.without(IdSet()).children(entry)
+        inner = [(row.id, row.kind, row.text) for row in children if row.kind in ("call", "truncated")]
         counts, turns, sites = Counter(name for _, _, name in inner), Counter[str](), {}
         is_in_order = function.recorded.is_plain
         is_partial = caller.status != "ok" or any(kind == "truncated" for _, kind, _ in inner)

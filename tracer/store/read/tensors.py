@@ -1,6 +1,7 @@
 """Recorded tensors, as they are read back."""
 
-import itertools
+import functools
+import math
 from typing import Any
 
 import msgspec
@@ -8,17 +9,28 @@ import numpy as np
 
 from tracer.errors import TracerError
 from tracer.store.format import arrays, records
+from tracer.store.format.call_blocks import LoggedTensor
 from tracer.store.format.model_nodes import ModelNode
 from tracer.store.format.records import decoded
 from tracer.store.read.reader import Row, RunReader
+from tracer.store.read.steps import Steps
 
 
-class _Summary(msgspec.Struct):
+class Summary(msgspec.Struct):
     min: bool | int | float | None
     max: bool | int | float | None
     mean: float | None
-    nan: int
-    inf: int
+    nan: int | None
+    inf: int | None
+
+
+def recorded_fingerprint(summary: str) -> bytes | None:
+    """A run of format 1 has none. This is far quicker than decoding the JSON."""
+    _, found, rest = summary.rpartition('"xxh3":"')
+    try:
+        return bytes.fromhex(rest[:32]) if found else None
+    except ValueError as error:
+        raise records.damaged_record(str(error)) from None
 
 
 class Tensor:
@@ -26,6 +38,7 @@ class Tensor:
 
     `min`, `max` and `mean` cover the finite elements; `nan` and `inf` count the others. `makes_nonfinite` marks
     an output with NaN or inf, of a call whose inputs have none; or with NaN, of a call whose inputs have only inf.
+    One that `is_hashed` has neither values nor figures, and its `hash` is its `fingerprint`.
     """
 
     def __init__(self, reader: RunReader, entry: Row, record: records.TensorRecord) -> None:
@@ -43,10 +56,45 @@ class Tensor:
         self.shape: tuple[int, ...] = decoded(record.shape, tuple[int, ...])
         self.hash = record.hash.hex()
         self.whole = record.sample is None
-        summary = decoded(record.summary, _Summary)
-        self.min, self.max, self.mean = summary.min, summary.max, summary.mean
-        self.nan, self.inf = summary.nan, summary.inf
+        self.is_hashed = record.sample == b""
         self.makes_nonfinite = False
+        if not (self.is_hashed or isinstance(record, LoggedTensor)):
+            self._summary = decoded(record.summary, Summary)
+
+    @property
+    def min(self) -> bool | int | float | None:
+        return self._summary.min
+
+    @property
+    def max(self) -> bool | int | float | None:
+        return self._summary.max
+
+    @property
+    def mean(self) -> float | None:
+        return self._summary.mean
+
+    @property
+    def nan(self) -> int | None:
+        return self._summary.nan
+
+    @property
+    def inf(self) -> int | None:
+        return self._summary.inf
+
+    @functools.cached_property
+    def fingerprint(self) -> str | None:
+        """The XXH3-128 of its bytes. None only if a run of format 1 did not keep them all."""
+        if recorded := recorded_fingerprint(self._record.summary):
+            return recorded.hex()
+        values = self.values if math.prod(self.shape) > arrays.SAMPLE_SIZE else self.sample
+        return None if values is None else records.fingerprint_of(arrays.raw_bytes(values)).hex()
+
+    @functools.cached_property
+    def _summary(self) -> Summary:
+        """For a logged tensor, the program has left this to the reader."""
+        return (
+            Summary(None, None, None, None, None) if self.is_hashed else Summary(**arrays.summarise(np.asarray(self)))
+        )
 
     @property
     def nodes(self) -> list[ModelNode]:
@@ -63,17 +111,28 @@ class Tensor:
         """The whole tensor, or None if it was past a size limit."""
         if not self.whole:
             return None
-        return arrays.from_bytes(self._reader.blobs.read(self._record.hash), self.dtype, self.shape)
+        record = self._record
+        data = record.data if isinstance(record, LoggedTensor) else self._reader.blobs.read(record.hash)
+        return arrays.from_bytes(data, self.dtype, self.shape)
 
     @property
     def sample(self) -> arrays.Array:
-        """Up to 1,024 evenly spaced elements, which are kept of every tensor."""
+        """Up to 1,024 evenly spaced elements, which are kept of every tensor that is not only hashed."""
+        if self.is_hashed:
+            return arrays.from_bytes(b"", self.dtype, [0])
         if self._record.sample is not None:
             return arrays.from_bytes(self._reader.blobs.read(self._record.sample), self.dtype, [-1])
         flat = np.asarray(self).reshape(-1)
         return flat[arrays.sample_positions(flat.size)]
 
+    def why_hashed(self) -> str:
+        call = Steps(self._reader).to_record_in_full(self.call)
+        how = f"`--record-in-full={call}`" if call else "a greater `max_run_tensor_bytes`"
+        return f"{self.buffer} of {self.kernel} was hashed and not kept. Record again with {how}."
+
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> arrays.Array:
+        if self.is_hashed:
+            raise TracerError(self.why_hashed())
         if (values := self.values) is None:
             raise TracerError(
                 f"{self.buffer} of {self.kernel} was too large to keep whole. Use its .sample, or record "
@@ -87,61 +146,6 @@ class Tensor:
 
 def tensors_of(reader: RunReader, entry: Row) -> list[Tensor]:
     return [Tensor(reader, entry, record) for record in reader.tensors(entry.id)]
-
-
-def all_tensors(reader: RunReader) -> list[Tensor]:
-    """In the order in which they came to be: a call's outputs after those of the calls inside it."""
-    groups = itertools.groupby(reader.tensors(), lambda record: record.entry)
-    entries = {
-        row: [Tensor(reader, row, record) for record in group]
-        for entry, group in groups
-        if (row := reader.entry(entry))
-    }
-    outer = {row.parent for row in entries}
-    timed = []
-    for row, tensors in entries.items():
-        inputs = [each for each in tensors if each.role == "input"]
-        takes_nan, takes_inf = any(each.nan for each in inputs), any(each.inf for each in inputs)
-        # What is read from a cache has inputs that are not among these.
-        is_kernel = row.kind == "call" and row.id not in outer and not row.text.startswith("vm.builtin.")
-        for each in tensors:
-            is_output = each.role == "output"
-            is_new = not takes_nan and bool(each.nan or (each.inf and not takes_inf))
-            each.makes_nonfinite = is_output and is_kernel and is_new
-            timed.append(((row.ended or row.started) if is_output else row.started, each))
-    return [tensor for _, tensor in sorted(timed, key=lambda each: each[0])]
-
-
-_QUERY = """
-    SELECT t.entry, max({2}) FROM tensors t CROSS JOIN entries e ON (e.run, e.id) = (t.run, t.entry)
-    WHERE t.run = ?1 AND t.entry {0} ?2 AND (?6 OR {2})
-      AND (NOT ?4 OR json_extract(summary, '$.nan') OR json_extract(summary, '$.inf'))
-    GROUP BY t.entry ORDER BY t.entry {1} LIMIT ?5
-"""
-_HAS_WORDS = "instr(lower(e.text || ' ' || t.name || ' ' || t.label), lower(?3))"
-
-
-class TensorFilter(msgspec.Struct, frozen=True):
-    """`words` must be in the name of the kernel, the buffer or the graph value, or of a node or its module."""
-
-    words: str = ""
-    nonfinite: bool = False
-
-
-def entries_with_tensors(reader: RunReader, chosen: TensorFilter, start: int, count: int) -> list[int]:
-    """So many from `start` on; or with a negative count, before it."""
-    query, words = _QUERY.format(*((">=", "ASC") if count > 0 else ("<", "DESC")), _HAS_WORDS), chosen.words.lower()
-    named = reader.nodes.all_nodes() if words else []
-    nodes = {node for node in named if any(words in name.lower() for name in (node.name, node.module) if name)}
-
-    def has_a_node(entry: int) -> bool:
-        row = reader.entry(entry)
-        return any(not nodes.isdisjoint(each.nodes) for each in (tensors_of(reader, row) if row else ()))
-
-    most = -1 if nodes else abs(count)
-    rows = reader.connection.rows(query, [reader.info.id, start, chosen.words, chosen.nonfinite, most, bool(nodes)])
-    found = (entry for entry, has_words in rows if has_words or has_a_node(entry))
-    return sorted(itertools.islice(found, abs(count)))
 
 
 def tensor_at(reader: RunReader, key: str) -> Tensor:

@@ -1,10 +1,13 @@
 """What took time in a stretch of a run, in no more detail than can be seen."""
 
+import heapq
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from tracer.store.format.call_totals import BlockHead
 from tracer.store.read.reader import Row, RunReader
 
+_MOST_GRAINS = 32  # A block of short calls that is no wider than this is drawn as one span.
 _KINDS = "kind != 'log' AND kind IN ('scope', 'compile', 'pass', 'codegen', 'call', 'transfer')"
 _SPANS = f"""
     SELECT id, thread, kind, text, status, min(started), max(coalesce(ended, ?4)), count(*)
@@ -32,7 +35,8 @@ def last_moment(reader: RunReader) -> int:
     if reader.info.seconds is not None:
         return int(reader.info.seconds * 1e9)
     query = "SELECT max(started, coalesce(ended, 0)) FROM entries WHERE run = ? ORDER BY id DESC LIMIT 1000"
-    return max((moment for (moment,) in reader.connection.rows(query, [reader.info.id])), default=0)
+    moments = [moment for (moment,) in reader.connection.rows(query, [reader.info.id])]
+    return int(max([0, *moments, *(head.ended for head in reader.logged.heads)]))
 
 
 def in_time_order(reader: RunReader) -> Iterator[Row]:
@@ -40,10 +44,36 @@ def in_time_order(reader: RunReader) -> Iterator[Row]:
     query = (
         f"SELECT {', '.join(Row._fields)} FROM entries WHERE run = ? ORDER BY started, coalesce(ended, 1e19) DESC, id"
     )
-    return reader.rows(query)
+    return iter(heapq.merge(reader.rows(query), reader.logged.in_time_order(), key=lambda row: row.started))
 
 
 def spans_between(reader: RunReader, start: int, end: int, grain: int) -> Iterator[TimeSpan]:
     """Those of one thread that begin within one `grain`, and are shorter than that, come as one."""
     parameters = [reader.info.id, start, end, last_moment(reader), max(grain, 1)]
-    return map(TimeSpan._make, reader.connection.rows(_SPANS, parameters))
+    yield from map(TimeSpan._make, reader.connection.rows(_SPANS, parameters))
+    for head in reader.logged.heads:
+        if head.started <= end and (head.ended >= start or head.eventful):
+            yield from _logged_spans(reader, head, start, end, max(grain, 1))
+
+
+def _logged_spans(reader: RunReader, head: BlockHead, start: int, end: int, grain: int) -> Iterator[TimeSpan]:
+    patterns = reader.logged.patterns.get(head.id, [])
+    is_busy = 2 * sum(each.nanoseconds[0] for each in patterns) > head.ended - head.started - grain
+    if patterns and is_busy and not head.eventful and head.ended - head.started < grain * min(head.calls, _MOST_GRAINS):
+        yield TimeSpan(
+            head.first_id, head.thread, "call", patterns[0].name, "ok", head.started, head.ended, head.entries
+        )
+    elif block := reader.logged.block(head.id):
+        import numpy as np
+
+        from tracer.store.read.block_rows import row_of_span
+
+        spans = block.spans
+        ended = np.where(spans.ended, spans.ended, last_moment(reader))
+        seen = np.flatnonzero((spans.started <= end) & (ended >= start))
+        keys = np.where(ended[seen] - spans.started[seen] >= grain, -spans.ids[seen], spans.started[seen] // grain)
+        _, firsts, groups, counts = np.unique(keys, return_index=True, return_inverse=True, return_counts=True)
+        np.maximum.at(ends := np.zeros(len(firsts), np.int64), groups, ended[seen])
+        for span, last, count in zip(seen[firsts].tolist(), ends.tolist(), counts.tolist(), strict=True):
+            row = row_of_span(block, span)
+            yield TimeSpan(row.id, row.thread, "call", row.text, row.status, row.started, last, count)

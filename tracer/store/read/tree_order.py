@@ -1,10 +1,11 @@
 """Walking a run's tree from any entry on, forward or back; and the entries that a live run has gained."""
 
+import heapq
 import itertools
 from collections.abc import Iterator
 
 from tracer.store.format.records import TOP
-from tracer.store.read.reader import Row, RunReader
+from tracer.store.read.reader import IdSet, Row, RunReader
 
 
 def entries_after(reader: RunReader, start: Row | None) -> Iterator[Row]:
@@ -52,13 +53,28 @@ class Arrivals:
     def __init__(self) -> None:
         self._last_of: dict[int, int] = {}
         self._first_of: dict[int, int] = {}
+        self._last_logged: dict[int, int] = {}  # By block.
+        self._logged = IdSet()
 
     def since_last_time(self, reader: RunReader) -> Iterator[Row]:
         """In the order in which they began."""
         stretches = sorted(self._last_of.items())
         lows = [-_LARGEST_ID, *(last + 1 for _, last in stretches)]
         highs = [*(first - 1 for first, _ in stretches), _LARGEST_ID]
-        for row in reader.with_ids_in(list(zip(lows, highs, strict=True))):
+        rows = self._new_rows(reader.with_ids_in(list(zip(lows, highs, strict=True))))
+        return iter(heapq.merge(rows, self._new_logged(reader), key=Row.order))
+
+    def _new_rows(self, rows: Iterator[Row]) -> Iterator[Row]:
+        for row in rows:
             first, last = self._first_of.pop(row.id - 1, row.id), self._last_of.pop(row.id + 1, row.id)
             self._last_of[first], self._first_of[last] = last, first
-            yield row
+            if row.id not in self._logged:  # When a run closes, some logged calls become rows.
+                yield row
+
+    def _new_logged(self, reader: RunReader) -> Iterator[Row]:
+        grown = [head for head in reader.logged.heads if head.last_id > self._last_logged.get(head.id, 0)]
+        self._last_logged |= {head.id: head.last_id for head in grown}
+        for row in reader.logged.in_time_order(grown):
+            if row.id not in self._logged:
+                self._logged.add(row.id)
+                yield row

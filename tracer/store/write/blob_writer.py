@@ -3,7 +3,7 @@
 import itertools
 import sys
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
 
@@ -15,9 +15,18 @@ if TYPE_CHECKING:
     from tracer.store.format.arrays import Array
 
 _MOST_REMEMBERED = 100_000
+_SHARES_OF_THE_BUDGET = 1024
 
 # Turn other libraries' tensors into NumPy arrays, or give None. The probes add TVM's.
 array_views: list[Callable[[Any], "Array | None"]] = []
+
+
+class Description(NamedTuple):
+    """Of a tensor's content, as in its record."""
+
+    hash: bytes
+    sample: bytes | None
+    summary: str
 
 
 class BlobWriter:
@@ -25,13 +34,14 @@ class BlobWriter:
         self._writer = writer
         self._settings = settings
         self._blobs: set[bytes] = set()
-        self._tensors: dict[tuple[bytes, str], tuple[bytes | None, str]] = {}
+        self._tensors: dict[tuple[bytes, Any], Description] = {}  # By fingerprint and type.
+        self._reserved, self._unreserved = 0, settings.max_run_tensor_bytes
         self._field_positions = itertools.count()
 
     def blob(self, data: bytes | memoryview, *, is_text: bool = True, known_hash: bytes | None = None) -> bytes:
         blob_hash = known_hash or records.content_hash(data)
         if blob_hash not in self._blobs:
-            self._writer.write(records.Blob(blob_hash, is_text, data))  # type: ignore[arg-type]
+            self._writer.write_blob(blob_hash, data, is_text=is_text)
             if len(self._blobs) >= _MOST_REMEMBERED:
                 self._blobs.clear()
             self._blobs.add(blob_hash)
@@ -40,27 +50,39 @@ class BlobWriter:
     def json(self, value: Any) -> bytes:
         return self.blob(msgspec.json.encode(value))
 
-    def tensor(self, entry: int, role: str, position: int, name: str, array: "Array", label: str = "") -> bytes:
+    def tensor(
+        self, entry: int, role: str, position: int, name: str, array: "Array", label: str = "", *, in_full: bool = False
+    ) -> bytes:
+        """With `in_full`, the run's budget does not apply."""
         from tracer.store.format import arrays  # A program that has arrays has imported NumPy; others need not.
 
+        fingerprint = records.fingerprint_of(arrays.raw_bytes(array))
+        known = self.known_description(array, fingerprint)
+        if known is None or (in_full and known.sample):
+            known = self.description(array, fingerprint, in_full=in_full)
+        dtype, shape, address = arrays.name_of(array.dtype), str(list(array.shape)), array.ctypes.data
+        self._writer.write(records.TensorRecord(entry, role, position, name, label, dtype, shape, *known, address))
+        return known.hash
+
+    def known_description(self, array: "Array", fingerprint: bytes) -> Description | None:
+        return self._tensors.get((fingerprint, array.dtype))
+
+    def description(self, array: "Array", fingerprint: bytes, *, in_full: bool = False) -> Description:
+        """Keep a tensor's values, or else a sample."""
+        from tracer.store.format import arrays
+
         data = arrays.raw_bytes(array)
-        tensor_hash, dtype = records.content_hash(data), arrays.name_of(array.dtype)
-        if (kept := self._tensors.get((tensor_hash, dtype))) is None:
-            sample = None
-            if tensor_hash in self._blobs or self._fits(len(data)):
-                self.blob(data, is_text=False, known_hash=tensor_hash)
-            else:
-                sampled = array.flat[arrays.sample_positions(array.size)]
-                sample = self.blob(arrays.raw_bytes(sampled), is_text=False)
-            if len(self._tensors) >= _MOST_REMEMBERED:
-                self._tensors.clear()
-            kept = self._tensors[tensor_hash, dtype] = (sample, msgspec.json.encode(arrays.summarise(array)).decode())
-        address = array.__array_interface__["data"][0]
-        shape = str(list(array.shape))
-        self._writer.write(
-            records.TensorRecord(entry, role, position, name, label, dtype, shape, tensor_hash, *kept, address)
-        )
-        return tensor_hash
+        tensor_hash, sample = records.content_hash(data), None
+        may_be_whole = len(data) <= self._settings.max_tensor_bytes
+        if tensor_hash in self._blobs or (may_be_whole and (in_full or self.take_from_budget(len(data)))):
+            self.blob(data, is_text=False, known_hash=tensor_hash)
+        else:
+            sample = self.blob(arrays.raw_bytes(array.flat[arrays.sample_positions(array.size)]), is_text=False)
+        if len(self._tensors) >= _MOST_REMEMBERED:
+            self._tensors.clear()
+        known = Description(tensor_hash, sample, arrays.summary_text(array, fingerprint))
+        self._tensors[fingerprint, array.dtype] = known
+        return known
 
     def field_tensor(self, entry: int, name: str, value: Any) -> dict[str, Any] | None:
         """Keep a field's value if it is a tensor of numbers, and describe it."""
@@ -77,10 +99,19 @@ class BlobWriter:
         tensor_hash = self.tensor(entry, "field", next(self._field_positions), name, numpy.asarray(array))
         return {"dtype": array.dtype.name, "shape": array.shape, "hash": tensor_hash.hex()}
 
-    def _fits(self, size: int) -> bool:
-        if size > self._settings.max_tensor_bytes:
+    def take_from_budget(self, size: int) -> bool:
+        """Whether so many more bytes of tensors may be kept. The processes of a run reserve them a share at a time."""
+        if self._reserved < size <= self._reserved + self._unreserved:
+            budget = self._settings.max_run_tensor_bytes
+            wanted = max(size - self._reserved, min(budget // _SHARES_OF_THE_BUDGET, self._unreserved))
+            left = max(budget - self._writer.add(Counter.TENSOR_BYTES, wanted), 0)
+            self._reserved, self._unreserved = self._reserved + min(wanted, left), max(left - wanted, 0)
+        if size > self._reserved:
             return False
-        if self._writer.add(Counter.TENSOR_BYTES, size) + size <= self._settings.max_run_tensor_bytes:
-            return True
-        self._writer.add(Counter.TENSOR_BYTES, -size)
-        return False
+        self._reserved -= size
+        return True
+
+    def take_sample_from_budget(self, array: "Array") -> bool:
+        from tracer.store.format import arrays
+
+        return self.take_from_budget(min(array.size, arrays.SAMPLE_SIZE) * array.itemsize)

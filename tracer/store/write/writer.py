@@ -4,24 +4,30 @@ The position in each spool file is saved in the same transaction as the records 
 process may move records at any time, and be killed while it does, and each record arrives once.
 """
 
-import itertools
+import contextlib
 import sqlite3
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 from msgspec.structs import astuple
 
 from tracer.settings import secrets
+from tracer.store.database import call_blocks
 from tracer.store.database.blobs import PackWriter
 from tracer.store.database.catalog import LIVE
 from tracer.store.database.connection import Connection
 from tracer.store.database.references import References
-from tracer.store.files.spool import Ending, Spool, read_batches
+from tracer.store.files.spool import Counter, Ending, Spool, read_batches
 from tracer.store.format import records
+from tracer.store.format.call_log import RECORD_BYTES
 from tracer.store.format.records import TOP
+from tracer.store.write.rows import insert
+
+if TYPE_CHECKING:
+    from tracer.store.write.call_blocks import Segment
 
 TABLES: dict[type[records.Record], str] = {
     records.EntryRecord: "entries",
@@ -32,7 +38,6 @@ TABLES: dict[type[records.Record], str] = {
     records.Chunk: "chunks",
 }
 _DAMAGED = "damaged records before byte"
-_ROWS_A_STATEMENT = 64
 _BYTES_A_TRANSACTION = 32 << 20  # Other writers get their turn in between.
 
 
@@ -58,9 +63,30 @@ def begin_run(connection: Connection, header: RunHeader) -> int:
 
 def ingest(connection: Connection, key: str, spool: Spool) -> None:
     """Move what the spool holds by now into the database."""
+    segments = _segments_of(spool)  # First, so that all they refer to is among the lines that are read.
     sizes = {path: path.stat().st_size for path in spool.files()}
-    while _ingest_some(connection, key, sizes):
+    while _ingest_some(connection, key, spool, sizes):
         pass
+    for segment in segments:
+        _ingest_segment(connection, key, spool, segment)
+
+
+def tables_of_runs(connection: Connection) -> list[str]:
+    return [*TABLES.values(), *filter(connection.has_table, [call_blocks.TABLE])]
+
+
+def settle_logged_calls(connection: Connection, sql: sqlite3.Connection, run: int) -> None:
+    """Once a run, or a copy of it, has all its records."""
+    if call_blocks.BlockTable(connection, run).heads:
+        from tracer.store.write.call_blocks import make_rows_of_eventful_calls  # It loads NumPy.
+
+        make_rows_of_eventful_calls(connection, sql, run)
+
+
+def last_moment(connection: Connection, run: int) -> int:
+    """When the latest entry began or ended."""
+    (last,) = connection.row("SELECT coalesce(max(coalesce(ended, started)), 0) FROM entries WHERE run = ?", [run])
+    return int(max([last, *(head.ended for head in call_blocks.BlockTable(connection, run).heads)]))
 
 
 def end_run(connection: Connection, key: str, ending: Ending) -> None:
@@ -68,13 +94,15 @@ def end_run(connection: Connection, key: str, ending: Ending) -> None:
     with connection.writing() as sql:
         if (run := _live_run(sql, key)) is None:
             return
-        if sql.execute("SELECT 1 FROM entries WHERE run = ? AND id < 0 AND instr(text, ?)", [run, _DAMAGED]).fetchone():
-            adopt_orphans(sql, run)
+        is_damaged = "SELECT 1 FROM entries WHERE run = ? AND id < 0 AND instr(text, ?)"
+        settle_logged_calls(connection, sql, run)
+        if sql.execute(is_damaged, [run, _DAMAGED]).fetchone():
+            adopt_orphans(connection, sql, run)
             drop_what_lacks_blobs(connection, sql, run)
+        seconds = last_moment(connection, run) / 1e9 if ending.seconds is None else ending.seconds
         sql.execute(
-            "UPDATE runs SET status = ?2, exit_code = ?3, seconds = coalesce(?4, "
-            "(SELECT max(coalesce(ended, started)) / 1e9 FROM entries WHERE run = ?1), 0) WHERE id = ?1",
-            [run, ending.status, ending.exit_code, ending.seconds],
+            "UPDATE runs SET status = ?, exit_code = ?, seconds = ? WHERE id = ?",
+            [ending.status, ending.exit_code, seconds, run],
         )
         sql.execute("DELETE FROM spool_offsets WHERE run = ?", [run])
 
@@ -83,7 +111,7 @@ def add_note(connection: Connection, key: str, text: str, parent: int = records.
     """Put a note last in a live run, unless it is there. A field `gap` says what the record lacks."""
     with connection.writing() as sql:
         if (run := _live_run(sql, key)) is not None:
-            _add_note(sql, run, secrets.known().masked(text), parent, fields)
+            _add_note(connection, sql, run, secrets.known().masked(text), parent, fields)
 
 
 def add_fact(connection: Connection, key: str, name: str, value: str) -> None:
@@ -103,13 +131,13 @@ def discard_run(connection: Connection, key: str) -> None:
     with connection.writing() as sql:
         if (run := _live_run(sql, key)) is None:
             return
-        delete_run(sql, run)
+        delete_run(connection, sql, run)
         sql.execute("UPDATE sqlite_sequence SET seq = seq - 1 WHERE name = 'runs' AND seq = ?", [run])
 
 
-def delete_run(sql: sqlite3.Connection, run: int) -> None:
+def delete_run(connection: Connection, sql: sqlite3.Connection, run: int) -> None:
     """Its blobs stay, since other runs may share them."""
-    for table in [*TABLES.values(), "spool_offsets"]:
+    for table in [*tables_of_runs(connection), "spool_offsets"]:
         sql.execute(f"DELETE FROM {table} WHERE run = ?", [run])
     sql.execute("DELETE FROM runs WHERE id = ?", [run])
 
@@ -119,7 +147,37 @@ def _live_run(sql: sqlite3.Connection, key: str) -> int | None:
     return int(row[0]) if row else None
 
 
-def _ingest_some(connection: Connection, key: str, sizes: dict[Path, int]) -> bool:
+def _segments_of(spool: Spool) -> list["Segment"]:
+    segments = []
+    for path in spool.call_segments():
+        from tracer.store.write.call_blocks import Segment  # It loads NumPy, which most runs here do not need.
+
+        with contextlib.suppress(FileNotFoundError):  # Another process has moved it.
+            segments.append(Segment.at(path))
+    return segments
+
+
+def _ingest_segment(connection: Connection, key: str, spool: Spool, segment: "Segment") -> None:
+    """One that is still growing is stored again each time. A sealed one is removed, to keep the spool small."""
+    with connection.writing() as sql:
+        if (run := _live_run(sql, key)) is None:
+            return
+        is_damaged = segment.is_torn
+        try:
+            segment.store(sql, run)
+        except FileNotFoundError:
+            is_damaged |= segment.path.exists()
+        except (ValueError, OverflowError):
+            is_damaged = True
+        if is_damaged:
+            text = f"calls among the {_DAMAGED} {segment.length * RECORD_BYTES} of {segment.path.name} were not read"
+            _add_note(connection, sql, run, text, records.TOP, {"gap": "record"})
+    if segment.is_sealed:
+        spool.set_flag(Counter.REMOVED_SEGMENTS)
+        segment.remove()
+
+
+def _ingest_some(connection: Connection, key: str, spool: Spool, sizes: dict[Path, int]) -> bool:
     """One transaction's worth. Returns whether there may be more."""
     with connection.writing() as sql:
         if (run := _live_run(sql, key)) is None:
@@ -131,15 +189,27 @@ def _ingest_some(connection: Connection, key: str, sizes: dict[Path, int]) -> bo
             start = done = offsets.get(path.name, 0)
             for batch in read_batches(path, start, min(size, start + allowance)):
                 done = batch.end
-                if damaged := batch.damaged + _store(sql, run, batch.records, packs):
+                in_files = [each for each in batch.records if type(each) is records.Blob and each.is_in_a_file]
+                damaged = batch.damaged + sum(not _store_file(spool, each, packs[each.is_text]) for each in in_files)
+                if damaged := damaged + _store(sql, run, batch.records, packs):
                     text = f"{damaged} {_DAMAGED} {done} of {path.name} were not read"
-                    _add_note(sql, run, text, records.TOP, {"gap": "record"})
+                    _add_note(connection, sql, run, text, records.TOP, {"gap": "record"})
             if done != start:
                 sql.execute("INSERT OR REPLACE INTO spool_offsets VALUES (?, ?, ?)", [run, path.name, done])
             allowance -= done - start
         for pack in packs.values():
             pack.flush()
     return allowance <= 0
+
+
+def _store_file(spool: Spool, blob: records.Blob, pack: PackWriter) -> bool:
+    """False if it is damaged."""
+    if pack.has(blob.hash):
+        return True
+    try:
+        return pack.add(records.Blob(blob.hash, blob.is_text, spool.blob_path(blob.hash).read_bytes()))
+    except FileNotFoundError:
+        return False
 
 
 def _store(sql: sqlite3.Connection, run: int, batch: Sequence[Any], packs: dict[bool, PackWriter]) -> int:
@@ -166,29 +236,18 @@ def _store_all(sql: sqlite3.Connection, run: int, batch: Iterable[Any], packs: d
     )
     for facts in by_type[records.Facts]:
         sql.execute("UPDATE runs SET facts = json_patch(facts, ?) WHERE id = ?", [_json(facts.facts), run])
-    return sum(not packs[blob.is_text].add(blob) for blob in by_type[records.Blob])
+    return sum(not packs[blob.is_text].add(blob) for blob in by_type[records.Blob] if not blob.is_in_a_file)
 
 
-def insert(sql: sqlite3.Connection, table: str, run: int, rows: Sequence[records.Record]) -> None:
-    # Many rows to a statement: half the cost of executemany, which steps and resets for each.
-    for start in range(0, len(rows), _ROWS_A_STATEMENT):
-        group = rows[start : start + _ROWS_A_STATEMENT]
-        names = group[0].__struct_fields__
-        columns = '", "'.join(names)
-        values = ",".join([f"({run}{',?' * len(names)})"] * len(group))
-        parameters = list(itertools.chain.from_iterable(map(astuple, group)))
-        sql.execute(f'INSERT OR IGNORE INTO {table} (run, "{columns}") VALUES {values}', parameters)
-
-
-def _add_note(sql: sqlite3.Connection, run: int, text: str, parent: int, fields: dict[str, Any]) -> None:
+def _add_note(
+    connection: Connection, sql: sqlite3.Connection, run: int, text: str, parent: int, fields: dict[str, Any]
+) -> None:
     same = "SELECT 1 FROM entries WHERE run = ? AND id < 0 AND text = ? AND parent = ?"
     if sql.execute(same, [run, text, parent]).fetchone():
         return
     # Processes count their ids up from 1, so those below zero are free.
-    lowest, last = sql.execute(
-        "SELECT min(coalesce(min(id), 0), 0), coalesce(max(coalesce(ended, started)), 0) FROM entries WHERE run = ?",
-        [run],
-    ).fetchone()
+    (lowest,) = sql.execute("SELECT min(coalesce(min(id), 0), 0) FROM entries WHERE run = ?", [run]).fetchone()
+    last = last_moment(connection, run)
     level = "warning" if "gap" in fields else "info"
     note = records.EntryRecord(lowest - 1, parent, "note", last + 1, 0, 0, text, _json(fields), level)
     insert(sql, "entries", run, [records.masked(note, secrets.known())])
@@ -198,8 +257,12 @@ def _json(value: Any) -> str:
     return msgspec.json.encode(value).decode()
 
 
-def adopt_orphans(sql: sqlite3.Connection, run: int) -> None:
+def adopt_orphans(connection: Connection, sql: sqlite3.Connection, run: int) -> None:
     """Entries whose parent is lost go to the top. Otherwise no walk of the tree would reach them."""
+    if call_blocks.BlockTable(connection, run).heads:
+        from tracer.store.write.call_blocks import make_rows_of_incomplete_blocks
+
+        make_rows_of_incomplete_blocks(connection, sql, run)
     parents = "SELECT DISTINCT parent FROM entries INDEXED BY entries_in_tree WHERE run = ?"
     for (parent,) in sql.execute(parents, [run]).fetchall():
         if (
@@ -213,7 +276,7 @@ def drop_what_lacks_blobs(connection: Connection, sql: sqlite3.Connection, run: 
     """What is left then reads as not recorded, and not as a damaged database."""
     for table, column in [("tensors", "coalesce(sample, tensors.hash)"), ("chunks", "sites")]:
         there = f"SELECT 1 FROM blobs b WHERE b.hash = {column}"
-        sql.execute(f"DELETE FROM {table} WHERE run = ? AND NOT EXISTS ({there})", [run])
+        sql.execute(f"DELETE FROM {table} WHERE run = ? AND length({column}) AND NOT EXISTS ({there})", [run])
     references = References(connection)
     for (listing,) in sql.execute("SELECT DISTINCT listing FROM attachments WHERE run = ?", [run]).fetchall():
         references.forget()

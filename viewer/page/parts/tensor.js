@@ -30,7 +30,7 @@ export function tensorStage(run, place, plane, signal) {
     ),
     isWaiting &&
     h(".banner", "Now choose a tensor of the same shape: from the list, or from another run in the menu at the top."),
-    against && h(".banner", differenceText(plane, place.with)),
+    against && !plane.missing && h(".banner", differenceText(plane, place.with)),
     h(
       ".padded",
       figures(tensor),
@@ -43,6 +43,8 @@ export function tensorStage(run, place, plane, signal) {
         ),
       plane.cells
         ? [chooser(plane, place), heatMap(plane, Boolean(place.cell), actions, signal)]
+        : plane.missing
+        ? notice("Only a hash of this tensor was kept", plane.missing)
         : plane.counted
         ? tooLarge()
         : notice("This tensor has no elements"),
@@ -94,9 +96,11 @@ function figures(tensor) {
     ".figures",
     figure("type", tensor.type),
     tensor.label && figure("holds", tensor.label),
-    ["min", "max", "mean"].map((name) => figure(name, number(tensor[name]))),
-    figure("NaN", tensor.nan.toLocaleString("en"), tensor.nan),
-    figure("inf", tensor.inf.toLocaleString("en"), tensor.inf),
+    tensor.nan !== null && [
+      ["min", "max", "mean"].map((name) => figure(name, number(tensor[name]))),
+      figure("NaN", tensor.nan.toLocaleString("en"), tensor.nan),
+      figure("inf", tensor.inf.toLocaleString("en"), tensor.inf),
+    ],
   );
 }
 

@@ -1,0 +1,64 @@
+"""An entry as it is read, and a set of entries."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from tracer.store.format.fields import decode_fields
+from tracer.store.format.records import LAUNCH_ONLY
+
+
+class Row(NamedTuple):
+    """An entry as it is stored."""
+
+    id: int
+    parent: int
+    kind: str
+    started: int
+    ended: int | None
+    thread: int
+    place: int
+    text: str
+    fields: str
+    level: str
+    logger: str
+    status: str
+
+    @property
+    def seconds(self) -> float | None:
+        return None if self.ended is None else (self.ended - self.started) / 1e9
+
+    @property
+    def is_launch(self) -> bool:
+        """Whether it is a call whose time is only that of launching work on a device."""
+        return self.kind == "call" and LAUNCH_ONLY in self.fields
+
+    def order(self) -> tuple[int, int]:
+        """Siblings are in the order of this."""
+        return self.started, self.id
+
+    def values(self) -> dict[str, Any]:
+        return decode_fields(self.fields)
+
+
+class IdSet:
+    """Ids lie close together, so each takes one bit of a page."""
+
+    def __init__(self) -> None:
+        self._pages: defaultdict[int, int] = defaultdict(int)
+
+    def add(self, entry: int) -> None:
+        self._pages[entry >> 10] |= 1 << (entry & 1023)
+
+    def __contains__(self, entry: int) -> bool:
+        return bool(self._pages.get(entry >> 10, 0) >> (entry & 1023) & 1)
+
+    def between(self, first: int, last: int) -> Iterator[int]:
+        for page in (page for page in range(first >> 10, (last >> 10) + 1) if page in self._pages):
+            yield from filter(self.__contains__, range(max(page << 10, first), min((page + 1) << 10, last + 1)))
+
+    def __len__(self) -> int:
+        return sum(page.bit_count() for page in self._pages.values())
+
+    def __bool__(self) -> bool:
+        return bool(self._pages)
