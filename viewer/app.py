@@ -18,7 +18,7 @@ from tracer.text.as_json import dumps
 from tracer.text.words import printable
 from tracer.viewer.guards import HOSTS, same_origin_only, token_required
 from tracer.viewer.request import ApiRequest
-from tracer.viewer.routes import comparisons, passes, runs, timeline, tree, values
+from tracer.viewer.routes import comparisons, findings, passes, runs, timeline, tree, values
 
 _PAGE = Path(__file__).parent / "page"
 _TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
@@ -37,6 +37,8 @@ ROUTES: dict[str, Handler] = {
     "diff_rows": passes.diff_rows,
     "history": passes.history,
     "origin": passes.origin,
+    "findings": findings.listed,
+    "finding": findings.described,
     "comparison": comparisons.summary,
     "differences": comparisons.differences,
     "difference": comparisons.diff_rows,

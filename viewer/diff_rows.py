@@ -72,7 +72,7 @@ class DiffRows:
         words = ([(a or "", False)], [(b or "", False)]) if row.kind == "=" else changed_row(a, b)[:2]
 
         def side(words: Words | None, line: int) -> dict[str, Any] | None:
-            return None if words is None else {"line": line, "pieces": _in_colour(words, self._language)}
+            return None if words is None else {"line": line, "pieces": in_colour(words, self._language)}
 
         left = side(words[0], row.line_a)
         right = left | {"line": row.line_b} if left and a == b else side(words[1], row.line_b)
@@ -83,7 +83,7 @@ def _shown(line: str) -> str:
     return line if line.isprintable() else printable(line).expandtabs(4)
 
 
-def _in_colour(words: Words, language: str) -> list[Styled]:
+def in_colour(words: Words, language: str) -> list[Styled]:
     """The line in pieces that each have one colour, and are marked or not."""
     line = "".join(text for text, _ in words)
     if len(line) > _LONGEST_COLOURED_LINE:

@@ -77,6 +77,7 @@ class Touch:
     buffer: str | None = None
     index: tuple[int, ...] | None = None
     neighbours: tuple[tuple[int, tuple[int, ...]], ...] = ()
+    number: int | None = None  # Of the thread, among those.
     elements: int = 0  # Of the buffer.
 
     def __str__(self) -> str:

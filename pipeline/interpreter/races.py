@@ -71,13 +71,16 @@ class Use:
             if active[at] and (number := _number_beside(thread, self.threads, int(numbers[at]))) is not None:
                 neighbours.append((number, index(at)))
         elements = math.prod(access.buffer.shape) * access.buffer.lanes
-        return Touch(self.site, self.verb, thread, access.buffer.name, index(position), tuple(neighbours), elements)
+        own = _number_beside(thread, self.threads, int(numbers[position]))
+        return Touch(
+            self.site, self.verb, thread, access.buffer.name, index(position), tuple(neighbours), own, elements
+        )
 
 
 def _number_beside(thread: Thread | Iteration, threads: Any, number: int) -> int | None:
     """The number of another thread within the block of this one, or None if it is in another."""
     if isinstance(thread, Iteration):
-        return number
+        return int(threads.name(number).iteration)
     return int(number % threads.per_block) if threads.name(number).block == thread.block else None
 
 

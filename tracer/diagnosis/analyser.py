@@ -15,6 +15,7 @@ from tracer.diagnosis.investigation import Investigation, ProgramRun
 from tracer.diagnosis.reproduce.reproducers import Reproducer
 from tracer.diagnosis.search.endings import diagnose
 from tracer.diagnosis.search.narrowing import narrow
+from tracer.diagnosis.search.threads import judge_threads
 from tracer.diagnosis.search.workarounds import check_for_a_race, find_workaround
 from tracer.diagnosis.verdict import VERBS, Verdict
 from tracer.errors import TracerError
@@ -51,6 +52,9 @@ def main() -> None:
 def analyse(investigation: Investigation, run: ProgramRun, deliver: Callable[[Verdict], None]) -> None:
     finding = diagnose(investigation, run)
     check_for_a_race(investigation, finding, run)
+    if (finding := judge_threads(investigation, run.evidence, finding)).is_final and finding.verdict.summary:
+        deliver(finding.verdict.redacted(investigation.request.redactor))
+        return
     verdict, reproducer = finding.verdict, Reproducer(investigation, finding)
 
     def so_far() -> Verdict:

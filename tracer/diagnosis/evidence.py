@@ -56,6 +56,7 @@ class Step:
     node: str = ""  # The first value of the model's node that an import is at.
     enclosing: dict[int, str] = dataclasses.field(default_factory=dict)  # The steps that it ran inside, by number.
     context: str = ""  # Python for its pass context.
+    rules: dict[str, str] = dataclasses.field(default_factory=dict)  # Those of dlight that it chose, by kernel.
 
     @property
     def key(self) -> StepKey:
@@ -88,6 +89,12 @@ class SavedHistory(NamedTuple):
     context: str  # Python for the pass context.
     idle_passes: dict[int, list[Step]]  # They changed nothing. By the position of the module that they were given.
     built_by: str = ""  # The key of an earlier run. Then it comes from a file, and must never be compiled.
+
+
+class GpuBuild(NamedTuple):
+    """The history of the device code of a compile."""
+
+    history: SavedHistory
 
 
 class StepInput(NamedTuple):
@@ -232,6 +239,7 @@ class Evidence:
         self.notes: list[str] = list(dict.fromkeys(each for each in records if isinstance(each, str)))
         self.failure: FailedStep | None = next((each for each in records if isinstance(each, FailedStep)), None)
         self.step_inputs = {each.step.key: each.history for each in records if isinstance(each, StepInput)}
+        self.gpu_builds = [each.history for each in records if isinstance(each, GpuBuild)]
         growths = [each for each in records if isinstance(each, Growth)]
         self.growth = growths[-1] if growths and growths[-1].function else None
         self.began: float = next((each for each in records if isinstance(each, float)), 0.0)

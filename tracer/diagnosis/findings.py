@@ -76,6 +76,7 @@ class Finding:
     judge: Judge | None = None
     mismatch: Mismatch | None = None
     is_race: bool = False
+    is_final: bool = False  # It rests on no call, so there is nothing to narrow, reproduce or work around.
     cases: list[Case] = dataclasses.field(default_factory=list)  # Candidates for the reproducer, the smallest first.
     reduce: Callable[[], None] | None = None  # Finds the cases and a workaround, in place of the usual search.
 

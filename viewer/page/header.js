@@ -29,9 +29,9 @@ export function showHeader(place, runs, name, run) {
     location.hash = addressOf({ view: place.view === "runs" ? "tree" : place.view, run, ...kept });
   showControls(
     header,
-    [name, place.view, run?.id, run?.status, options.length, kept],
+    [name, place.view, run?.id, run?.status, run?.findings, options.length, kept],
     h("a.brand", { href: "#/runs" }, h("img", { src: "icon.svg", alt: "" }), "tracer"),
-    h("nav", link("runs"), name && TABS.map(link)),
+    h("nav", link("runs"), name && TABS.map(link), run?.findings > 0 && link("findings")),
     run && [select("Run", options, name.endsWith(".db") ? name : run.id, choose), statusBadge(run.status, run.outcome)],
     h("code.command", { title: run && `${run.command}\n${run.circumstances}` }, run?.command),
     offline,

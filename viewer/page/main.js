@@ -12,7 +12,7 @@ import { failure, notice } from "./pane.js";
 import { applyTheme, toggleTheme } from "./theme.js";
 import { runTitle } from "./words.js";
 
-const VIEWS = ["runs", ...TABS];
+const VIEWS = ["runs", ...TABS, "findings"];
 const main = document.querySelector("main");
 
 const modules = {};

@@ -13,6 +13,7 @@ from tracer.text.settings import fill_limit_for
 from tracer.text.words import duration, printable
 from tracer.viewer.diff_rows import DiffRows
 from tracer.viewer.request import ApiRequest, ResultCache
+from tracer.viewer.routes.findings import mark_rows
 
 _diff_rows: ResultCache[DiffRows] = ResultCache(4)
 
@@ -42,6 +43,7 @@ def diff_rows(request: ApiRequest) -> dict[str, Any]:
 
     answer = _diff_rows.get((sides, function, limit), make).answer(request)
     if "rows" in answer:
+        mark_rows(reader, request.get("pass", int), answer["rows"])
         return answer
     sites = reader.nodes.at(row) if (row := reader.entry(request.get("pass", int))) else None
     nodes = [(name, text) for name in names if sites and (text := nodes_text(sites.of_kernel(name), 60))]

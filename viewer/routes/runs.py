@@ -12,6 +12,7 @@ from tracer.store.database.catalog import RunInfo
 from tracer.store.read.gaps import gaps_in
 from tracer.text.words import duration, outcome_text, printable
 from tracer.viewer.request import ApiRequest
+from tracer.viewer.routes.findings import notes_of
 from tracer.viewer.routes.tree import controls
 
 
@@ -48,6 +49,7 @@ def described(request: ApiRequest) -> dict[str, Any]:
         "previous": before and before.id,
         "gaps": list(map(printable, gaps_in(reader))),
         "verdict": list(map(printable, verdict_text(reader).splitlines())),
+        "findings": len(notes_of(reader)),
         "controls": controls(reader),
         "stopped_in": path[-1].id if path else None,
     }

@@ -24,7 +24,7 @@ from tracer.diagnosis.collect.lineage import LineageLink, ModuleVersion, SplitGr
 from tracer.diagnosis.collect.step_sources import context_text
 from tracer.diagnosis.evidence import FailedStep, Growth, Journal, SavedHistory, Step, StepInput, StepKey, StepKind
 
-_MOST_RECORDS = 4096
+_MOST_RECORDS, _MOST_GPU_BUILDS = 4096, 64
 _NOTICEABLE_SECONDS = 0.005
 _LEAST_SECONDS_FOR_A_STALL = 0.5
 _BLOWN_UP_FACTOR, _BLOWN_UP_SIZE = 20, 5000
@@ -79,6 +79,7 @@ class Collector:
         self._has_seen_growth = False
         self._reached: set[StepKey] = set()
         self._running: list[StepRecord] = []  # The open steps of the thread that last began or ended one.
+        self._gpu_builds: list[LiveHistory] = []
         self._saved_inputs: set[int] = set()
         self.when_nothing_was_saved: list[Callable[[], None]] = []
         self._saving_in_background, self._has_finished = threading.Lock(), False
@@ -134,10 +135,13 @@ class Collector:
             (enclosing[-1].inner if enclosing else self._records).append(record)
         self._mark()
 
-    def attach_history(self, build: Build, record: StepRecord) -> None:
+    def attach_history(self, build: Build, record: StepRecord, *, is_for_gpu: bool = False) -> None:
         """Remember how the module came about from which this step has generated the `build`."""
         assert record.before
-        build.attachments[self] = self._history(record.before, self.open_steps(), tvm.transform.PassContext.current())
+        history = self._history(record.before, self.open_steps(), tvm.transform.PassContext.current())
+        build.attachments[self] = history
+        if is_for_gpu:
+            self._gpu_builds.append(history)
 
     def save(self, history: LiveHistory) -> SavedHistory | None:
         if history.saved is None:
@@ -186,12 +190,20 @@ class Collector:
                 self.journal.write(FailedStep(failed.step, saved, failed.error, was_caught))
         for save in self.when_nothing_was_saved if next(self._files) == 0 else ():
             save()
+        self._save_gpu_builds()
         reached = frozenset(self._reached)
         self.journal.write(
             evidence.ExitRecord(
                 error_text(uncaught), place_of(uncaught), tvm_function_of(uncaught), self.dropped, reached
             )
         )
+
+    def _save_gpu_builds(self) -> None:
+        """Whether they were called or not, since there may be no GPU."""
+        for saved in filter(None, map(self.save, self._gpu_builds[:_MOST_GPU_BUILDS])):
+            self.journal.write(evidence.GpuBuild(saved))
+        if len(self._gpu_builds) > _MOST_GPU_BUILDS:
+            self.journal.write(f"the GPU kernels of the compiles after the first {_MOST_GPU_BUILDS}")
 
     def at_node(self, node: str) -> None:
         if steps := self.open_steps():

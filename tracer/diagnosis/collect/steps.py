@@ -47,6 +47,7 @@ class _Steps:
         subscribe(events.PassCreation)(lambda _, event: self._sources.note_creation(event))
         subscribe(events.PassRequest)(self._decide_on_pass)
         subscribe(events.PassRun)(self._pass)
+        subscribe(events.RuleChoice)(self._choose_rule)
         subscribe(events.Compile)(self._compile)
         subscribe(events.BytecodeGeneration)(self._generate_bytecode)
         subscribe(events.CodeGeneration)(self._generate_code)
@@ -78,6 +79,11 @@ class _Steps:
         yield
         collector.end(event, event.after)
 
+    def _choose_rule(self, collector: Collector, event: events.RuleChoice) -> None:
+        for record in collector.open_steps()[-1:]:
+            if record.before and (name := record.before.bodies.get(event.function.body.__chandle__())):
+                record.step.rules[name] = event.rule
+
     def _compile(self, collector: Collector, event: events.Compile) -> Iterator[None]:
         if event.is_in_pass:  # A pass's own builds are part of that pass.
             with collector.paused():
@@ -105,7 +111,7 @@ class _Steps:
         yield
         collector.end(event)
         if event.error is None:
-            collector.attach_history(event.build, record)
+            collector.attach_history(event.build, record, is_for_gpu="gpu" in event.target.keys)
 
 
 def _look_for_stalls(collector: Collector) -> None:

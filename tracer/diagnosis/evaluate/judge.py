@@ -85,7 +85,7 @@ class Judge:
         self, module: Any, before_kernel: Any = None, is_limited: bool = True, also_checks: ExtraCheck | None = None
     ) -> Outcome:
         """An undefined or unwritten value is a fault only if the result depends on it."""
-        rules = Rules(short_circuits=self.short_circuits, also_checks=also_checks)
+        rules = Rules(short_circuits=self.short_circuits, also_checks=also_checks, ignores_order=True)
         outcome = self._evaluate(module, rules, before_kernel, is_limited)
         fault = outcome.fault
         if not fault or fault.kind not in ("undefined", "uninitialised") or (fault.kind, fault.event) in self._harmful:
@@ -186,7 +186,7 @@ class Judge:
             return plain, 0
         if (key := (plain.identity, noise, seed)) not in self._samples:
             rounding = RandomRounding(seed, noise)
-            sample = self._evaluate(module, Rules(rounding, STAND_INS[0], self.short_circuits))
+            sample = self._evaluate(module, Rules(rounding, STAND_INS[0], self.short_circuits, ignores_order=True))
             if sample is self.too_slow:
                 raise self._undecided()
             self._samples[key] = sample, rounding.count

@@ -10,6 +10,7 @@ from tvm import tirx
 from tracer.adapter.callers import is_library_file
 from tracer.adapter.versions import ir
 from tracer.adapter.versions.traversal import find_all
+from tracer.diagnosis.evidence import Step
 from tracer.diagnosis.sanitizer.arguments import Arguments
 from tracer.diagnosis.sanitizer.histories import KernelHistory
 from tracer.diagnosis.sanitizer.origins import Beginning
@@ -36,8 +37,8 @@ class Source:
             names.setdefault(ir.place_of(store), set()).add(ir.name_of(store.buffer))
         return names
 
-    def finding(self, hazard: Hazard, beginning: Beginning, cure: list[Site]) -> Finding:
-        """`hazard` is as it was found in the end."""
+    def finding(self, hazard: Hazard, beginning: Beginning, cure: list[Site], at: int) -> Finding:
+        """`hazard` is as it was found, in the stage `at`."""
         first, step = beginning.hazard, beginning.stage.step
         accesses = [self._access(each, first.subject) for each in first.touches]
         subject = accesses[first.touches.index(first.subject)]
@@ -58,12 +59,13 @@ class Source:
             nodes=[],
             origin=beginning.origin,
             cause=beginning.cause,
-            pass_use=f"{made_by.name}#{made_by.use}" if made_by and made_by.use else None,
+            pass_use=_use_of(made_by),
             reason=first.reason,
             count=hazard.count,
             arguments=str(self._arguments),
             accesses=accesses,
             lowered=lowered,
+            seen_after=next(filter(None, (_use_of(each.step) for each in self._kernel.stages[at::-1])), None),
             cure=Cure(_statement(cure[0]), len(cure) - 1) if cure else None,
         )
 
@@ -85,12 +87,19 @@ class Source:
 
         index = None if touch.index is None else unflattened(touch.index)
         pattern = [(thread, unflattened(each)) for thread, each in touch.neighbours]
-        return Access(str(touch.thread or "the kernel"), touch.verb, name, index, _statement(touch.site), pattern)
+        return Access(
+            str(touch.thread or "the kernel"), touch.verb, name, index, _statement(touch.site), touch.number, pattern
+        )
 
     def _name(self, touch: Touch) -> str | None:
         """Where a pass has put two buffers in one, the line of a store still tells which was meant."""
         names = self._stored_at.get(touch.site.place, set()) if touch.site.place and touch.verb == "writes" else set()
         return next(iter(names)) if len(names) == 1 and isinstance(touch.site.node, tirx.BufferStore) else touch.buffer
+
+
+def _use_of(step: Step | None) -> str | None:
+    """As `tracer ir --after` takes it."""
+    return f"{step.name}#{step.use}" if step and step.kind == "pass" and step.use else None
 
 
 def _statement(site: Site) -> Statement:

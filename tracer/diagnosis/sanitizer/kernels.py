@@ -38,7 +38,8 @@ class KernelCheck:
 
     def __init__(self, kernel: KernelHistory, options: Options) -> None:
         self.kernel, self._options, self.report = kernel, options, Report()
-        self.beginnings: list[tuple[Beginning, Arguments]] = []
+        self.beginnings: list[Beginning] = []
+        self.first_arguments: Arguments | None = None  # That it has taken.
         self.signature = Signature(kernel.stages[-1].host, kernel.stages[0].host, options.shapes, options.seed)
         self.depends_on_data = False
         self._known: set[tuple[Any, ...]] = set()
@@ -141,6 +142,7 @@ class KernelCheck:
 
     def _note(self, arguments: Arguments, last: Trial, seen: list[_Seen]) -> None:
         self._add(arguments, seen)
+        self.first_arguments = self.first_arguments or arguments
         for reason in filter(None, [last.obstacle, *last.checks.not_checked]):
             self.leave_out(reason)
         if not last.obstacle:
@@ -163,8 +165,8 @@ class KernelCheck:
                 continue  # Lowering has made several statements of one.
             self._known.add((beginning.stage, beginning.hazard.key))
             cure = history.cure_for(each.hazard)
-            self.report.findings.append(Source(self.kernel, arguments).finding(each.hazard, beginning, cure))
-            self.beginnings.append((beginning, arguments))
+            self.report.findings.append(Source(self.kernel, arguments).finding(each.hazard, beginning, cure, each.at))
+            self.beginnings.append(beginning)
 
 
 def _is_at_same_element(a: Hazard, b: Hazard) -> bool:

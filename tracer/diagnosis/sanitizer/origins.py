@@ -106,7 +106,7 @@ def _outwards(site: Site | None) -> Iterator[Site]:
 
 def _cause(stage: Stage, hazard: Hazard) -> tuple[Origin, str]:
     step = stage.step
-    if step is None:
+    if step is None or step.kind not in ("pass", "schedule"):
         return "source", "the kernel has it as written"
     called = f", called at {step.place}" if step.place else ""
     if step.kind == "schedule":

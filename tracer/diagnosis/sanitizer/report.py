@@ -60,13 +60,14 @@ class Statement(msgspec.Struct):
 
 
 class Access(msgspec.Struct):
-    """What one thread does. `pattern` pairs the numbers of the threads around it with the elements that they touch."""
+    """What the thread with this `number` in its block does. `pattern` pairs those around it with their elements."""
 
     who: str
     action: str
     buffer: str | None
     index: list[int] | None
     statement: Statement
+    number: int | None = None
     pattern: list[tuple[int, list[int]]] = []
 
     def __str__(self) -> str:
@@ -105,6 +106,7 @@ class Finding(msgspec.Struct, rename={"pass_name": "pass"}):
     arguments: str
     accesses: list[Access]
     lowered: list[Statement]
+    seen_after: str | None
     cure: Cure | None = None
 
     @property

@@ -1,5 +1,6 @@
 // Two texts side by side. Only the rows on screen are in the page, or even fetched.
 
+import { addressOf, here } from "../address.js";
 import { button, h, show, styled } from "../dom.js";
 import { failure } from "../pane.js";
 import { counted } from "../words.js";
@@ -158,20 +159,26 @@ export class DiffRows {
     if (kind === "@") return h(".heading", row.function);
     const half = (side) => {
       if (!row[side]) return h(".half.absent");
-      const { line, pieces } = row[side];
+      const { line, pieces, finding } = row[side];
       const isChosen = this.#chosen?.row === number && this.#chosen.side === side;
       const onclick = () => this.onLine({ row: number, side, line, function: row.function });
       return h(
         `.half.${SIGNS[side][kind] ? { a: "removed", b: "added" }[side] : ""}.${isChosen ? "chosen" : ""}`,
+        { "data-flagged": finding !== undefined },
         this.onLine
           ? button(`${line}`, onclick, { class: "line", title: "Which pass wrote this line?" })
           : h("span.line", `${line}`),
-        h("span.sign", SIGNS[side][kind]),
+        finding === undefined ? h("span.sign", SIGNS[side][kind]) : flag(finding),
         h("code", styled(pieces)),
       );
     };
     return h(".pair", !this.isSingle && half("a"), half("b"));
   }
+}
+
+function flag(finding) {
+  const href = addressOf({ view: "findings", run: here().run, finding });
+  return h("a.sign", { href, title: "The sanitizer has a finding here" }, "⚠");
 }
 
 export function diffHeads(diffRows, a, b) {
