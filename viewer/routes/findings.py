@@ -21,7 +21,7 @@ def notes_of(reader: RunReader) -> list[Row]:
 
 
 def listed(request: ApiRequest) -> dict[str, Any]:
-    notes = sorted(notes_of(request.reader()), key=lambda row: row.order)
+    notes = sorted(notes_of(request.reader()), key=Row.order)
     return {
         "findings": [{"id": row.id, "title": printable(row.text.partition(", at ")[0].split("\n")[0])} for row in notes]
     }
