@@ -124,7 +124,7 @@ class DeviceStatements(SiteStatements):
     def _axes_in(self, code: Code) -> frozenset[str]:
         return frozenset().union(*(self._axes.get(slot, ()) for slot in self._inputs.get(code, ())))
 
-    def access(self, buffer: Any, indices: Sequence[Any]) -> Callable[[Any], Any]:
+    def access(self, buffer: Any, indices: Sequence[Any], stores: bool = False) -> Callable[[Any], Any]:
         source, lanes = self.expression(buffer), type_of(buffer)[1]
         subscripts, is_loaded = self.controlling(indices)
         self._accesses, self._data_reads = self._accesses + 1, self._data_reads + 1
@@ -132,11 +132,14 @@ class DeviceStatements(SiteStatements):
         if lanes > 1 and any(type_of(index)[1] > 1 for index in indices):
             raise Unsupported(f"a vector index into the vectors of {buffer.name}")
         width = lanes * vector if (lanes * vector).bit_count() == 1 else 1
+        # TVM loads the lanes one by one unless it can prove the index aligned. tilelang, and stores, take it on trust.
+        may_be_split = vector > 1 and not stores and not ir.has_tile_operations()
         options = {"has_loaded_index": is_loaded, "is_guarded": self.guards(buffer)}
 
         def build(frame: DeviceFrame, view: Buffer, *at: Any) -> DeviceAccess:
             whole = frame.remember(as_merged, as_merged, view)
-            alignment = width * view.dtype.itemsize if width > 1 else 1
+            is_split = may_be_split and np.any(at[-1][..., 0] % vector)
+            alignment = width * view.dtype.itemsize if width > 1 and not is_split else 1
             return DeviceAccess(frame, build, whole, frame.mask, *at, alignment=alignment, **options)
 
         def by_indices(frame: Any) -> Any:
@@ -153,7 +156,7 @@ class DeviceStatements(SiteStatements):
             return last[1]
 
         locate = by_variables if self._steady.issuperset(subscripts) else by_indices
-        return self._share((DeviceAccess, source, *subscripts), locate, False)
+        return self._share((DeviceAccess, may_be_split, source, *subscripts), locate, False)
 
     def call(self, node: Any) -> Code:
         if kind_of(node.op) == "GlobalVar":
@@ -248,7 +251,7 @@ class DeviceStatements(SiteStatements):
         return run
 
     def _store(self, node: Any) -> Code:
-        value, locate = self.expression(node.value), self.access(node.buffer, node.indices)
+        value, locate = self.expression(node.value), self.access(node.buffer, node.indices, stores=True)
         is_copy = self._copies_asynchronously and is_shared(node.buffer.scope())
 
         def run(frame: Any) -> None:

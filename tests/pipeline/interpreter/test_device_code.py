@@ -32,6 +32,7 @@ def found(checks):
     ("body", "expected"),
     [
         ("S[tx] = A[tx]\nSYNC\nB[tx] = S[63 - tx]", VALUES[::-1]),
+        ("if tx == 0: B[T.Ramp(0, 1, 4)] = A[T.Ramp(1, 1, 4)]", [2, 3, 4, 5] + [0] * 60),
         ("S[0] = A[5]\nB[tx] = S[0]", np.full(64, 6)),
         ('S[tx] = A[tx]\nT.tvm_storage_sync("warp")\nB[tx] = S[tx // 32 * 32 + 31 - tx % 32]', VALUES + 31 - 2 * LANE),
         (f"B[tx] = T.tvm_warp_shuffle_down({ALL}, A[tx], 3, 32, 32)", VALUES + 3 * (LANE < 29)),

@@ -34,7 +34,7 @@ def _is_opaque(name: str, function: Any) -> bool:
     if not any(word in operator for operator in operators_in(function.body) for word in _CALLS_OUT):
         return False
     try:
-        KernelFunction(name, function, lambda *_: None, Rules())
+        KernelFunction(name, {name: function}, lambda *_: None, Rules())
     except Unsupported:
         return True
     return False
