@@ -22,6 +22,7 @@ import zstandard
 
 import tracer
 from tracer.adapter.kernels import Build
+from tracer.log import state
 from tracer.log.spans import Span
 from tracer.pipeline.backends import Backend
 from tracer.pipeline.options import shaping_a_build
@@ -56,6 +57,7 @@ def cache_for(settings: Settings, backend: Backend, source: Source, *, has_own_s
         return None
     fingerprint = source.fingerprint()
     reasons = {
+        "this run is an experiment": bool(state.recorder and state.recorder.manifest.changes),
         "the back end interpret builds nothing": not backend.generates_code,
         "it cannot tell whether your own stages have changed": has_own_stages,
         "the module holds something that has no hash, such as an external module": fingerprint is None,

@@ -9,6 +9,8 @@ VERSION = next(
     (tuple(map(int, each.version.split(".")[:2])) for each in importlib.metadata.distributions(name="apache-tvm")), ()
 )
 
+HAS_SOURCE_LINES = VERSION >= (0, 26)
+
 _FOR_26 = {
     r"\bs_tir\.StmtSimplify": "tirx.StmtSimplify",
     r"\bs_tir\.SBlock\b": "tirx.SBlock",
@@ -16,6 +18,7 @@ _FOR_26 = {
 }
 _FOR_25 = {
     r"relax\.TensorType": "relax.TensorStructInfo",
+    r"\bret_ty\b": "ret_struct_info",
     r"\bty_args=": "sinfo_args=",
     r"\bnode\.ty\b": "node.dtype",
     r"\.ty\b": ".struct_info",

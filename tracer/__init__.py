@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from tracer.log.logging_bridge import sink
     from tracer.log.scopes import scope
     from tracer.session.block import record
+    from tracer.session.editing import edit
     from tracer.session.running import run
     from tracer.settings.process import config, configure
     from tracer.viewer.server import view
@@ -31,6 +32,7 @@ __all__ = [
     "config",
     "configure",
     "diff",
+    "edit",
     "get_logger",
     "import_dump",
     "open",
@@ -50,6 +52,7 @@ _HOMES = {
     "config": "settings.process",
     "configure": "settings.process",
     "diff": "api.comparing",
+    "edit": "session.editing",
     "get_logger": "log.logger",
     "import_dump": "api.importing",
     "open": "api.database",

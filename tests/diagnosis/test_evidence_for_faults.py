@@ -1,6 +1,7 @@
 """Faults that a lenient judge lets pass, and programs in which a hasty one accuses the wrong party."""
 
 import pytest
+from tvm_versions import HAS_SOURCE_LINES
 
 NUDGE = """
 @tirx.transform.prim_func_pass(opt_level=0, name="Nudge")
@@ -126,6 +127,8 @@ def test_what_is_undefined_is_the_fault_of_the_line_that_does_it(blame, project,
     verdict = blame(INTEGERS.format(dtype, expression, second))
     assert verdict["stage"] == "runtime"
     assert event in verdict["details"][0]
+    if not HAS_SOURCE_LINES:
+        return
     line = int(verdict["place"].rpartition(":")[2])
     assert expression in (project.folder / "program.py").read_text().splitlines()[line - 1]
 

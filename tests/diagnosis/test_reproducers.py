@@ -7,6 +7,7 @@ from pathlib import Path
 import ml_dtypes
 import numpy as np
 import pytest
+from tvm_versions import needs_tvm
 
 from tracer.diagnosis.reproduce.literals import literal
 from tracer.diagnosis.reproduce.paths import PathRemover
@@ -52,6 +53,7 @@ def test_a_late_pass_on_large_inputs_gives_one_script_that_passes_once_it_is_men
     run(project, text.replace("node.b - node.a", "node.a - node.b"))
 
 
+@needs_tvm(26, "a script cannot rewrite a graph with structural_map")
 def test_the_constants_of_a_graph_are_in_the_script(blame, project):
     verdict = blame("""
     @relax.transform.function_pass(opt_level=0, name="Swap")
@@ -207,7 +209,7 @@ def test_tensor_expressions_need_no_module_beside_them(blame, project):
     te.create_prim_func([a, te.compute((4,), lambda i: a[i] + 1500000000 + 1200000000, "B")])
     """))  # fmt: skip
     assert "ir_module" not in text
-    with pytest.raises(ValueError, match="exceeds range"):
+    with pytest.raises(ValueError, match="exceeds (range|maximum)"):
         run(project, text)
     run(project, text.replace("1200000000", "12"))
 

@@ -1,7 +1,9 @@
+import json
 from pathlib import Path
 
 import numpy as np
 import pytest
+from tvm_versions import respelled
 
 MODEL = """
 x, y = np.arange(6, dtype="float32").reshape(2, 3), np.ones((2, 3), "float32")
@@ -98,12 +100,13 @@ def test_the_culprit_is_told_from_the_pass_that_exposed_it(blame):
     call(relax.get_pipeline("zero")(model), x)
     """)
     assert named(verdict, "pass", "function", "exposed_by") == (
-        "s_tir.StmtSimplify",
+        respelled("s_tir.StmtSimplify"),
         "fused_subtract_tir_exp",
         "FuseTIRInner",
     )
     assert named(verdict, "index", "expected", "actual") == ([1], "nan", 1.0)
-    assert '["s_tir.StmtSimplify", "tirx.StmtSimplify"]' in verdict["workaround"]
+    simplifiers = dict.fromkeys([respelled("s_tir.StmtSimplify"), "tirx.StmtSimplify"])
+    assert json.dumps(list(simplifiers)) in verdict["workaround"]
 
 
 def test_legalising_is_judged_by_what_the_operator_means(blame):

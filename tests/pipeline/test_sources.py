@@ -8,6 +8,7 @@ import tvm
 from harness import refusal
 from programs import WEIGHTS, X, graph, layer, normal, save_model
 from tvm import relax
+from tvm_versions import HAS_SOURCE_LINES
 
 from tracer import pipeline
 
@@ -25,7 +26,7 @@ KERNELS = """
 def test_a_tvmscript_file_of_kernels(project, backend):
     routine = pipeline.compile(project.write("kernels.py", KERNELS), backend=backend)
     np.testing.assert_array_equal(routine(np.float32(3), A=X[0]), X[0] * 6)
-    assert refusal(routine, 3, X).endswith("That comes from: scale at kernels.py:4.")
+    assert refusal(routine, 3, X).endswith("scale at kernels.py:4." if HAS_SOURCE_LINES else "signature of scale.")
     assert "factor of scale must be one number" in refusal(routine, "3", X[0])
 
 

@@ -83,6 +83,8 @@ def generate_code(generate: Callable[..., Any], /, mod: Any, target: Any) -> Any
     target = tvm.target.Target(target) if isinstance(target, str | dict) else target
     with during(CodeGeneration(mod, target, _open_build())) as event:
         event.library = generate(mod, event.target)
+        if event.replacer:
+            event.library = event.replacer(event.library, lambda: generate(mod, event.target))
         event.build.add_library(event.library)
         remember(event.library, event.build)
     return event.library

@@ -163,12 +163,17 @@ class Compile(Event):
 
 
 class CodeGeneration(Event):
-    """A subscriber may change the `target` as it begins."""
+    """As it begins, a subscriber may change the `target`, and may set a `replacer`.
+
+    That takes the generated library and the function that made it, and returns the library to use.
+    """
 
     module: Any
     target: Any
     build: Build
     library: Any = None
+    replacer: Callable[[Any, Callable[[], Any]], Any] | None = None
+    edited_source: str = ""  # What that library was made from. LLVM would print it in other words.
 
 
 class BytecodeGeneration(Event):

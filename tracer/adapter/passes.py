@@ -19,6 +19,7 @@ _all_instruments = _Context.instruments.fget
 # Written directly, since override_instruments would call the exit and enter hooks of the user's own.
 _set_instruments = next(field.setter for field in _Context.__tvm_ffi_type_info__.fields if field.name == "instruments")
 _instruments: list[Any] = []
+_spares_inputs = False
 _MOST_RENAMED = 4096
 _renamed: dict[Any, str] = {}
 
@@ -85,6 +86,12 @@ def name_of(info: Any) -> str:
     return (_renamed and _renamed.get(info)) or str(info.name)
 
 
+def allow_replacing() -> None:
+    """A subscriber may change a pass's result from now on. That may be the very module that the program gave it."""
+    global _spares_inputs
+    _spares_inputs = True
+
+
 def watch_current_context() -> None:
     if dispatch.is_watched(PassRun):
         _watch(_Context.current())
@@ -135,6 +142,8 @@ def _call_pass(call: Callable[..., Any], transform: Any, /, *args: Any, **kwargs
     if thread.folding_into or not dispatch.is_watched(PassRun):
         return call(transform, *args, **kwargs)
     _watch(_Context.current())
+    if _spares_inputs and args and isinstance(args[0], tvm.IRModule):
+        args = args[0].clone(), *args[1:]
     thread.last_called = transform.info.__chandle__(), script_line()
     depth = len(dispatch.thread.open_events)
     try:

@@ -24,8 +24,8 @@ from tracer.text.words import path_text
 
 
 def baseline_of(run: RunReader, prefix: str) -> RunReader:
-    """The newest finished run before this one, whose label or database's stem has the prefix."""
-    finished = (each for each in _named(run, prefix) if each.info.status != "running")
+    """The newest finished run before this one, whose label or database's stem has the prefix. It is no experiment."""
+    finished = (each for each in _named(run, prefix) if each.info.status != "running" and not each.info.experiment)
     if not (earlier := [each for each in finished if _start(each) < _start(run)]):
         raise TracerError(
             f"prev_run_prefix: before run {run.info.id}, no finished run has a label or a database whose name starts "

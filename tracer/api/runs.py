@@ -7,7 +7,7 @@ from typing import Any
 
 from tracer.api.reporting import format_of, report_text, save, view_of
 from tracer.errors import TracerError
-from tracer.query.listings import code_listings, ir_at, listing_text
+from tracer.query.listings import code_text, ir_at, listing_text
 from tracer.query.search import Match, search
 from tracer.query.stats import Stats, stats_of
 from tracer.query.why import Cause, why
@@ -50,6 +50,11 @@ class Run:
         "facts", "The versions of `tvm`, `python` and `tracer`; `host`, `platform`, `folder` and `git_commit`."
     )
 
+    @property
+    def experiment(self) -> list[str]:
+        """The changes that tracer made to the program, such as `--skip FuseOps`. A plain run has none."""
+        return list(map(str, experiment.changes)) if (experiment := reader_of(self).info.experiment) else []
+
     def __init__(self, path: Path, id: int, connection: Connection | None = None, info: RunInfo | None = None) -> None:
         self.id = id
         self.path = path
@@ -86,8 +91,7 @@ class Run:
 
     def code(self, *, function: str | None = None) -> str:
         """The generated code of every build, or of one function in each build that has it."""
-        reader = reader_of(self)
-        return "\n".join(listing_text(reader, listing, function) for listing in code_listings(reader, function))
+        return code_text(reader_of(self), function)
 
     def stores(
         self,

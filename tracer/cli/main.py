@@ -15,7 +15,7 @@ from tracer.errors import TracerError, unknown
 from tracer.text.words import path_text, printable
 
 _COMMANDS = (
-    "run diff blame sanitize view runs show passes ir code stores tensors why search stats report "
+    "run diff edit blame sanitize view runs show passes ir code stores tensors why search stats report "
     "watch snapshot merge pin prune check import export config"
 ).split()
 

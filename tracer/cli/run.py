@@ -7,7 +7,9 @@ import click
 from tracer.cli.options import Command, database_flag, subcommand
 from tracer.errors import CannotWrite
 from tracer.recording.launcher import run_unrecorded
-from tracer.session.launching import run_program, say
+from tracer.recording.opening import OpenRun
+from tracer.session.experiments import changes_from
+from tracer.session.launching import record_program, say
 from tracer.session.programs import is_model, program_of
 from tracer.settings import process
 from tracer.text.remarks import unrecorded
@@ -41,28 +43,44 @@ def program_options(function: Callable[..., Any]) -> Any:
     return function
 
 
+def experiment_options(function: Callable[..., Any]) -> Any:
+    replace = "After that pass, use the functions in FILE. code=FILE replaces generated code."
+    function = click.option("--replace", metavar="PASS=FILE", multiple=True, help=replace)(function)
+    return click.option("--skip", metavar="PASS", multiple=True, help="Leave this pass out.")(function)
+
+
 @subcommand("run", ProgramCommand)
 @program_options
+@experiment_options
 @click.argument("target", nargs=-1, metavar="(SCRIPT.py [ARGS]... | -m MODULE [ARGS]... | MODEL.onnx | MODEL.pt2)")
 def command(
-    label: str | None, shapes: tuple[str, ...], inputs: tuple[str, ...], python: str | None, target: tuple[str, ...]
+    label: str | None,
+    shapes: tuple[str, ...],
+    inputs: tuple[str, ...],
+    python: str | None,
+    skip: tuple[str, ...],
+    replace: tuple[str, ...],
+    target: tuple[str, ...],
 ) -> int:
     """Run a program unchanged, and record it.
 
     Options come before a script; what follows it is the script's. The exit status is the program's.
     A model is imported, compiled and called. Inputs that are not given are its examples, or are made from the seed.
+    With --skip or --replace, the run is an experiment.
 
     \b
       tracer run --label baseline train.py --epochs 2
       tracer run --python old/bin/python train.py
+      tracer run --skip FuseOps --replace LegalizeOps=edited.py train.py
       tracer run model.onnx --shape input_ids=1,16
     """
     gc.freeze()  # Python then ends sooner. Any later, it would keep a database from being closed.
-    program = program_of(target, shapes, inputs, python)
+    program, changes = program_of(target, shapes, inputs, python), changes_from(skip, replace)
     try:
-        return run_program(program, process.current(), database_flag(), label)
-    except CannotWrite as error:
-        if is_model(target[0]):  # It is run for the sake of its record alone.
+        run = OpenRun(process.current(), database_flag(), label, launched=True, changes=changes)
+        return record_program(run, program).exit_code or 0
+    except CannotWrite as error:  # It is raised only before the program has begun.
+        if changes or is_model(target[0]):  # A model is run for the sake of its record alone.
             raise
         say(unrecorded(error))
     return run_unrecorded(program, process.current())

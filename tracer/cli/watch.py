@@ -1,14 +1,13 @@
-import os
 import signal
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
 
 import click
 
 from tracer.cli.options import database_flag, database_flags, json_option, subcommand
-from tracer.cli.output import diff_width, print_json_lines, print_lines
-from tracer.cli.run import ProgramCommand, program_options
+from tracer.cli.output import diff_width, print_json_lines, print_lines, program_output_to_stderr
+from tracer.cli.run import ProgramCommand, experiment_options, program_options
 from tracer.render.diff.layout import report_lines
 from tracer.render.diff.summary import report_of
 from tracer.text.as_json import dumps
@@ -19,13 +18,14 @@ from tracer.watch import Kept, Rerun, follow, reruns
 
 @subcommand("watch", ProgramCommand)
 @program_options
+@experiment_options
 @click.option("--poll", is_flag=True, help="Look at the files four times a second, for drives that send no events.")
 @json_option
 @click.argument("target", nargs=-1, metavar="[SCRIPT.py [ARGS]... | -m MODULE [ARGS]... | MODEL.onnx]")
 def command(target: tuple[str, ...], poll: bool, as_json: bool, **of_the_program: Any) -> None:
     """Run a program again at each save, and print how the run differs from the one before.
 
-    It follows the script or model, the local modules that it imports, and the settings file. With no program, it
+    It follows the script or model, the local modules that it imports, the settings file and edits. With no program, it
     follows the log and build folders, and keeps a snapshot of each run and each version of the build files.
 
     \b
@@ -36,23 +36,16 @@ def command(target: tuple[str, ...], poll: bool, as_json: bool, **of_the_program
         if signal.getsignal(number) is not signal.SIG_IGN:
             signal.signal(number, signal.default_int_handler)  # So that the program is not left running.
     if target:
-        output = _program_output_to_stderr() if as_json else None
+        output = program_output_to_stderr() if as_json else None
         for rerun in reruns(*target, db=database_flag(), poll=poll, **of_the_program):
             if output:
                 print(dumps(_rerun_json(rerun)), file=output, flush=True)
             elif rerun.comparison:
                 print_lines([[], *report_lines(report_of(rerun.comparison, flags=database_flags()), diff_width()), []])
     elif any(of_the_program.values()):
-        raise click.UsageError("--label, --shape, --input and --python are for a program; name one.")
+        raise click.UsageError("--label, --shape, --input, --python, --skip and --replace are for a program; name one.")
     else:
         _print_kept(follow(db=database_flag(), poll=poll), as_json)
-
-
-def _program_output_to_stderr() -> TextIO:
-    """Returns the true standard output, which is for the JSON alone."""
-    output = os.fdopen(os.dup(1), "w")
-    os.dup2(2, 1)
-    return output
 
 
 def _rerun_json(rerun: Rerun) -> dict[str, Any]:

@@ -241,6 +241,10 @@ class Comparison(msgspec.Struct):
             "versions": [_keys(each, "name", "a", "b") for each in self.versions],
             "target": [_keys(each, "name", "a", "b") for each in self.target],
             "edits": [{"file": each.file, "line": each.line, **_lines(each.stretches)} for each in self.edits],
+            "experiments": {
+                side: run.experiment and list(map(str, run.experiment.changes))
+                for side, run in [("a", self.a), ("b", self.b)]
+            },
             "outcome": _keys(self.outcome, "a", "b"),
             "notes": self.notes,
             "compared": dict(self.compared),

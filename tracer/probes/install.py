@@ -31,6 +31,9 @@ _PROBES = (
 
 def watch_tvm(recorder: Recorder) -> None:
     install()
+    if recorder.manifest.changes:
+        importlib.import_module(f"{__package__}.experiments.passes").install()
+        importlib.import_module(f"{__package__}.experiments.code")
     crash_flush.install()
     recorder.writer.write(records.Facts({"tvm": tvm.__version__}))
     if version := getattr(sys.modules.get("tilelang"), "__version__", None):

@@ -1,7 +1,8 @@
 """Finding the IR or the generated code that a user names."""
 
 from tracer.errors import TracerError, unknown
-from tracer.store.format.listings import MODULE, Listing
+from tracer.store.format.listings import MODULE, Listing, build_mark
+from tracer.store.format.scripts import module_script
 from tracer.store.read.passes import PassNode, PassTree
 from tracer.store.read.reader import RunReader
 from tracer.store.read.sources import function_text, module_text
@@ -52,5 +53,17 @@ def listing_text(reader: RunReader, listing: Listing, function: str | None) -> s
     if listing.language != "tvmscript":
         return function_text(reader, listing, function, limit) if function else module_text(reader, listing, limit)
     texts = {name: function_text(reader, listing, name, limit) for name in listing.names() if function in (None, name)}
-    commented = (reader.source_lines.commented(text.split("\n"), listing, name) for name, text in texts.items())
-    return "\n".join(map("\n".join, commented))
+    texts = {
+        name: "\n".join(reader.source_lines.commented(text.split("\n"), listing, name)) for name, text in texts.items()
+    }
+    return module_script(texts) if len(texts) > 1 else "".join(texts.values())
+
+
+def code_text(reader: RunReader, function: str | None) -> str:
+    """If there are several builds, a comment goes before each."""
+    listings = code_listings(reader, function)
+    texts = [listing_text(reader, listing, function) for listing in listings]
+    if len(texts) == 1:
+        return texts[0]
+    marks = (build_mark(each.language, number, len(texts)) for number, each in enumerate(listings, 1))
+    return "\n".join(f"{mark}\n{text}" for mark, text in zip(marks, texts, strict=True))

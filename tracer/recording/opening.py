@@ -24,9 +24,11 @@ from tracer.settings.resolve import Configuration
 from tracer.settings.schema import Settings
 from tracer.store.database import catalog
 from tracer.store.database.connection import Connection
-from tracer.store.files import permissions
+from tracer.store.files import origins, permissions
 from tracer.store.files.output_files import is_database
 from tracer.store.files.spool import Counter, Manifest, Spool
+from tracer.store.format import experiments
+from tracer.store.format.experiments import Change
 from tracer.store.format.fields import clean_text
 from tracer.store.write import writer
 
@@ -47,10 +49,11 @@ class OpenRun:
         *,
         launched: bool,
         keeps_sources: bool = False,
+        changes: tuple[Change, ...] = (),
     ) -> None:
         _check_label(label)
         self._label = label and clean_text(label)
-        self.configuration = configuration
+        self.configuration, self.changes = configuration, changes
         secrets.remember(sys.argv, configuration)
         # With its folders fixed, since the program may change its working folder.
         folders = {name: os.path.abspath(getattr(configuration.settings, name)) for name in ("log_dir", "build_dir")}
@@ -70,7 +73,8 @@ class OpenRun:
         magic = b"\xf8" + os.urandom(11)
         try:
             channels = self.capture.channels()
-            self.spool.create(Manifest(fixed, self._origin, os.getpid(), launched, channels, magic, keeps_sources))
+            manifest = Manifest(fixed, self._origin, os.getpid(), launched, channels, magic, keeps_sources, changes)
+            self.spool.create(manifest)
         except OSError as error:
             self.capture.discard()
             self.spool.remove()
@@ -83,11 +87,14 @@ class OpenRun:
     def register(self, program: str, command: str, python: Interpreter | None = None) -> None:
         """Enter the run in the database. A launched program begins only once the spool says so too."""
         command = secrets.masked_command(command)
+        facts = _facts(program, python)
+        if self.changes:  # The command is shown wherever the run is.
+            facts[experiments.FACT] = experiments.fact(self.changes, command)
+            command = f"[experiment: {' '.join(map(str, self.changes))}] {command}"
         texts = self._label, clean_text(program), clean_text(command), self._started
-        self._header = writer.RunHeader(
-            self.key, *texts, secrets.masked_table(self.configuration.table()), _facts(program, python)
-        )
+        self._header = writer.RunHeader(self.key, *texts, secrets.masked_table(self.configuration.table()), facts)
         with contextlib.closing(Connection(self.database, create=True)) as connection:
+            facts[origins.FACT] = origins.origin_of(self.database, self.key)
             self.id = writer.begin_run(connection, self._header)
         if self.settings.debug_backend == "flushing" and not self.is_temporary:
             self.report_file = flushing.begin(self.spool, self.report_stem(), f"run {self.id}  {command}")
@@ -135,7 +142,8 @@ class OpenRun:
 
     def environment(self) -> dict[str, str]:
         """The variables that make a Python process join this run."""
-        return joining_variables(self.spool.folder, os.environ.get("PYTHONPATH"))
+        variables = joining_variables(self.spool.folder, os.environ.get("PYTHONPATH"))
+        return variables | ({"TILELANG_DISABLE_CACHE": "1"} if self.changes else {})
 
 
 def report_stem(settings: Settings, database: Path, run: int) -> Path:

@@ -3,14 +3,13 @@
 import contextlib
 import os
 from collections.abc import Callable, Iterator
-from pathlib import Path
 
 from tracer.errors import TracerError
 from tracer.recording.endings import ending_of
 from tracer.recording.launcher import Child, Program, has_processes_left, launch
 from tracer.recording.opening import OpenRun
+from tracer.session import experiments
 from tracer.session.maintenance import Maintenance
-from tracer.settings.resolve import Configuration
 from tracer.store.database import catalog
 from tracer.store.database.connection import Connection
 from tracer.store.files.spool import Ending
@@ -24,20 +23,19 @@ from tracer.text.words import counted, duration, outcome_text, path_text, place_
 _FLUSH_FAILED = 120  # Python's exit status when it cannot write the last of its output.
 
 
-def run_program(program: Program, configuration: Configuration, database: Path | None, label: str | None) -> int:
-    """Record a program to its end. Returns its exit status, or 128 plus the signal that ended it.
-
-    It raises `CannotWrite` only before the program has begun.
-    """
-    return record_program(OpenRun(configuration, database, label, launched=True), program).exit_code or 0
-
-
 def record_program(
-    run: OpenRun, program: Program, supervise: Callable[[Child], None] | None = None, *, sparing: str | None = None
+    run: OpenRun,
+    program: Program,
+    supervise: Callable[[Child], None] | None = None,
+    *,
+    sparing: str | None = None,
+    is_brief: bool = False,
 ) -> Ending:
-    """`sparing` is the key of an earlier run that retention must leave for now."""
+    """`sparing` is the key of an earlier run that retention must leave for now. With `is_brief`, a diff follows."""
     for warning in warnings_for(run.configuration):
         say(warning)
+    if run.changes:
+        experiments.keep_edits(run)
     maintenance = Maintenance(run, sparing)
     ending = ending_of(launch(run, program, maintenance.start, supervise), run.seconds())
     maintenance.stop_snapshots()
@@ -52,13 +50,16 @@ def record_program(
                 writer.ingest(connection, run.key, run.spool)
                 text = "processes that the program left running are not recorded from here on"
                 writer.add_note(connection, run.key, text, gap="record")
+    unmade = experiments.unmade_changes(run)
     remarks, closing = maintenance.finish(ending)
     if ending.refusal is not None:
         raise TracerError(ending.refusal)
-    for message in remarks:
+    if unmade and ending.status == "ok":
+        raise experiments.unmatched(run, unmade)
+    for message in [*remarks, *(f"the program ended before {each} could take effect" for each in unmade)]:
         say(message)
     with contextlib.suppress(TracerError):
-        for message in closing.trouble or _summary(run, closing.verdict, is_brief=supervise is not None):
+        for message in closing.trouble or _summary(run, closing.verdict, is_brief=is_brief or supervise is not None):
             say(message)
     return ending
 
@@ -80,10 +81,8 @@ def _summary(run: OpenRun, verdict: list[str], *, is_brief: bool) -> Iterator[st
         reader = RunReader(connection, info)
         counts = {"pass": reader.count("pass"), "call": reader.count("call"), "store": reader.store_count()}
         content = "".join(f", {counted(count, noun)}" for noun, count in counts.items() if count)
-        yield (
-            f"run {run.id} {outcome_text(info)} after {duration(info.seconds)}{content}; "
-            f"saved in {path_text(run.database)}"
-        )
+        name = f"run {run.id}, an experiment," if run.changes else f"run {run.id}"
+        yield f"{name} {outcome_text(info)} after {duration(info.seconds)}{content}; saved in {path_text(run.database)}"
         if run.report_file:
             yield f"report: {path_text(run.report_file)}"
         if last := reader.last_unfinished():

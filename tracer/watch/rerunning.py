@@ -14,6 +14,7 @@ from tracer.errors import TracerError
 from tracer.recording.launcher import Child
 from tracer.recording.opening import OpenRun
 from tracer.recording.source_files import keep_source, sources_read
+from tracer.session.experiments import changes_from
 from tracer.session.launching import record_program, say
 from tracer.session.programs import is_model, program_of
 from tracer.settings import process
@@ -49,6 +50,8 @@ def reruns(
     shapes: Sequence[str] = (),
     inputs: Sequence[str] = (),
     python: str | os.PathLike[str] | None = None,
+    skip: Sequence[str] = (),
+    replace: Sequence[str] = (),
     poll: bool = False,
     **settings: Any,
 ) -> Iterator[Rerun]:
@@ -58,7 +61,9 @@ def reruns(
     """
     configuration = process.current().with_arguments(settings)
     with contextlib.closing(Hints(poll=poll)) as hints:
-        yield from _Watcher(tuple(map(str, target)), shapes, inputs, python, label, db, configuration, hints)
+        yield from _Watcher(
+            tuple(map(str, target)), shapes, inputs, python, (skip, replace), label, db, configuration, hints
+        )
 
 
 class _Watcher:
@@ -68,13 +73,14 @@ class _Watcher:
         shapes: Sequence[str],
         inputs: Sequence[str],
         python: str | os.PathLike[str] | None,
+        experiment: tuple[Sequence[str], Sequence[str]],
         label: str | None,
         db: str | os.PathLike[str] | None,
         configuration: Configuration,
         hints: Hints,
     ) -> None:
         self._target, self._shapes, self._inputs, self._label = target, shapes, inputs, label
-        self._python = python
+        self._python, self._experiment = python, experiment
         self._database = Path(db).absolute() if db else None
         self._configuration, self._hints, self._saves = configuration, hints, Saves(hints, configuration)
         self._folder = Path.cwd()
@@ -87,9 +93,15 @@ class _Watcher:
                 f"{self._configuration.source('watch_paths')}: there is no {path_text(absent[0])} to watch."
             )
         program_of(self._target, self._shapes, self._inputs, self._python)  # So that a refusal is the only line.
+        changes_from(*self._experiment)
         for line in settings_lines(self._configuration):
             say(line)
-        yield self._run([])
+        try:
+            yield self._run([])
+        except TracerError as error:
+            if not self._experiment[1]:
+                raise
+            say(str(error))  # The next save of the edit may mend it.
         while True:
             if not self._was_cut:
                 say(f"watching {counted(self._saves.count(), 'file')}; Ctrl-C stops")
@@ -113,7 +125,10 @@ class _Watcher:
         self._saves.use(configuration)
         self._saves.begin_run(files)
         try:
-            run = OpenRun(configuration, self._database, self._label, launched=True, keeps_sources=True)
+            changes = changes_from(*self._experiment)
+            run = OpenRun(
+                configuration, self._database, self._label, launched=True, keeps_sources=True, changes=changes
+            )
             with contextlib.suppress(OSError), contextlib.closing(SpoolWriter(run.spool)) as writer:
                 for path in [*map(str, files), *filter(os.path.isfile, configuration.settings.watch_paths)]:
                     keep_source(run.spool, writer, os.path.abspath(path))
@@ -130,6 +145,7 @@ class _Watcher:
         first = self._target[0]
         names = [os.path.join(first, "__main__.py") if os.path.isdir(first) else first] * (not first.startswith("-"))
         names += [each.partition("=")[2] for each in self._inputs if is_model(first)]
+        names += [os.path.expanduser(each.partition("=")[2]) for each in self._experiment[1]]
         return [Path(os.path.abspath(name)) for name in [*names, self._configuration.file] if name]
 
     def _supervise(self, run: OpenRun, child: Child) -> None:

@@ -4,6 +4,7 @@ import subprocess
 
 import pytest
 from harness import TRACER, need, paths, texts, wait_until
+from tvm_versions import needs_tvm
 
 ON = ["--log-level=2", "--debug-log-from-routines"]
 
@@ -61,7 +62,9 @@ def test_the_stores_of_a_hung_kernel_survive_a_kill_of_everything(project):
     assert "past routine_max_stores" in " ".join(texts(project.last(), "note"))
 
 
-@pytest.mark.parametrize("target", ["llvm", "c"])
+@pytest.mark.parametrize(
+    "target", ["llvm", pytest.param("c", marks=needs_tvm(26, "its C for printf does not compile"))]
+)
 def test_a_kernels_own_printf_is_recorded_once_and_in_order_under_its_call(project, target):
     if target == "c":
         need("g++")

@@ -35,5 +35,10 @@ def graph_number(number: Any) -> Any:
     return number if ir.PrimValue is Absent else ir.PrimValue(number)
 
 
+def text(value: str) -> Any:
+    """As a TIR expression."""
+    return optional("ir.StringImm", "tirx.StringImm")(value)
+
+
 def returning(value: Any) -> Any:
     return tirx.Evaluate(tirx.ret(value)) if _Return is Absent else _Return(value)

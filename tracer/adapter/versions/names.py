@@ -2,6 +2,7 @@
 
 import functools
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import tvm
@@ -15,9 +16,6 @@ missing: list[str] = []
 class Absent:
     """In place of what this TVM lacks. No node is an instance of it."""
 
-    def __init__(self, *_: Any, **__: Any) -> None:
-        raise NotImplementedError(f"TVM {tvm.__version__} lacks {type(self).__name__}")
-
 
 def optional(*spellings: str) -> Any:
     """The first that exists, such as `tirx.BufferLoad`. For `relax.Var|tirx.Var`, both must exist."""
@@ -29,9 +27,15 @@ def optional(*spellings: str) -> Any:
     return Absent
 
 
-def function(*spellings: str) -> Any:
-    """If there is none, only what calls it fails."""
-    return type(f"tvm.{spellings[0]}", (Absent,), {}) if (found := optional(*spellings)) is Absent else found
+def function(*spellings: str) -> Callable[..., Any]:
+    """It is looked up at each call, since a patch may have taken its place. If there is none, only that call fails."""
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if (found := optional(*spellings)) is Absent:
+            raise NotImplementedError(f"TVM {tvm.__version__} lacks tvm.{spellings[0]}")
+        return found(*args, **kwargs)
+
+    return call
 
 
 def node_class(*spellings: str, gap: str = "") -> Any:

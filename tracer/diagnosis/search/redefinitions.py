@@ -119,4 +119,5 @@ def _members(arguments: Arguments) -> Arguments:
 
 
 def _parameters(module: Any) -> set[int]:
-    return {each.__chandle__() for function in module.functions.values() for each in getattr(function, "params", ())}
+    functions = (each for each in module.functions.values() if hasattr(each, "params"))
+    return {each.__chandle__() for function in functions for each in ir.parameters(function)}

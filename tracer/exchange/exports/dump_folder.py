@@ -8,11 +8,10 @@ from tracer.errors import TracerError
 from tracer.exchange.dumps.bodies import LOOP, MLIR_MODULE
 from tracer.store.files import permissions
 from tracer.store.format.listings import MODULE
+from tracer.store.format.scripts import module_script
 from tracer.store.read.passes import PassNode, PassTree
 from tracer.store.read.reader import RunReader
-from tracer.store.read.sources import METADATA_REMARK, function_text
-
-_FUNCTION = re.compile(r"^(?:@|def )", re.MULTILINE)
+from tracer.store.read.sources import function_text
 
 
 def write_dump_folder(reader: RunReader, folder: Path, fill_limit: int) -> int:
@@ -67,19 +66,4 @@ def _mlir(node: PassNode, texts: dict[str, str]) -> str:
     return "".join([header, *lines[:inside], textwrap.indent(functions, "  "), *lines[inside:]])
 
 
-def _script(_: PassNode, texts: dict[str, str]) -> str:
-    """Functions are stored as TVM prints them alone, each with its own imports."""
-    preamble: dict[str, None] = {"# from tvm.script import ir as I": None}
-    members = []
-    for name, text in texts.items():
-        if name == MODULE:
-            members.append(textwrap.dedent(text.rpartition("class Module:\n")[2]))
-        else:
-            start = found.start() if (found := _FUNCTION.search(text)) else 0
-            preamble |= dict.fromkeys(filter(None, text[:start].split("\n")))
-            members.append(text[start:].replace(METADATA_REMARK, ""))
-    body = textwrap.indent("\n\n".join(member.strip("\n") for member in members) or "pass", "    ")
-    return "\n".join([*preamble, "", "@I.ir_module", "class Module:", body, ""])
-
-
-_WRITERS = {"llvm": ("ll", _llvm), "mlir": ("mlir", _mlir), "tvmscript": ("py", _script)}
+_WRITERS = {"llvm": ("ll", _llvm), "mlir": ("mlir", _mlir), "tvmscript": ("py", lambda _, texts: module_script(texts))}

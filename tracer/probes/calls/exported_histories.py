@@ -177,7 +177,14 @@ def _save_history(recorder: Recorder, event: events.LibraryExport) -> None:
     if (built := event.build.attachments.get(_Built)) is None or not recorder.settings.max_history_constant_bytes:
         return
     with recorder.guard:
-        data = zstandard.compress(msgspec.json.encode(_history_of(built, recorder.run_key)))
+        # Blame would put an edit down to the pass that it followed.
+        is_edited = bool(recorder.manifest.changes)
+        history = (
+            BuildHistory(recorder.run_key, "an experiment built it")
+            if is_edited
+            else _history_of(built, recorder.run_key)
+        )
+        data = zstandard.compress(msgspec.json.encode(history))
         path = path_for_library(recorder.settings.build_dir, event.path).with_suffix(_SUFFIX)
         path.parent.mkdir(parents=True, exist_ok=True)
         (partial := path.with_suffix(f".{recorder.run_key}")).touch()

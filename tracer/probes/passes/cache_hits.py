@@ -3,7 +3,7 @@
 from tracer.adapter.events import CacheHit
 from tracer.log.recorder import Recorder
 from tracer.probes.passes.entries import has_code_of
-from tracer.probes.passes.listings import attach_code
+from tracer.probes.passes.generated_code import attach_code
 from tracer.probes.subscribers import recording
 
 

@@ -1,7 +1,6 @@
 """The entries for compiles, passes and code generation."""
 
 from collections.abc import Iterator
-from typing import Any
 
 from tracer.adapter.builds import source_of
 from tracer.adapter.dispatch import innermost
@@ -9,7 +8,8 @@ from tracer.adapter.events import CodeGeneration, Compile, Overwrite, PassRun
 from tracer.adapter.kernels import Build
 from tracer.adapter.pass_names import RESTRUCTURE_THE_GRAPH
 from tracer.log.recorder import Recorder
-from tracer.probes.passes.listings import ModuleState, attach_code
+from tracer.probes.passes.generated_code import attach_code, symbols_of
+from tracer.probes.passes.listings import ModuleState
 from tracer.probes.passes.worker import running_worker, worker_of
 from tracer.probes.subscribers import recording
 from tracer.store.format import graphs
@@ -70,11 +70,11 @@ def _record_code(recorder: Recorder, event: CodeGeneration) -> Iterator[None]:
     with recorder.guard:
         # Not on the worker: the first call of a kernel hands the LLVM module to the JIT, which changes it.
         try:
-            source = source_of(event.library, kind)
+            source = event.edited_source or source_of(event.library, kind)
         except RuntimeError as error:
             recorder.note(f"TVM does not show its {kind} code: {error}", gap="code", parent=span.id)
         else:
-            names = _symbols(event.module)
+            names = symbols_of(event.module)
             worker_of(recorder).submit(lambda: attach_code(recorder, span.id, kind, source, names))
 
 
@@ -98,8 +98,3 @@ def _folded_builds(event: PassRun) -> dict[str, float]:
         "nested_passes": event.nested_passes,
         "nested_seconds": round(event.nested_seconds, 6),
     }
-
-
-def _symbols(module: Any) -> set[str]:
-    symbols = (each.attrs.get("global_symbol") or name.name_hint for name, each in module.functions.items())
-    return {str(symbol).removeprefix("__tvm_ffi_") for symbol in symbols}

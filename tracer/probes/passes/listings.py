@@ -1,8 +1,6 @@
 """Turning modules and generated code into listings. Only the functions that have changed are printed."""
 
-import itertools
 import re
-from collections.abc import Collection
 from typing import Any, NamedTuple
 
 import tvm
@@ -18,11 +16,6 @@ from tracer.store.format import arrays, graphs, records
 from tracer.store.format.listings import MODULE, Constant, Listing, Part
 
 _METADATA = re.compile(rf'metadata\["({re.escape(ir.CONSTANT_KEY)}|ffi\.Tensor)"\]\[(\d+)\]')
-# In LLVM IR, C and CUDA alike, a definition opens on an unindented line and closes with a lone brace.
-_DEFINITION = re.compile(r"^(\w[^\n]*\([^\n]*\{)\n", re.MULTILINE)
-_SYMBOL = re.compile(r'([\w.]+)"?\(')
-# TVM names each buffer in LLVM's alias metadata by its address, which differs in every process.
-_ALIAS_ADDRESS = re.compile(r'!"(0x[0-9a-f]+)')
 
 
 class ModuleState(NamedTuple):
@@ -137,34 +130,3 @@ def _prints_alike(old: Any, new: Any) -> bool:
 
 def _block_names(function: Any) -> list[str]:
     return [block.name_hint for block in find_all(function.body, ir.SBlock)]
-
-
-def attach_code(recorder: Recorder, entry: int, language: str, source: str, functions: Collection[str]) -> None:
-    numbers: dict[str, int] = {}
-    parts = []
-    for name, start, end in split(source, functions):
-        text = _ALIAS_ADDRESS.sub(
-            lambda found: f'!"buffer{numbers.setdefault(found[1], len(numbers))}', source[start:end]
-        )
-        parts.append(Part(name, recorder.blob_writer.blob(text.encode())))
-    listing = recorder.blob_writer.json(Listing(language, tuple(parts)))
-    recorder.writer.write(records.Attachment(entry, "code", listing))
-
-
-def split(source: str, functions: Collection[str]) -> list[tuple[str, int, int]]:
-    """The source as named stretches. A helper, such as a parallel loop's body, joins the function before it."""
-    starts = [(MODULE, 0)]
-    owner, at = MODULE, 0
-    while definition := _DEFINITION.search(source, at):
-        symbols = _SYMBOL.findall(definition[1])
-        names = (symbol.removeprefix("__tvm_ffi_").removesuffix("_compute_") for symbol in symbols)
-        owner = next((name for name in names if name in functions), owner)
-        if source[at : definition.start()].strip():
-            starts.append((MODULE, at))
-        starts.append((owner, definition.start()))
-        close = source.find("\n}\n", definition.end() - 1)
-        at = len(source) if close < 0 else close + 3
-    starts.append((MODULE, at))
-    firsts = [next(group) for _, group in itertools.groupby(starts, lambda start: start[0])]
-    ends = [start for _, start in firsts[1:]] + [len(source)]
-    return [(name, start, end) for (name, start), end in zip(firsts, ends, strict=True) if end > start]

@@ -110,7 +110,9 @@ def _traps(division: Any) -> Any:
         dtype = ir.dtype_of(b)
         conditions.append(tirx.EQ(b, tirx.const(0, dtype)))
         if dtype.startswith("int"):
-            conditions.append(tirx.all(tirx.EQ(b, tirx.const(-1, dtype)), tirx.EQ(a, tirx.min_value(dtype))))
+            # Unsigned, since the simplifier before 0.27 would negate the least value, and fail.
+            is_least = tirx.EQ(a.astype(f"u{dtype}"), tirx.const(1 << int(dtype[3:]) - 1, f"u{dtype}"))
+            conditions.append(tirx.all(tirx.EQ(b, tirx.const(-1, dtype)), is_least))
     return any_of(conditions)
 
 

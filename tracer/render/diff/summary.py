@@ -45,6 +45,7 @@ def summary_around(differences: Iterable[Section], result: Comparison, names: Na
     everything = result.focus.everything
     compared = ", ".join(counted(count, noun) for noun, count in result.compared.items() if count)
     return [
+        Section("changes", _experiments(result, names)),
         Section("edit", edit_contents(result.edits)),
         Section("settings", _changes([each for each in result.settings if each.name not in SETTINGS_OF_DIFF])),
         Section("versions", _changes(result.versions)),
@@ -108,6 +109,12 @@ def one_line(result: Comparison, names: Names, decimals: int) -> str:
 def _changes(changes: list[Change]) -> Iterator[Line]:
     for each in changes:
         yield [f"{each.name}: {shown(each.name, each.a) or 'none'} -> {shown(each.name, each.b) or 'none'}"]
+
+
+def _experiments(result: Comparison, names: Names) -> Iterator[Line]:
+    for name, run in zip(names, (result.a, result.b), strict=True):
+        if run.experiment:
+            yield [Styled(f"run {name} is an experiment", "yellow"), f": {' '.join(map(str, run.experiment.changes))}"]
 
 
 def _outcome(result: Comparison, names: Names) -> Iterator[Line]:

@@ -6,11 +6,13 @@ from typing import Any
 
 import msgspec
 
+from tracer.errors import TracerError
 from tracer.settings import secrets
 from tracer.settings.declarations import DECLARATIONS
 from tracer.settings.schema import Settings
 from tracer.store.database.connection import Connection, Damaged, damaged
 from tracer.store.files.spool import Ending, Spool
+from tracer.store.format import experiments
 from tracer.store.format.records import TEMPORARY_NAMES
 
 PINNED = "pinned"  # A key among the facts of a run.
@@ -42,6 +44,14 @@ class RunInfo(msgspec.Struct, frozen=True):
     def is_snapshot(self) -> bool:
         """Whether this is a copy of the run as it was after `seconds`, while it was live."""
         return self.status == "running" and self.seconds is not None
+
+    @property
+    def experiment(self) -> experiments.Experiment | None:
+        """The changes that tracer made to the program, if it made any."""
+        try:
+            return msgspec.convert(self.facts.get(experiments.FACT), experiments.Experiment | None)
+        except msgspec.ValidationError as error:
+            raise TracerError(f"the experiment of run {self.id} cannot be read: {error}.") from None
 
     def setting(self, name: str) -> Any:
         """The value that the run was recorded with; the default, for a setting that came later."""
@@ -104,9 +114,10 @@ def last_run(connection: Connection) -> RunInfo | None:
 
 
 def run_before(connection: Connection, run: RunInfo) -> RunInfo | None:
-    """The newest earlier run of the same program, else simply the run before."""
-    same_program = _newest(connection, "id < ? AND program = ?", run.id, run.program)
-    return same_program or _newest(connection, "id < ?", run.id)
+    """The newest earlier run of the same program, else simply the run before. It is never an experiment."""
+    earlier = f"id < ? AND json_type(facts, '$.{experiments.FACT}') IS NULL"
+    same_program = _newest(connection, f"{earlier} AND program = ?", run.id, run.program)
+    return same_program or _newest(connection, earlier, run.id)
 
 
 def mark_pinned(sql: sqlite3.Connection, run: int, pinned: bool) -> None:

@@ -23,6 +23,7 @@ import msgspec
 from tracer.settings import secrets
 from tracer.settings.resolve import Configuration
 from tracer.store.files import permissions
+from tracer.store.format.experiments import Change
 from tracer.store.format.records import AnyRecord, Blob, Record, masked
 
 CALL_RECORDS = ".calls"  # The suffix of the main file of a segment of the call log.
@@ -69,6 +70,7 @@ class Manifest(msgspec.Struct, frozen=True):
     channels: tuple[Channel, ...] = ()
     magic: bytes = b""
     keeps_sources: bool = False
+    changes: tuple[Change, ...] = ()
 
 
 class Ending(msgspec.Struct, frozen=True):

@@ -3,11 +3,14 @@
 It is stored as a blob itself, so two modules are the same exactly when their listings' hashes are.
 """
 
+import re
+
 import msgspec
 
 MODULE = "(module)"  # The name of the parts that belong to no function.
 SOURCE_ROLE = "source "  # With a path after it, the role of a source file that a watched run read.
 LINES_ROLE = "lines "  # With the hash of a function's text after it, the role of that text's list of `SourceLine`.
+BUILD_MARK = re.compile(r"^(?:;|//) build \d+ of \d+ *\n", re.MULTILINE)
 
 
 class SourceLine(msgspec.Struct, array_like=True, frozen=True):
@@ -44,6 +47,11 @@ class Listing(msgspec.Struct, array_like=True, frozen=True):
 
     def named(self, name: str) -> list[Part]:
         return [part for part in self.parts if part.name == name]
+
+
+def build_mark(language: str, number: int, count: int) -> str:
+    """The comment between the generated code of two builds."""
+    return f"{';' if language == 'llvm' else '//'} build {number} of {count}"
 
 
 def changed_functions(before: Listing, after: Listing) -> list[str]:

@@ -5,9 +5,9 @@ import re
 
 from tracer.store.format import arrays
 from tracer.store.format.listings import Constant, Listing, Part
+from tracer.store.format.scripts import METADATA_REMARK
 from tracer.store.read.reader import RunReader
 
-METADATA_REMARK = "\n\n# Metadata omitted. Use show_meta=True in script() method to show it."
 _REFERENCE = re.compile(r'metadata\["[\w.]+"\]\[\d+\]')
 
 

@@ -1,0 +1,77 @@
+"""Replacing generated code."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from tracer.adapter import edited_code
+from tracer.adapter.builds import source_of
+from tracer.adapter.events import CodeGeneration
+from tracer.adapter.parsing import ParseError
+from tracer.log.recorder import Recorder
+from tracer.probes.experiments.changes import changes_of, experimenting, mark_applied, refuse_edit
+from tracer.probes.passes.generated_code import code_parts, symbols_of
+from tracer.store.format.experiments import CODE, Change
+from tracer.store.format.listings import BUILD_MARK, MODULE
+from tracer.text.words import listed
+
+
+class _Section(NamedTuple):
+    """The code of one build, or of some of its functions. `line` is the first in the file."""
+
+    text: str
+    line: int
+
+
+class _Taken:
+    """For each section of an edit, the generated code that it stands for. Equal builds were printed only once."""
+
+    def __init__(self, _: Recorder) -> None:
+        self.sources: dict[tuple[Change, int], str] = {}
+
+
+@experimenting.on(CodeGeneration)
+def _offer_edits(recorder: Recorder, event: CodeGeneration) -> None:
+    if str(event.target.kind.name) in edited_code.KINDS:
+        event.replacer = functools.partial(_replace, recorder, event)
+
+
+def _replace(recorder: Recorder, event: CodeGeneration, library: Any, generate: Callable[[], Any]) -> Any:
+    kind, symbols, taken = str(event.target.kind.name), symbols_of(event.module), recorder.extra(_Taken).sources
+    for change in (each for each in changes_of(recorder, "replace") if each.target == CODE):
+        parts = code_parts(event.edited_source or source_of(library, kind), symbols)
+        generated = "".join(text for _, text in parts)
+        for section in _sections(change.text):
+            edited = code_parts(section.text, symbols)
+            names = list(dict.fromkeys(name for name, _ in edited if name != MODULE))
+            is_for_this_build = names and ("\ndefine " in f"\n{section.text}") == (kind == "llvm")
+            if is_for_this_build and taken.setdefault((change, section.line), generated) == generated:
+                before, after = ("", "") if _is_whole(section.text) else _around(parts, names)
+                event.edited_source = before + section.text + after
+                try:
+                    library = edited_code.library_from(event.edited_source, kind, library, generate)
+                except ParseError as error:
+                    line = error.line and error.line - before.count("\n")
+                    is_in_edit = line is not None and 0 < line <= section.text.count("\n") + 1
+                    error.line = section.line + line - 1 if line and is_in_edit else None
+                    refuse_edit(recorder, change, error)
+                mark_applied(recorder, change, f"replaces the {kind} code of {listed(names)}")
+                break
+    return library
+
+
+def _sections(text: str) -> list[_Section]:
+    marks = list(BUILD_MARK.finditer(text))
+    starts, ends = [0, *(each.end() for each in marks)], [*(each.start() for each in marks), len(text)]
+    return [_Section(text[a:b].rstrip() + "\n", text.count("\n", 0, a) + 1) for a, b in zip(starts, ends, strict=True)]
+
+
+def _is_whole(code: str) -> bool:
+    return "\ntarget triple" in code or "#include" in code or "#if" in code.partition("{")[0]
+
+
+def _around(parts: list[tuple[str, str]], names: list[str]) -> tuple[str, str]:
+    """The rest of the code. The functions go where the last of them was, so all that they use is declared."""
+    last = max((at for at, (name, _) in enumerate(parts) if name in names), default=len(parts))
+    before, after = ("".join(text for name, text in side if name not in names) for side in (parts[:last], parts[last:]))
+    return before, after

@@ -1,0 +1,101 @@
+"""Leaving a pass out, and replacing the functions that one has made."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+import tvm
+import tvm_ffi
+
+from tracer.adapter import parsing, passes
+from tracer.adapter.events import PassRequest, PassRun
+from tracer.adapter.parsing import FunctionText, ParseError
+from tracer.adapter.versions import ir, making
+from tracer.log.recorder import Recorder
+from tracer.probes.experiments.changes import changes_of, experimenting, mark_applied, refuse, refuse_edit
+from tracer.store.format.experiments import CODE, Change
+from tracer.text.words import listed
+
+
+class _Progress:
+    def __init__(self, _: Recorder) -> None:
+        self.uses: Counter[str] = Counter()  # Those that were left out count too, as in the plain run.
+        self.made: set[Change] = set()
+
+
+def install() -> None:
+    passes.allow_skipping()
+    passes.allow_replacing()
+
+
+def _skip_of(recorder: Recorder, name: str, use: int) -> Change | None:
+    return next((each for each in changes_of(recorder, "skip") if each.names(name, use)), None)
+
+
+@experimenting.on(PassRequest)
+def _skip(recorder: Recorder, event: PassRequest) -> None:
+    uses = recorder.extra(_Progress).uses
+    if change := _skip_of(recorder, event.name, uses[event.name] + 1):
+        uses[event.name] += 1
+        event.is_skipped = True
+        mark_applied(recorder, change, f"leaves out {event.name}")
+
+
+@experimenting.on(PassRun)
+def _change_result(recorder: Recorder, event: PassRun) -> Iterator[None]:
+    progress: _Progress = recorder.extra(_Progress)
+    progress.uses[event.name] += 1
+    use, functions = progress.uses[event.name], event.before.functions
+    yield
+    if event.error is not None:
+        return
+    if change := _skip_of(recorder, event.name, use):  # TVM does not ask about a pass in `required_pass`.
+        for variable in list(event.after.functions.keys()):
+            del event.after[variable]
+        for variable, function in functions.items():
+            event.after[variable] = function
+        mark_applied(recorder, change, f"undoes what {event.name} did")
+    for change in changes_of(recorder, "replace"):
+        if change.target != CODE and change not in progress.made and change.names(event.name, use):
+            try:
+                if replaced := _replace(recorder, change, event):
+                    progress.made.add(change)
+                    mark_applied(recorder, change, f"replaces {listed(replaced)} after {event.name}")
+            except ParseError as error:
+                refuse_edit(recorder, change, error)
+
+
+def _replace(recorder: Recorder, change: Change, event: PassRun) -> list[str]:
+    """Returns the names of the functions. There are none if the module is another than the one that was edited."""
+    module, texts = event.after, parsing.functions_in(change.text)
+    variables = {str(each.name_hint): each for each in module.functions}
+    if variables.keys().isdisjoint(texts):
+        return []
+    for name, text in texts.items():
+        if name not in variables:
+            variables[name] = tvm.ir.GlobalVar(name)
+            _put(module, variables[name], parsing.parse(text, variables, {}))
+            continue
+        live = module[variables[name]]
+        printed = str(live.script(name=name))
+        metadata = parsing.metadata_of(live, printed)
+        if (obstacle := parsing.obstacle(name, printed, variables, metadata)) is None:
+            _put(module, variables[name], parsing.parse(text, variables, metadata))
+        elif _is_edited(name, text, printed, variables):
+            refuse(
+                recorder,
+                f"TVM cannot parse {name} as it is after {event.name}, even unedited: {obstacle}. "
+                f"`tracer edit --after {event.name} --function {name}` names the nearest pass at which it can.",
+            )
+    return list(texts)
+
+
+def _is_edited(name: str, text: FunctionText, printed: str, variables: dict[str, Any]) -> bool:
+    original = parsing.functions_in(printed).get(name)
+    return original is None or original.statements(variables) != text.statements(variables)
+
+
+def _put(module: Any, variable: Any, function: Any) -> None:
+    if (known := ir.type_of(variable)) is None or not tvm_ffi.structural_equal(known, ir.type_of(function), True):
+        making.set_type(variable, ir.type_of(function))
+    module[variable] = function
