@@ -209,7 +209,7 @@ def test_tensor_expressions_need_no_module_beside_them(blame, project):
     te.create_prim_func([a, te.compute((4,), lambda i: a[i] + 1500000000 + 1200000000, "B")])
     """))  # fmt: skip
     assert "ir_module" not in text
-    with pytest.raises(ValueError, match="exceeds (range|maximum)"):
+    with pytest.raises(ValueError, match=r"exceeds (range|maximum)"):
         run(project, text)
     run(project, text.replace("1200000000", "12"))
 

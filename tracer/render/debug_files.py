@@ -3,12 +3,12 @@
 import itertools
 from pathlib import Path
 
+from tracer.query.listings import listing_text
 from tracer.store.files import permissions
 from tracer.store.files.output_files import SUFFIXES, file_name, new_folder
 from tracer.store.files.own_files import OwnFiles
 from tracer.store.read.passes import PassTree
 from tracer.store.read.reader import RunReader
-from tracer.store.read.sources import module_text
 
 
 def write_debug_files(reader: RunReader, build_dir: Path, stem: str) -> None:
@@ -27,7 +27,7 @@ def write_debug_files(reader: RunReader, build_dir: Path, stem: str) -> None:
     folder, written = new_folder(build_dir, f"{stem}-{reader.info.id}"), []
     for number, (name, listing_hash) in enumerate(distinct):
         listing = reader.listing(listing_hash)
-        text = module_text(reader, listing, reader.info.setting("limit_constant_fill_size"))
+        text = listing_text(reader, listing, None)
         path = folder / f"{number:03}_{file_name(name)}.{SUFFIXES.get(listing.language, 'txt')}"
         permissions.write_new(path, text, reader.connection.location)
         written.append(path)
