@@ -41,10 +41,10 @@ class Fault(TracerError):
     def __reduce__(self) -> tuple[Any, ...]:
         return Fault, (self.kind, self.function, self.event, self.buffer, self.index), {"place": self.place}
 
-    def locate(self, span: Any) -> None:
-        """The innermost statement that has a span counts."""
-        if not self.place and getattr(span, "source_name", None) is not None:
-            self.place = f"{span.source_name.name}:{span.line}"
+    def locate(self, place: tuple[str, int] | None) -> None:
+        """The innermost statement that has a place counts."""
+        if place and not self.place:
+            self.place = "{}:{}".format(*place)
 
 
 class Unsupported(TracerError):

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tracer.adapter.versions.ir import place_of
 from tracer.pipeline.interpreter.arithmetic import where
 from tracer.pipeline.interpreter.faults import Fault
 from tracer.pipeline.interpreter.rules import Rules
@@ -98,7 +99,7 @@ def located(code: Code, node: Any) -> Code:
         try:
             return code(frame)
         except Fault as fault:
-            fault.locate(node.span)
+            fault.locate(place_of(node))
             raise
 
     return run

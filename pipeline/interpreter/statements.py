@@ -129,7 +129,7 @@ class Statements(Expressions):
                 result = value(frame)
                 locate(frame).store(frame, result)
             except Fault as fault:
-                fault.locate(node.span)
+                fault.locate(ir.place_of(node))
                 raise
 
         return run

@@ -1,6 +1,7 @@
 """Compiled functions that the program fetched before the patches were in place."""
 
 import gc
+import sys
 import weakref
 from collections.abc import Iterable
 from typing import Any
@@ -67,9 +68,12 @@ def _held_by_the_program(objects: list[Any]) -> list[Any]:
     names = [name for name in tvm_ffi.registry.list_global_func_names() if not reads_a_cache(name)]
     executables = _instances(objects, tvm.runtime.Executable)
     classes = [each for each in _instances(objects, type) if type.__subclasscheck__(tvm_ffi.Object, each)]
+    contributed = [each for name, each in list(sys.modules.items()) if each and name.startswith("tvm.contrib.")]
     tvms_own = [
         *map(tvm.get_global_func, names),
         *(vars(each).get(name) for each in executables for name in _OWN_ATTRIBUTES),
+        # tilelang registers others in place of some that these modules hold.
+        *(value for each in contributed for value in vars(each).values()),
         *_reachable(value for each in classes for value in vars(each).values()),
     ]
     addresses = {each.__chandle__() for each in _instances(tvms_own, tvm_ffi.Function)}

@@ -150,7 +150,7 @@ class Compile(Event):
     """A build by TVM, or by the pipeline if it has no `source`.
 
     One that a pass starts, as constant folding does thousands of times, `is_folded`: what happens in it is only
-    counted on that pass. A subscriber may clear the flag as it begins.
+    counted on that pass. A subscriber may clear the flag as it begins, or add to tilelang's `pass_configs`.
     """
 
     name: str
@@ -160,6 +160,11 @@ class Compile(Event):
     build: Build = dataclasses.field(default_factory=Build)
     is_in_pass: bool = False
     is_folded: bool = False
+    pass_configs: dict[str, Any] = dataclasses.field(default_factory=dict)
+
+    @property
+    def is_tilelangs(self) -> bool:
+        return self.name.startswith("tilelang.")
 
 
 class CodeGeneration(Event):

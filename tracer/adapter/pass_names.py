@@ -1,5 +1,7 @@
 """The passes that tracer knows by name. This module needs no TVM, so readers of a record use it too."""
 
+import re
+
 # The name that a pass has in every version, for those that have had two.
 IN_EVERY_VERSION = {"s_tir.StmtSimplify": "tirx.StmtSimplify", "UpdateParamStructInfo": "UpdateParamType"}
 
@@ -32,6 +34,7 @@ SPLITS_HOST_AND_DEVICE = "tirx.SplitHostDevice"
 ADDS_BARRIERS = "s_tir.ThreadSync", "tl.ThreadSync"  # TVM's, and tilelang's.
 # The ends of names that TVM and tilelang each give their own prefix.
 FLATTENS_BUFFERS, LOWERS_TILES, PACKS_ARGUMENTS = "FlattenBuffer", "LowerTileOp", "MakePackedAPI"
+SELECTS_FUNCTIONS = "tirx.Filter"  # Once for those of the host, and once for those of the device.
 
 # TVM's own pipelines have no stages. In them, these passes end one.
 STAGE_ENDED_BY = {
@@ -71,3 +74,25 @@ OPTIONAL_IN_PIPELINE = frozenset(
     "s_tir.LoopPartition tirx.StorageRewrite s_tir.HoistIfThenElse tirx.UnrollLoop s_tir.RenormalizeSplitPattern "
     "tirx.StmtSimplify tirx.RemoveNoOp tirx.CommonSubexprElim PlaceBuffers".split()
 )
+
+# tilelang's passes.
+SPLITS_OFF_KERNELS = "tl.SplitHostDevice"
+GUARDS_ACCESSES = "tl.LegalizeSafeMemoryAccess"
+WRAPS_NEGATIVE_INDICES = "tl.LegalizeNegativeIndex"
+CHECKS_TILES = re.compile(r"tl\.(Verify\w+|\w+Checker)")
+# tilelang ignores `disabled_pass`. These entries of `pass_configs` turn off what a pass does, or a part of it.
+NO_VECTORS, _WIDE_INDICES = ("tirx.disable_vectorize", True), ("tl.config_index_bitwidth", 64)
+ONE_CPU_THREAD = "tl.cpu_parallel", False
+TILELANG_SWITCHES: dict[str, list[tuple[str, int]]] = {
+    f"tl.{LOWERS_TILES}": [("tl.enable_async_copy", False), ("tl.disable_wgmma", True), NO_VECTORS],
+    GUARDS_ACCESSES: [("tl.disable_safe_memory_legalize", True)],
+    "tl.LegalizeVectorizedLoop": [NO_VECTORS],
+    "tl.VectorizeLoop": [NO_VECTORS],
+    "tir.StorageRewrite": [("tirx.disable_storage_rewrite", True)],
+    "tl.LoopUnswitching": [("tl.disable_loop_unswitching", True)],
+    "tl.FlattenBuffer": [_WIDE_INDICES],
+    "tl.ConfigIndexBitwidth": [_WIDE_INDICES],
+    "tl.MaterializeCPUParallelGrid": [ONE_CPU_THREAD],
+    "tl.ProducerConsumerWarpSpecialized": [("tl.disable_warp_specialized", True)],
+    "tl.MergeSharedMemoryAllocations": [("tl.disable_shared_memory_reuse", True)],
+}

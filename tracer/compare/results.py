@@ -8,6 +8,7 @@ import msgspec
 from tracer.compare.rules import Focus
 from tracer.compare.sequences import Stretch
 from tracer.store.database.catalog import RunInfo
+from tracer.store.format.listings import SourceLine
 from tracer.store.format.model_nodes import ModelNode
 from tracer.store.read.steps import Step
 from tracer.store.read.stores import Store
@@ -110,6 +111,7 @@ class IRDifference(msgspec.Struct, frozen=True):
     is_cause: bool = False  # Between two versions of TVM, it is the first that may explain the changed result.
     other_suspects: list[str] = []  # The next few passes that may.
     nodes: list[ModelNode] = []  # Of the model, behind the kernel or the first bindings that differ.
+    source: SourceLine | None = None  # The line of Python behind the first statement that differs.
 
 
 class CodeDifference(msgspec.Struct, frozen=True):
@@ -233,6 +235,7 @@ class Comparison(msgspec.Struct):
             "same": self.same,
             "settings": [_keys(each, "name", "a", "b") for each in self.settings],
             "ir": ir and {"pass": ir.pass_name, "function": ir.function},
+            "ir_source": _keys(ir and ir.source, "file", "line"),
             "code": _keys(self.code, "function"),
             "value": self.value and _value_dict(self.value, "kernel", "buffer", "index", "a", "b"),
             "log": _keys(self.log, "a", "b"),

@@ -25,6 +25,7 @@ _ADDED_AT_LEVEL: dict[int, tuple[str, tuple[Part, ...]]] = {
     2: ("the tensors of kernels", ("values",)),
     3: ("builds nested in passes", ("ir",)),
 }
+_NO_OPTIONS = "kernel", "target", "cached"  # Among the fields of a compile.
 _VERSIONS = ("tvm", "tilelang", "python", "platform", "tracer")
 _GAPS: dict[Part, tuple[str, ...]] = {"ir": ("ir", "code"), "values": ("values", "stores"), "logs": ("logs",)}
 
@@ -87,7 +88,7 @@ def _excuse_code_of_another_version(pair: Pair) -> None:
 def _compare_circumstances(result: Comparison, a: RunReader, b: RunReader) -> None:
     result.settings = _changes(*({name: run.info.setting(name) for name in DECLARATIONS} for run in (a, b)))
     result.versions = _changes(*({name: run.info.facts.get(name) for name in _VERSIONS} for run in (a, b)))
-    result.target, result.edits = _target_changes(a, b), _source_edits(a, b)
+    result.target, result.edits = [*_target_changes(a, b), *_option_changes(a, b)], _source_edits(a, b)
     old, new = ({"status": run.info.status, "exit_code": run.info.exit_code} for run in (a, b))
     if old != new and "running" not in (a.info.status, b.info.status):
         result.outcome, result.endings = Change("outcome", old, new), (_ending(a), _ending(b))
@@ -129,6 +130,21 @@ def _target_changes(a: RunReader, b: RunReader) -> list[Change]:
         return []
     old, new = (next((each for each in own if each not in other), None) for own, other in [(in_a, in_b), (in_b, in_a)])
     return _changes(_target_parts(old or in_a[0]), _target_parts(new or in_b[0])) if old or new else []
+
+
+def _option_changes(a: RunReader, b: RunReader) -> list[Change]:
+    """Between the first options of tilelang's, such as `pass_configs`, that only one run compiled with."""
+
+    def options(run: RunReader) -> list[dict[str, Any]]:
+        compiles = (row.values() for row in run.of_kind("compile") if row.text.startswith("tilelang."))
+        return [{name: value for name, value in each.items() if name not in _NO_OPTIONS} for each in compiles]
+
+    if not ((in_a := options(a)) and (in_b := options(b))):
+        return []
+    old, new = (
+        next((each for each in own if each not in other), own[0]) for own, other in [(in_a, in_b), (in_b, in_a)]
+    )
+    return _changes(old, new)
 
 
 def _target_parts(target: str) -> dict[str, Any]:

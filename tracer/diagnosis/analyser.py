@@ -16,7 +16,7 @@ from tracer.diagnosis.reproduce.reproducers import Reproducer
 from tracer.diagnosis.search.endings import diagnose
 from tracer.diagnosis.search.narrowing import narrow
 from tracer.diagnosis.search.threads import judge_threads
-from tracer.diagnosis.search.workarounds import check_for_a_race, find_workaround
+from tracer.diagnosis.search.workarounds import check_for_a_race, check_rejected_code, find_workaround
 from tracer.diagnosis.verdict import VERBS, Verdict
 from tracer.errors import TracerError
 from tracer.store.database import catalog
@@ -52,6 +52,7 @@ def main() -> None:
 def analyse(investigation: Investigation, run: ProgramRun, deliver: Callable[[Verdict], None]) -> None:
     finding = diagnose(investigation, run)
     check_for_a_race(investigation, finding, run)
+    check_rejected_code(investigation, finding, run)
     if (finding := judge_threads(investigation, run.evidence, finding)).is_final and finding.verdict.summary:
         deliver(finding.verdict.redacted(investigation.request.redactor))
         return

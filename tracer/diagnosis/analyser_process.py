@@ -46,7 +46,7 @@ def start_analyser(
     # A trial must not replace the build files of the real run.
     own_settings = configuration.with_arguments({"build_dir": str(Path(folder, "build_files"))}).for_children()
     environment = {name: value for name, value in os.environ.items() if name != RUN_VARIABLE} | own_settings
-    command, pipe = [*python_running("tracer.diagnosis.analyser", python), folder], subprocess.PIPE
+    command, pipe = [*python_running("tracer.diagnosis.analyser_start", python), folder], subprocess.PIPE
     with Path(folder, _LOG).open("wb") as log:
         process = subprocess.Popen(
             command, stdin=pipe, stdout=pipe, stderr=log, env=environment, start_new_session=True

@@ -6,7 +6,7 @@ import os
 import pickle
 import re
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -16,6 +16,7 @@ from tracer.diagnosis.redaction import Redactor
 StepKind = Literal["program", "edit", "import", "function", "schedule", "pass", "codegen", "call", "saving"]
 StepKey = tuple[str, str, int]
 RERUN_PREFIX = "rerun-"  # Of the folder in which a rerun leaves its evidence.
+NATIVE_COMPILER = "native"  # The code generation that a C++ or device compiler does for tilelang.
 _FORMATS = {
     "from_onnx": "ONNX",
     "from_exported_program": "PyTorch",
@@ -89,6 +90,7 @@ class SavedHistory(NamedTuple):
     context: str  # Python for the pass context.
     idle_passes: dict[int, list[Step]]  # They changed nothing. By the position of the module that they were given.
     built_by: str = ""  # The key of an earlier run. Then it comes from a file, and must never be compiled.
+    tilelang: Mapping[str, Any] | None = None  # The options of the compile, if it was tilelang's.
 
 
 class GpuBuild(NamedTuple):

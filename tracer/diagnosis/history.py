@@ -14,6 +14,7 @@ import tvm
 from tracer.diagnosis.evidence import SavedHistory, Step, StepSource
 from tracer.diagnosis.modules import with_functions
 from tracer.diagnosis.saved_ir import load_ir
+from tracer.diagnosis.tilelang_modules import callable_modules
 from tracer.pipeline.nodes import functions_of, has_graph
 
 
@@ -37,6 +38,10 @@ class LoadedHistory:
             graph = module if has_graph(module) else graph
             whole = module if graph is None or graph is module else with_functions(graph, functions_of(module))
             self.revisions.append(Revision(step, module, whole))
+        self.tilelang = saved.tilelang
+        if self.tilelang is not None:
+            wholes = callable_modules(saved.steps, modules, self.target["kind"], self.tilelang)
+            self.revisions = list(map(Revision, saved.steps, modules, wholes))
         # The last revision before the kernels were split off; -1 if there never was a graph.
         self.last_graph = max((at for at, module in enumerate(modules) if has_graph(module)), default=-1)
 

@@ -10,6 +10,7 @@ from tracer.diagnosis.collect.steps import install
 from tracer.diagnosis.evidence import RERUN_PREFIX, Evidence, Request, SavedHistory
 from tracer.diagnosis.history import LoadedHistory
 from tracer.diagnosis.replay import Replay
+from tracer.diagnosis.tilelang_replay import TileReplay
 from tracer.diagnosis.trials import Exit, exit_of, run_script, run_trial
 from tracer.errors import TracerError
 from tracer.pipeline.model_program import run_model
@@ -49,7 +50,7 @@ class Investigation:
         status = self._run_with_collector(self._program, options, folder)
         return ProgramRun(Evidence(folder), status)
 
-    def replay(self, replay: Replay, options: RerunOptions) -> ProgramRun:
+    def replay(self, replay: Replay | TileReplay, options: RerunOptions) -> ProgramRun:
         folder = self.new_folder()
         status = self._run_with_collector(lambda: exit_of(replay.run), options, folder, isolated_in=self.folder)
         return ProgramRun(Evidence(folder, replay.graph), status)

@@ -13,6 +13,8 @@ from tracer.adapter.versions.traversal import find_all
 from tracer.pipeline.interpreter.kernels import is_packed
 from tracer.pipeline.nodes import constant, functions_of, graphs_of, has_gpu_threads, has_graph, operators_in
 
+_OBSTACLE = "tracer.obstacle"
+
 
 def symbol_of(function: Any) -> str:
     return str(function.attrs.get("global_symbol", "")).removeprefix("__tvm_ffi_")
@@ -75,6 +77,15 @@ def with_functions(module: Any, functions: dict[str, Any]) -> Any:
     for name, function in functions.items():
         copy[name] = function
     return copy
+
+
+def with_obstacle(module: Any, construct: str) -> Any:
+    """Marks a module whose meaning the interpreter would misread."""
+    return module.clone().with_attr(_OBSTACLE, construct)
+
+
+def obstacle_in(module: Any) -> str:
+    return str(module.attrs.get(_OBSTACLE, "")) if module.attrs else ""
 
 
 def only(module: Any, roots: Iterable[str]) -> Any:

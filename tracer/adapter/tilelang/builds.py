@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from types import ModuleType
 from typing import Any
 
@@ -51,18 +51,33 @@ def build_of(kernel: Any) -> Build:
 def _compile(compile_: Callable[..., Any], kernel: Any, function: Any, out_idx: Any) -> Any:
     if not is_watched(Compile):
         return compile_(kernel, function, out_idx)
-    with compiling(Compile(COMPILE, kernel.target, function, _settings_of(kernel), build_of(kernel))):
+    with compiling(Compile(COMPILE, kernel.target, function, _settings_of(kernel), build_of(kernel))) as event:
+        if event.pass_configs:
+            kernel.pass_configs = {**(kernel.pass_configs or {}), **event.pass_configs}
+            event.settings = _settings_of(kernel)
         return compile_(kernel, function, out_idx)
 
 
 def _settings_of(kernel: Any) -> dict[str, Any]:
     settings = {"kernel": name_of(kernel.prim_func), "execution_backend": kernel.execution_backend}
-    flags = {"compile_flags": list(kernel.compile_flags)} if kernel.compile_flags else {}
+    flags = {"compile_flags": _plain(kernel.compile_flags)} if kernel.compile_flags else {}
     return settings | flags | _options(kernel.pass_configs or {})
 
 
 def _options(config: Any) -> dict[str, Any]:
-    return {str.__str__(name): getattr(value, "value", value) for name, value in config.items()}
+    return {str.__str__(name): _plain(value) for name, value in config.items()}
+
+
+def _plain(value: Any) -> Any:
+    """A kernel may carry its `pass_configs` as an attribute, and then they are TVM's objects."""
+    value = getattr(value, "value", value)
+    if isinstance(value, Mapping):
+        return _options(value)
+    if isinstance(value, str):
+        return str.__str__(value)
+    if isinstance(value, Sequence):
+        return list(map(_plain, value))
+    return value if isinstance(value, int | float | None) else str(value)
 
 
 def _lower(lower: Callable[..., Any], /, func_or_mod: Any, context: Any, *args: Any, **kwargs: Any) -> Any:

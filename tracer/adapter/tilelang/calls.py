@@ -40,9 +40,10 @@ def _watch(compiled: Any) -> None:
     """tilelang's profiler calls the adapter, and not the kernel."""
     if compiled.prim_func is None or compiled.adapter is None:
         return
-    build, kernel = build_of(compiled), TileKernel(compiled.prim_func, compiled.target, compiled.adapter.result_idx)
+    returned = list(compiled.adapter.result_idx)
+    build, kernel = build_of(compiled), TileKernel(compiled.prim_func, compiled.target, returned, compiled.pass_configs)
     build.kernels[kernel.name] = kernel
-    hook = functools.partial(_call, build, kernel, list(compiled.adapter.result_idx))
+    hook = functools.partial(_call, build, kernel, returned)
     compiled.torch_function = compiled.adapter.func = around(compiled.adapter.func, hook)
 
 
@@ -57,8 +58,8 @@ def _call(
     fits = len(args) + len(returned) == len(kernel.parameters)
     arguments = kernel.with_outputs(args) if fits else list(args)
     # Muted, since some execution backends go on to call a function of TVM's.
-    with during(Call(kernel.name, kernel.name, arguments, build, False, kernel=kernel)), Muted():
-        result = call(*args, **kwargs)
+    with during(Call(kernel.name, kernel.name, arguments, build, False, kernel=kernel)) as event, Muted():
+        result = event.run(functools.partial(call, **kwargs), args)
         for at, output in zip(returned if fits else (), [result] if len(returned) == 1 else result or (), strict=False):
             arguments[at] = output
     return result

@@ -19,11 +19,11 @@ def name_of(function: Any) -> str:
 
 
 class TileKernel(Kernel):
-    """`outputs` are the positions of the parameters that tilelang allocates and returns."""
+    """`outputs` are the positions of the parameters that tilelang returns. `options` are its `pass_configs`."""
 
-    def __init__(self, function: Any, target: Any, outputs: Sequence[int] = ()) -> None:
+    def __init__(self, function: Any, target: Any, outputs: Sequence[int] = (), options: Any = None) -> None:
         super().__init__(name_of(function), function, target)
-        self.outputs = sorted(outputs)
+        self.outputs, self.options = sorted(outputs), options or {}
         self._buffers = [function.buffer_map.get(each) for each in function.params]
 
     @functools.cached_property

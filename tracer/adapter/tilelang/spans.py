@@ -5,18 +5,26 @@ from typing import Any
 
 from tvm import tirx
 
+from tracer.adapter.callers import is_library_file
+from tracer.adapter.versions.ir import place_of
+
 # TVM prints other statements differently once they have a comment.
 _ANNOTATED = tirx.BufferStore, tirx.Evaluate, tirx.For, tirx.While, tirx.IfThenElse, tirx.Bind
 _COMMENT = re.compile(r" *# \0(\d+)$")
+_POINTER = re.compile(r"^ *--> (.+?):(\d+)(?::\d+)?$", re.MULTILINE)
 
 Place = tuple[str, int]
 
 
-def place_of(statement: Any) -> Place | None:
-    from tilelang.ir import get_stmt_span
+def is_users(place: Place) -> bool:
+    """Some of tilelang's operators are lowered by kernels in its own source."""
+    return not is_library_file(place[0])
 
-    span = get_stmt_span(statement)
-    return None if span is None else (str.__str__(span.source_name.name), span.line)
+
+def place_in(error: BaseException) -> str:
+    """The line that one of tilelang's messages points at, or nothing."""
+    found = _POINTER.search(str(error))
+    return f"{found[1]}:{found[2]}" if found else ""
 
 
 def text_and_places(name: str, function: Any) -> tuple[str, dict[int, Place]]:

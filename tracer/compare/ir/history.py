@@ -6,10 +6,12 @@ lead through the same modules.
 
 import bisect
 import functools
+import itertools
 from collections import Counter, defaultdict
 from collections.abc import Callable, Container
 from typing import NamedTuple
 
+from tracer.adapter.pass_names import SELECTS_FUNCTIONS
 from tracer.compare.pair import Pair, split_by_thread
 from tracer.store.read.passes import PassNode
 from tracer.store.read.reader import RunReader
@@ -55,10 +57,15 @@ class ModuleHistory:
         self._with_nested_builds, self._crashed, self._naming = with_nested_builds, crashed, naming
         self._module: bytes | None = b""
         has_work = not all(root.is_idle for root in roots)
-        for root in roots:
+        for root, following in itertools.zip_longest(roots, roots[1:]):
             if not (has_work and root.is_idle and root.name in extra):
                 self._reach(root.before, root, is_input=True)
-            self._visit(root)
+            # The next pass goes on with the whole module, so no difference has gone from it.
+            is_set_aside = root.name == SELECTS_FUNCTIONS and following and following.before == root.before
+            if is_set_aside and root.after:
+                self._skip(root)
+            else:
+                self._visit(root)
 
     def modules(self) -> tuple[bytes | None, ...]:
         return tuple(step.module for step in self.steps)

@@ -16,7 +16,7 @@ from tracer.compare.pair import Pair, is_cut_short
 from tracer.compare.results import Excerpt, FunctionChange, IRDifference, PassEffect, Side
 from tracer.compare.sequences import paired_in_any_order
 from tracer.errors import TracerError, unknown
-from tracer.store.format.listings import MODULE
+from tracer.store.format.listings import MODULE, SourceLine
 from tracer.store.format.model_nodes import ModelNode
 from tracer.store.read.passes import PassNode
 from tracer.store.read.reader import RunReader
@@ -69,6 +69,8 @@ def _all_steps(comparer: ModuleComparer) -> Iterator[AlignedStep]:
         unpaired = None if a and b else a or b
         if unpaired and all(step.is_input for step in unpaired.steps):  # Its passes changed nothing.
             continue
+        if unpaired and _came_from_a_cache(unpaired, *(pair.runs if a else pair.runs[::-1])):
+            continue
         if unpaired and unpaired.modules() in shared:
             pair.note(f"{pair.name(pair.a if a else pair.b)} repeats a compile, with the same IR")
             found_nothing = False
@@ -80,6 +82,12 @@ def _all_steps(comparer: ModuleComparer) -> Iterator[AlignedStep]:
             yield step
     if found_nothing and not pair.result.not_compared and pair.focus.function is None:
         _note_idle_passes(pair, in_a, in_b)
+
+
+def _came_from_a_cache(history: ModuleHistory, own: RunReader, other: RunReader) -> bool:
+    """Whether the other run took this kernel from tilelang's cache. A gap in that run says so."""
+    cached = {fields.get("kernel") for row in other.of_kind("compile") if (fields := row.values()).get("cached")}
+    return bool((module := history.steps[0].module) and cached.intersection(own.listing(module).names()))
 
 
 def _differ_only_by_losses(pair: Pair) -> bool:
@@ -208,6 +216,7 @@ def _describe(comparer: ModuleComparer, step: AlignedStep, leading: Container[st
         renames=[(each.a, each.b) for each in difference.pairs if each.a and each.b and each.a != each.b],
         is_after_cut=step.is_input and any(any(each.of_kind("truncated")) for each in pair.runs),
         nodes=_nodes_behind(run, step, change) if change else [],
+        source=_source_behind(run, step, change) if change else None,
     )
 
 
@@ -218,6 +227,15 @@ def _nodes_behind(run: RunReader, step: AlignedStep, change: FunctionChange) -> 
     sites = run.nodes.at(step.node.row, before=step.is_input)
     lines = next((each.a if step.side == "a" else each.b for each in change.stretches if not each.same), [])
     return sites.of_kernel(name) or sites.of_bindings(name, lines)
+
+
+def _source_behind(run: RunReader, step: AlignedStep, change: FunctionChange) -> SourceLine | None:
+    side = 0 if step.side == "a" else 1
+    if (name := (change.a, change.b)[side]) is None or not (module := step.modules[side]):
+        return None
+    sources = run.source_lines.of(run.listing(module), name)
+    rows = (each.same for each in change.stretches for _ in (each.a, each.b)[side])
+    return next((sources[row] for row, is_same in enumerate(rows) if not is_same and row in sources), None)
 
 
 def _note_idle_passes(pair: Pair, a: list[ModuleHistory], b: list[ModuleHistory]) -> None:

@@ -9,6 +9,8 @@ from pathlib import Path
 
 from tracer.intercept import when_imported
 
+USES_TILELANG = "uses-tilelang"  # An empty file among the evidence.
+
 
 def start_with_tvm(folder: str) -> None:
     """Called as Python starts. The collector is installed once the program imports TVM."""
@@ -18,6 +20,8 @@ def start_with_tvm(folder: str) -> None:
         from tracer.diagnosis.collect.collector import RerunOptions
         from tracer.diagnosis.collect.steps import install
 
+        if "tilelang" in sys.modules:
+            Path(folder, USES_TILELANG).touch()
         collector = install(Path(folder), RerunOptions())
         atexit.register(lambda: collector.finish(getattr(sys, "last_value", None)))
 

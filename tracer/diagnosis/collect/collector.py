@@ -7,7 +7,7 @@ import itertools
 import os
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -38,6 +38,7 @@ class RerunOptions(NamedTuple):
     stop_at: StepKey | None = None
     target: tuple[tuple[str, Any], ...] = ()
     environment: tuple[tuple[str, str], ...] = ()
+    pass_configs: tuple[tuple[str, Any], ...] = ()  # For tilelang.
 
 
 @dataclasses.dataclass(eq=False)
@@ -49,6 +50,7 @@ class LiveHistory:
     saved: SavedHistory | None = None
     is_loaded: bool = False
     built_by: str = ""
+    tilelang: Mapping[str, Any] | None = None
 
 
 class _Raised(NamedTuple):
@@ -137,9 +139,7 @@ class Collector:
 
     def attach_history(self, build: Build, record: StepRecord, *, is_for_gpu: bool = False) -> None:
         """Remember how the module came about from which this step has generated the `build`."""
-        assert record.before
-        history = self._history(record.before, self.open_steps(), tvm.transform.PassContext.current())
-        build.attachments[self] = history
+        history = build.attachments[self] = self._history(record, self.open_steps())
         if is_for_gpu:
             self._gpu_builds.append(history)
 
@@ -224,16 +224,20 @@ class Collector:
             history = self._history_up_to(steps[-1], steps) if steps[-1].before else None
             self._failed = _Raised(steps[-1].step, error_text(error), history, self._latest_number)
 
-    def _history(self, version: ModuleVersion, running: Sequence[StepRecord], context: Any) -> LiveHistory:
+    def _history(self, step: StepRecord, running: Sequence[StepRecord]) -> LiveHistory:
+        """Of the module that this step was given."""
+        assert step.before
         finished = [*self._records, *(inner for record in running for inner in record.inner)]
         compile_ = dispatch.innermost(events.Compile)
-        links = lineage(version, finished, compile_.build.attachments.get(SplitGraph) if compile_ else None)
-        return LiveHistory(links, self.target, context_text(context), idle_passes(links, finished))
+        links = lineage(step.before, finished, compile_.build.attachments.get(SplitGraph) if compile_ else None)
+        history = LiveHistory(links, self.target, context_text(step.context), idle_passes(links, finished))
+        if step.tilelang:
+            history.target, history.tilelang = str(step.tilelang.target), step.tilelang.settings
+        return history
 
     def _history_up_to(self, record: StepRecord, running: Sequence[StepRecord]) -> LiveHistory:
         """Its last link is the step itself, with the module that it was given."""
-        assert record.before
-        history = self._history(record.before, running, record.context)
+        history = self._history(record, running)
         history.links.append(LineageLink(record, history.links[-1].version))
         return history
 
@@ -258,7 +262,7 @@ class Collector:
             steps = [_with_source(link.record) for link in history.links]
             idle = {at: list(map(_with_source, passes)) for at, passes in history.idle_passes.items()}
         (self.journal.folder / file).write_text(text)
-        return SavedHistory(file, steps, history.target, history.context, idle, history.built_by)
+        return SavedHistory(file, steps, history.target, history.context, idle, history.built_by, history.tilelang)
 
     def _mark(self) -> None:
         steps = self._running = self.open_steps()

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 
 import tvm
 
+from tracer.adapter.dispatch import innermost
+from tracer.adapter.events import Compile
 from tracer.diagnosis.evidence import THE_PROGRAM, Step
 
 
@@ -44,7 +46,12 @@ class StepRecord:
     inner: list["StepRecord"] = dataclasses.field(default_factory=list)
     make_source: Any = None
     node_values: Any = None
+    tilelang: Compile | None = dataclasses.field(default_factory=lambda: _tilelangs(innermost(Compile)))
     context: Any = dataclasses.field(default_factory=tvm.transform.PassContext.current)
+
+
+def _tilelangs(event: Compile | None) -> Compile | None:
+    return event if event and event.is_tilelangs else None
 
 
 class LineageLink(NamedTuple):

@@ -10,12 +10,14 @@ import tvm
 
 from tracer.adapter import events, passes
 from tracer.adapter import install as adapter
+from tracer.adapter.tilelang.spans import place_in
 from tracer.diagnosis.collect.calls import Calls
 from tracer.diagnosis.collect.collector import Collector, RerunOptions
 from tracer.diagnosis.collect.imports import Imports
 from tracer.diagnosis.collect.lineage import SplitGraph
 from tracer.diagnosis.collect.step_sources import StepSources, schedule_source
 from tracer.diagnosis.collect.tensor_expressions import TensorExpressions
+from tracer.diagnosis.evidence import NATIVE_COMPILER
 from tracer.probes import install as probes
 from tracer.probes.crash_flush import before_dying
 
@@ -51,6 +53,8 @@ class _Steps:
         subscribe(events.Compile)(self._compile)
         subscribe(events.BytecodeGeneration)(self._generate_bytecode)
         subscribe(events.CodeGeneration)(self._generate_code)
+        subscribe(events.NativeCompile)(self._compile_natively)
+        subscribe(events.CacheHit)(self._compile_again)
 
     def _schedule(self, collector: Collector, event: events.ScheduleStep) -> Iterator[None]:
         if collector.open_steps():
@@ -75,8 +79,11 @@ class _Steps:
         event.is_skipped = collector.leaves_out("pass", event.name)
 
     def _pass(self, collector: Collector, event: events.PassRun) -> Iterator[None]:
-        collector.begin(event, "pass", event.name, event.before, event.script_line, self._sources.maker_for(event.info))
+        maker = self._sources.maker_for(event.info)
+        record = collector.begin(event, "pass", event.name, event.before, event.script_line, maker)
         yield
+        if event.error and record.tilelang:
+            record.step.place = record.step.place or place_in(event.error)
         collector.end(event, event.after)
 
     def _choose_rule(self, collector: Collector, event: events.RuleChoice) -> None:
@@ -85,6 +92,7 @@ class _Steps:
                 record.step.rules[name] = event.rule
 
     def _compile(self, collector: Collector, event: events.Compile) -> Iterator[None]:
+        event.pass_configs.update(collector.options.pass_configs)
         if event.is_in_pass:  # A pass's own builds are part of that pass.
             with collector.paused():
                 yield
@@ -110,8 +118,18 @@ class _Steps:
         record = collector.begin(event, "codegen", str(event.target.kind.name), event.module)
         yield
         collector.end(event)
-        if event.error is None:
+        is_tilelangs_host = record.tilelang and collector in event.build.attachments  # The kernel's code came first.
+        if event.error is None and not is_tilelangs_host:
             collector.attach_history(event.build, record, is_for_gpu="gpu" in event.target.keys)
+
+    def _compile_natively(self, collector: Collector, event: events.NativeCompile) -> Iterator[None]:
+        if history := event.build.attachments.get(collector):
+            collector.begin(event, "codegen", NATIVE_COMPILER, history.links[-1].version.module)
+            yield
+            collector.end(event)
+
+    def _compile_again(self, _: Collector, event: events.CacheHit) -> None:
+        event.compiles_again = event.is_from_disk  # No pass has run, so there would be nothing to judge.
 
 
 def _look_for_stalls(collector: Collector) -> None:

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 import tvm_ffi
 
+from tracer.adapter.kernels import Unallocated
 from tracer.adapter.tensors import argument_array
 from tracer.diagnosis.array_files import ArrayFiles
-from tracer.diagnosis.kept_values import Opaque, ShapeArgument
-from tracer.store.format.arrays import Array
+from tracer.diagnosis.kept_values import Opaque, ShapeArgument, Unwritten
+from tracer.store.format.arrays import Array, dtype_named
 
 
 class Copier:
@@ -28,6 +29,8 @@ class Copier:
             return value
         if isinstance(value, str):
             return str.__str__(value)
+        if isinstance(value, Unallocated) and (shape := value.find_shape()) is not None:
+            return Unwritten.of(shape, dtype_named(value.dtype))
         if (array := argument_array(value)) is None:
             return opaque(value)
         if (key := (array.ctypes.data, array.shape, array.dtype)) not in self._copies:

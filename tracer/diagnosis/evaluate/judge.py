@@ -15,7 +15,7 @@ from tracer.diagnosis.evaluate.outcomes import STAND_INS, Outcome, TooSlow, limi
 from tracer.diagnosis.evaluate.rounding import Noise, RandomRounding, has_discontinuities
 from tracer.diagnosis.evaluate.values import distance, same_shapes
 from tracer.diagnosis.kept_values import ClosureCall, ExternalCall
-from tracer.diagnosis.modules import entry_of, may_never_end
+from tracer.diagnosis.modules import entry_of, may_never_end, obstacle_in
 from tracer.pipeline.interpreter import Fault, Unsupported
 from tracer.pipeline.interpreter.rules import ExtraCheck, Rules
 from tracer.store.format.arrays import Array
@@ -138,6 +138,8 @@ class Judge:
     def _evaluate(self, module: Any, rules: Rules, before_kernel: Any = None, is_limited: bool = True) -> Outcome:
         if (name := entry_of(module, self.entry)) is None:
             return Outcome(obstacle=f"a module that has no {self.entry}")
+        if obstacle := obstacle_in(module):
+            return Outcome(obstacle=f"{obstacle} in {name}")
         externals = ExternalReplay(self.externals, self._given_to_externals, not self.has_returned)
         evaluator = Evaluator(module, rules, before_kernel, externals)
         try:

@@ -13,11 +13,13 @@ import numpy as np
 import tvm
 import xxhash
 
+from tracer.adapter.versions import ir
 from tracer.diagnosis.evaluate.evaluator import Evaluator
 from tracer.diagnosis.evaluate.externals import EndOfRecord, ExternalReplay
 from tracer.diagnosis.evaluate.values import flattened, tensors_in
-from tracer.diagnosis.kept_values import ClosureCall, leaves
+from tracer.diagnosis.kept_values import ClosureCall, Unwritten, leaves
 from tracer.pipeline.interpreter import Fault
+from tracer.pipeline.interpreter.memory import TrackedArray
 from tracer.pipeline.interpreter.operators import Closure
 from tracer.store.format.arrays import Array, is_float, raw_bytes
 
@@ -59,8 +61,7 @@ def outcome_of(
     """A kernel's values are all its tensors. A graph's are its results, and then what it gave to external calls."""
     started = time.thread_time()
     if isinstance(function, tvm.tirx.PrimFunc):
-        evaluator.call(name, *(arguments := copy.deepcopy(arguments)))
-        values = tensors_in(arguments)
+        values = _tensors_after(evaluator, function, name, copy.deepcopy(arguments))
     elif externals.is_cut_short:
         with contextlib.suppress(EndOfRecord):
             evaluator.call(name, *arguments)
@@ -73,6 +74,18 @@ def outcome_of(
             result = evaluator.call_closure(closure, *given)
         values = [*flattened(result), *externals.inputs()]
     return Outcome(values, lowered_by_tvm=frozenset(evaluator.lowered_by_tvm), seconds=time.thread_time() - started)
+
+
+def _tensors_after(evaluator: Evaluator, kernel: Any, name: str, arguments: Sequence[Any]) -> list[Array]:
+    outputs = {
+        at: TrackedArray.unwritten(np.asarray(each)) for at, each in enumerate(arguments) if isinstance(each, Unwritten)
+    }
+    evaluator.call(name, *(outputs.get(at, each) for at, each in enumerate(arguments)))
+    for at, output in outputs.items():
+        if stand_in := evaluator.rules.arbitrary:
+            output.write(output.filled(stand_in(output.array.dtype)))
+        output.read(name, ir.name_of(ir.parameters(kernel)[at]), "returns")
+    return list(map(np.asarray, tensors_in(arguments)))
 
 
 def _least(dtype: np.dtype[Any]) -> Any:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import tvm
 
+from tracer.adapter.tensors import argument_array
 from tracer.diagnosis.evaluate.values import distance
 from tracer.diagnosis.findings import Case
 from tracer.diagnosis.reproduce.literals import MOST_LISTED, ArrayWriter
@@ -25,6 +26,9 @@ def outputs_in(value: Any, expression: str) -> list[Output]:
     """In the order of the interpreter's results. A shape is one array."""
     if isinstance(value, tvm.runtime.Tensor):
         return [Output(f"{expression}.numpy()", value.numpy())]
+    if type(value).__module__ == "torch" and (array := argument_array(value)) is not None:
+        values = _plain(array)
+        return [Output(f"{expression}.cpu(){'' if values is array else '.float()'}.numpy()", np.array(values))]
     if value is None or isinstance(value, str):
         return []
     if hasattr(value, "__len__") and not (len(value) and all(isinstance(each, int) for each in value)):

@@ -14,6 +14,7 @@ from tracer.diagnosis.reproduce.checks import Output, is_wrong, outputs_in, shor
 from tracer.diagnosis.reproduce.paths import PathRemover
 from tracer.diagnosis.reproduce.scripts import SCRIPT, Script
 from tracer.diagnosis.reproduce.simpler_inputs import with_simpler_inputs
+from tracer.diagnosis.reproduce.tilelang_scripts import TileScript
 from tracer.diagnosis.search.failures import shows
 from tracer.diagnosis.trials import STOPPED, exit_of, run_trial
 
@@ -44,6 +45,7 @@ class Drafter:
     def __init__(self, investigation: Investigation, finding: Finding) -> None:
         self._investigation, self._finding, self._verdict = investigation, finding, finding.verdict
         self._is_hang = self._verdict.failure == "hang"
+        self._is_tilelangs = finding.history is not None and finding.history.tilelang is not None
         self.seconds = min(investigation.timeout, _MOST_SECONDS_FOR_A_HANG) if self._is_hang else investigation.timeout
         self.redactor = PathRemover(investigation.request.redactor.secrets)
 
@@ -59,7 +61,7 @@ class Drafter:
 
     def _simpler(self, case: Case) -> Case | None:
         # On other inputs, a remark about the real ones would not be true.
-        if case.script or case.remark or case.is_race or self._is_hang:
+        if case.script or case.remark or case.is_race or self._is_hang or self._is_tilelangs:
             return None
         seconds = _SECONDS_FOR_SIMPLER_INPUTS
         simpler: Case | None = run_trial(lambda: with_simpler_inputs(case, seconds), seconds).value
@@ -71,7 +73,8 @@ class Drafter:
         # IR that a faulty pass has made may crash the printer.
         if not case.script and case.import_options is None and not run_trial(case.input.script, timeout).value:
             return None
-        script, folder = Script(case, self._finding.history, limit, self.redactor), self._investigation.new_folder()
+        kind = TileScript if self._is_tilelangs else Script
+        script, folder = kind(case, self._finding.history, limit, self.redactor), self._investigation.new_folder()
         if self._is_hang and not any(each.definitions for each in case.sources):
             return script, _Ending(None)
         script.write(folder)

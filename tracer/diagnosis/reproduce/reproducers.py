@@ -123,6 +123,8 @@ def _write_report(folder: Path, verdict: Verdict, effect: str) -> None:
     for title, package in ("ONNX", "onnx"), ("PyTorch", "torch"):
         if f"from tvm.relax.frontend.{package} import" in script:
             versions[title] = importlib.metadata.version(package)
+    if "import tilelang" in script:
+        versions |= {"tilelang": sys.modules["tilelang"].__version__, "PyTorch": sys.modules["torch"].__version__}
     versions |= {"Python": platform.python_version(), "System": f"{platform.system()} {platform.machine()}"}
     table = "".join(f"| {name} | {version} |\n" for name, version in versions.items())
     steps = f"Run `python {SCRIPT}` in this folder. {effect}"

@@ -32,6 +32,8 @@ _IMPORTS = {
     "ml_dtypes": "import ml_dtypes",
     "np": "import numpy as np",
     "onnx": "import onnx",
+    "torch": "import torch",
+    "tilelang": "import tilelang",  # Before its TVM can be imported.
     "tvm": "import tvm",
     "TensorProto": "from onnx import TensorProto",
     "helper": "from onnx import helper",
@@ -41,7 +43,7 @@ _IMPORTS = {
     **tvmscript.IMPORTS,
 }
 _OWN_NAMES = (
-    "HERE Module arrays executable expected graph leftover model module result results target tolerance".split()
+    "HERE Module arrays executable expected graph kernel leftover model module result results target tolerance".split()
 )
 _CHECKERS = {
     "verify": ["tvm.relax.analysis.well_formed({}, False)", f"tvm.{transforms.KERNEL_VERIFIER}({{}})"],

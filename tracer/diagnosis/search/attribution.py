@@ -15,6 +15,7 @@ from tracer.diagnosis.modules import changed_functions
 from tracer.diagnosis.search.caches import is_plain_cache_call
 from tracer.diagnosis.search.compiling import first_wrong_when_compiled
 from tracer.diagnosis.search.timeline import Timeline
+from tracer.diagnosis.tilelang_modules import is_followed_to_the_end
 from tracer.diagnosis.verdict import Verdict
 from tracer.pipeline.interpreter.rules import ExtraCheck
 from tracer.probes.console.checks import ill_formed
@@ -73,7 +74,7 @@ class Attribution:
             changed = changed_functions(history[before].whole, history[after].whole)
             if finding := self._blame_false_premise(before, check, changed):
                 return finding
-        if not ill_formed(history[before].module) and (complaint := ill_formed(history[after].module)):
+        if not self._ill_formed(before) and (complaint := self._ill_formed(after)):
             verdict.details.append(f"its output is ill-formed: {complaint}")
         return self._finding.blame(history[after].step, after)
 
@@ -86,9 +87,9 @@ class Attribution:
             return Finding(Verdict("nothing_wrong", "", drift=verdict.drift, not_evaluated=verdict.not_evaluated))
         if last < count - 1:  # The interpreter cannot follow the rest, but ill-formed IR explains a call that fails.
             for end in () if self._call.has_returned else (history.last_graph + 1, count):
-                at = holds_from(end, lambda at: ill_formed(history[at].module))
+                at = holds_from(end, self._ill_formed)
                 if last < at < end and history[at].step.kind == "pass":
-                    verdict.details.append(f"its output is ill-formed: {ill_formed(history[at].module)}")
+                    verdict.details.append(f"its output is ill-formed: {self._ill_formed(at)}")
                     return self._finding.blame(history[at].step, at)
             finding = self._blame_by_compiling(last, count - 1)
             return finding or self.cannot_tell(last + 1, count, [last + 1], "code generation")
@@ -98,6 +99,9 @@ class Attribution:
         if verdict.failure == "exception":
             verdict.details.append("the module is right at every stage, so the fault is in how it is called")
             return self._finding.blame(THE_PROGRAM, self._timeline.start)
+        if history.tilelang is not None and not is_followed_to_the_end(history.target["kind"], history.tilelang):
+            verdict.details.append("no pass changes what the kernel computes")
+            return self.cannot_tell(0, 0, [], "the passes on the host's function", "code generation")
         is_llvm = not self._judge.short_circuits
         if is_llvm and (finding := self._blame_false_premise(last, "indices")):
             return finding
@@ -107,6 +111,10 @@ class Attribution:
                 f"TVM tells LLVM that unsigned integers never wrap, and {wrap.function} {wrap.event}"
             )
         return self._finding.blame(Step("codegen", str(history.target["kind"])), count)
+
+    def _ill_formed(self, at: int) -> str:
+        """tilelang's IR is right without keeping TVM's rules."""
+        return ill_formed(self._history[at].module) if self._history.tilelang is None else ""
 
     def _external_suspects(self) -> list[str]:
         """What is taken on trust may have failed, or may have written into a tensor behind the module's back."""

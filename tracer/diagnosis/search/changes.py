@@ -3,7 +3,7 @@
 import functools
 from typing import NamedTuple
 
-from tracer.adapter.pass_names import RUN_BY_EVERY_COMPILE
+from tracer.adapter.pass_names import ONE_CPU_THREAD, RUN_BY_EVERY_COMPILE
 from tracer.diagnosis.collect.collector import RerunOptions
 from tracer.diagnosis.evaluate.differences import in_types
 from tracer.diagnosis.evaluate.values import distance, farthest, flattened, same_shapes, tensors_in
@@ -14,6 +14,7 @@ from tracer.diagnosis.replay import Replay, start_for
 from tracer.diagnosis.search.calls import judge_calls
 from tracer.diagnosis.search.results import outputs_of
 from tracer.diagnosis.search.unseen_results import obtain_result
+from tracer.diagnosis.tilelang_replay import TileReplay
 from tracer.diagnosis.trials import STOPPED
 from tracer.diagnosis.verdict import CheckKind
 from tracer.store.format.arrays import Array
@@ -92,14 +93,20 @@ class ChangeTester:
         if self._call and not self._call.is_self_contained:
             return ChangeResult(obstacle="the call needs objects or functions of the program's")
         start = start_for(self._history, options.skip)
-        replay = Replay(self._history, self._call, start, options.skip)
+        replay = self._replay_from(start, options.skip)
         if replay.obstacle:
             return ChangeResult(obstacle=f"{replay.obstacle} cannot be made again outside the program")
         self._investigation.progress(f"compiling the kept module {_described(options)}")
         result = self._judge_replay(self._investigation.replay(replay, options), finds_next_culprit)
-        if result.check and not options.environment and not self._shows_fault(start):  # A race may not show at once.
+        is_for_a_race = options.environment or ONE_CPU_THREAD in options.pass_configs  # It may not show at once.
+        if result.check and not is_for_a_race and not self._shows_fault(start):
             return ChangeResult(obstacle="the fault does not show outside the program")
         return result
+
+    def _replay_from(self, start: int, skip: frozenset[str]) -> Replay | TileReplay:
+        if self._history.tilelang is not None:
+            return TileReplay(self._history, self._call)
+        return Replay(self._history, self._call, start, skip)
 
     def _judge_replay(self, replayed: ProgramRun, finds_next_culprit: bool) -> ChangeResult:
         evidence, status = replayed
@@ -119,7 +126,7 @@ class ChangeTester:
 
     def _unchanged_replay_shows_fault(self, start: int) -> bool:
         """Otherwise a replay is right whatever is left out."""
-        replay = Replay(self._history, self._call, start, frozenset())
+        replay = self._replay_from(start, frozenset())
         if replay.obstacle or self._verdict.failure == "hang":  # It cannot be tried, or would take the whole timeout.
             return True
         self._investigation.progress("compiling the kept module as the program did")
@@ -157,7 +164,12 @@ class ChangeTester:
 
 def _described(options: RerunOptions) -> str:
     skipped = [f"without {name}" for name in sorted(options.skip)]
-    return ", ".join([*skipped, *(f"with {name}={value}" for name, value in [*options.target, *options.environment])])
+    return ", ".join(
+        [
+            *skipped,
+            *(f"with {name}={value}" for name, value in [*options.target, *options.environment, *options.pass_configs]),
+        ]
+    )
 
 
 def _written(call: KeptCall) -> set[int]:

@@ -37,7 +37,7 @@ def first_wrong_when_compiled(
         return bool(is_wrong(flattened(calls[0].result))) if calls else None
 
     candidates = [at for at in suspects if _is_optional(history[at].step)]
-    if not call.is_self_contained or not candidates:
+    if not call.is_self_contained or history.tilelang is not None or not candidates:
         return None
     position = (
         0 if is_wrong_at(candidates[0]) else bisect.bisect(candidates, False, key=lambda at: bool(is_wrong_at(at)))

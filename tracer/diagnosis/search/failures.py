@@ -15,7 +15,7 @@ from tracer.diagnosis.findings import Case, Finding
 from tracer.diagnosis.history import LoadedHistory, holds_from
 from tracer.diagnosis.investigation import Investigation
 from tracer.diagnosis.modules import bindings_of, only
-from tracer.diagnosis.search import subgraphs
+from tracer.diagnosis.search import subgraphs, tilelang_kernels
 from tracer.diagnosis.search.excerpts import changed_lines, line_of
 from tracer.diagnosis.search.importers.failures import blames_the_import, explain_failure
 from tracer.diagnosis.search.readable import cases_from_readable_ir, is_part_of_compiling, part_with, readable_start
@@ -43,6 +43,9 @@ def explain(investigation: Investigation, evidence: Evidence, failure: FailedSte
     elif failure.history:
         history = finding.history = investigation.load(evidence, failure.history)
         finding.at = len(history) - 1
+        if history.tilelang is not None:
+            tilelang_kernels.explain_failure(finding)
+            return finding
         if blames_the_import(investigation, finding, functools.partial(shows, verdict)):
             return finding
         _Reduction(investigation, finding, history).run()
@@ -61,7 +64,9 @@ def explain_growth(investigation: Investigation, evidence: Evidence, growth: Gro
         history = finding.history = investigation.load(evidence, saved)
         finding.at = len(history) - 1
         module, sources = history.input_and_sources(finding.at)
-        if sources is not None:
+        if history.tilelang is not None:
+            tilelang_kernels.explain_failure(finding)
+        elif sources is not None:
             readable = cases_from_readable_ir(history, growth.function)[:1] if is_part_of_compiling(growth.step) else []
             finding.cases = [*readable, Case(part_with(module, growth.function), sources, "compile")]
     return finding

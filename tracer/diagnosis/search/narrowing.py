@@ -30,7 +30,7 @@ from tracer.diagnosis.modules import (
     symbol_of,
     with_functions,
 )
-from tracer.diagnosis.search import subgraphs, undefined
+from tracer.diagnosis.search import subgraphs, tilelang_kernels, undefined
 from tracer.diagnosis.search.excerpts import changed_lines
 from tracer.diagnosis.search.readable import is_part_of_compiling, readable_graph, readable_kernels
 from tracer.diagnosis.trials import run_trial
@@ -44,7 +44,9 @@ _LEAST_SECONDS_FOR_CUTTING = 5
 
 def narrow(investigation: Investigation, finding: Finding) -> None:
     """For a call that went wrong. What failed earlier, or in the importer, has been narrowed down already."""
-    if finding.call and finding.verdict.stage != "importer":
+    if finding.call and finding.history and finding.history.tilelang is not None:
+        tilelang_kernels.narrow(finding)
+    elif finding.call and finding.verdict.stage != "importer":
         _Narrowing(investigation, finding).run()
         if not finding.call.is_self_contained:
             finding.cases = [each for each in finding.cases if each.arguments is not finding.call.arguments]

@@ -2,10 +2,16 @@
 
 from typing import Any
 
-from tracer.adapter.pass_names import LOWERING_PREFIXES, RUN_BY_EVERY_COMPILE
+from tracer.adapter.pass_names import (
+    LOWERING_PREFIXES,
+    NO_VECTORS,
+    ONE_CPU_THREAD,
+    RUN_BY_EVERY_COMPILE,
+    TILELANG_SWITCHES,
+)
 from tracer.diagnosis.collect.collector import RerunOptions
 from tracer.diagnosis.evaluate.judge import QUICK_SECONDS
-from tracer.diagnosis.evidence import Step
+from tracer.diagnosis.evidence import NATIVE_COMPILER, Step
 from tracer.diagnosis.findings import Finding
 from tracer.diagnosis.history import LoadedHistory
 from tracer.diagnosis.investigation import Investigation, ProgramRun
@@ -36,11 +42,14 @@ class _Workarounds:
 
     def find(self) -> None:
         verdict = self._verdict
-        if verdict.stage == "codegen":
+        if self._history.tilelang is not None:
+            self._change_pass_configs()
+        elif verdict.stage == "codegen":
             self._change_the_target()
+            self._find_exposing_step()
         else:
             self._leave_out_the_culprit()
-        self._find_exposing_step()
+            self._find_exposing_step()
         if self._tester.first_obstacle and not verdict.workaround:
             hint = "" if self._investigation.may_run_again else "; --rerun tries the program itself"
             verdict.not_evaluated.append(f"a workaround, since {self._tester.first_obstacle}{hint}")
@@ -68,6 +77,13 @@ class _Workarounds:
         for change in filter(None, changes):
             if check := self._tester.test(RerunOptions(target=tuple(change.items()))).check:
                 self._verdict.workaround, self._verdict.workaround_check = f"give the target {change}", check
+                return
+
+    def _change_pass_configs(self) -> None:
+        verdict = self._verdict
+        for switch in [NO_VECTORS] if verdict.stage == "codegen" else TILELANG_SWITCHES.get(verdict.culprit or "", []):
+            if check := self._tester.test(RerunOptions(pass_configs=(switch,))).check:
+                verdict.workaround, verdict.workaround_check = _switch_advice(switch), check
                 return
 
     def _find_exposing_step(self) -> None:
@@ -102,6 +118,21 @@ class _Workarounds:
         return ", and ".join([*called, *([disabling] if names else [])])
 
 
+def _switch_advice(switch: tuple[str, Any]) -> str:
+    return 'compile with pass_configs={{"{}": {}}}'.format(*switch)
+
+
+def check_rejected_code(investigation: Investigation, finding: Finding, run: ProgramRun) -> None:
+    """If the compiler takes tilelang's code for the same kernel without vectors, the generator is at fault."""
+    verdict, history = finding.verdict, finding.history
+    if not (history and history[-1].step.key[:2] == ("codegen", NATIVE_COMPILER) and verdict.failure == "exception"):
+        return
+    if check := ChangeTester(investigation, finding, run).test(RerunOptions(pass_configs=(NO_VECTORS,))).check:
+        finding.blame(Step("codegen", history.target["kind"]), finding.at)
+        verdict.range, verdict.workaround, verdict.workaround_check = [], _switch_advice(NO_VECTORS), check
+        verdict.details.insert(0, "the compiler rejects the code that tilelang generates for vectors")
+
+
 def check_for_a_race(investigation: Investigation, finding: Finding, run: ProgramRun) -> None:
     """The interpreter runs parallel loops in order, so a race looks like a fault of the code generator's."""
     verdict, history = finding.verdict, finding.history
@@ -110,15 +141,16 @@ def check_for_a_race(investigation: Investigation, finding: Finding, run: Progra
     threaded = [name for name, each in functions_of(history[-1].module).items() if has_threads(each)]
     if not threaded:
         return
-    on_one_thread = ChangeTester(investigation, finding, run).test(
-        RerunOptions(environment=(("TVM_NUM_THREADS", "1"),))
-    )
+    options, advice = RerunOptions(environment=(("TVM_NUM_THREADS", "1"),)), "set TVM_NUM_THREADS=1"
+    if history.tilelang is not None:
+        options, advice = RerunOptions(pass_configs=(ONE_CPU_THREAD,)), _switch_advice(ONE_CPU_THREAD)
+    on_one_thread = ChangeTester(investigation, finding, run).test(options)
     if on_one_thread.obstacle:
         verdict.not_evaluated.append(f"whether it is a race, since {on_one_thread.obstacle}")
         _suspect_loops(finding.verdict, threaded, "code generation")
     elif on_one_thread.check:
         finding.is_race = True
-        verdict.workaround, verdict.workaround_check = "set TVM_NUM_THREADS=1", on_one_thread.check
+        verdict.workaround, verdict.workaround_check = advice, on_one_thread.check
         verdict.details.insert(0, "the result is right on one thread, so the iterations of a parallel loop race")
         verdict.function = threaded[0] if len(threaded) == 1 else None
         _blame_parallelising_step(finding, history, threaded)

@@ -8,12 +8,16 @@ import numpy as np
 import tvm
 import tvm_ffi
 
+from tracer.adapter.kernels import Unallocated
 from tracer.adapter.tensors import address_of, is_on_host
+from tracer.store.format.arrays import dtype_named
 
 _ALIGNMENT = 64
 
 
 def as_tvm(argument: Any) -> Any:
+    if isinstance(argument, Unallocated) and (shape := argument.find_shape()) is not None:
+        return tvm.runtime.tensor(np.zeros(shape, dtype_named(argument.dtype)))
     is_foreign_tensor = hasattr(argument, "__dlpack__") and not isinstance(argument, tvm_ffi.Tensor)
     return tvm_ffi.from_dlpack(argument) if is_foreign_tensor else argument
 

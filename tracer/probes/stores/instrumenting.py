@@ -9,6 +9,9 @@ from tvm.s_tir import transform
 from tracer.adapter.dispatch import Muted
 from tracer.adapter.kernels import Kernel
 from tracer.adapter.pass_names import SPLITS_HOST_AND_DEVICE, UNROLLS_LOOPS
+from tracer.adapter.tilelang import host_builds
+from tracer.adapter.tilelang.kernels import TileKernel
+from tracer.adapter.tilelang.plain_ir import CPU_TARGETS
 from tracer.adapter.versions import ir, transforms
 from tracer.adapter.versions.names import missing
 from tracer.adapter.versions.traversal import find_all, rewrite, substitute
@@ -41,6 +44,8 @@ def build_instrumented(kernel: Kernel, settings: Settings) -> InstrumentedKernel
         try:
             target = tvm.target.Target(kernel.function.attrs.get("target") or kernel.target or "llvm")
             kind = target.kind.name
+            if isinstance(kernel, TileKernel):
+                return _for_tilelang(kernel, kind, settings)
             if settings.prefer_backend_uniformity:
                 return _for_host(kernel.portable, {}, settings)
             if kind == "c":
@@ -72,6 +77,14 @@ def _for_host(function: Any, options: dict[str, Any], settings: Settings) -> Ins
     injection = _injected(loops, Host(loops), settings)
     library = tirx.build(injection.function, target={"kind": "llvm", **options})
     return InstrumentedKernel(library, injection.layout, injection.stops, None)
+
+
+def _for_tilelang(kernel: TileKernel, kind: str, settings: Settings) -> InstrumentedKernel:
+    if kind not in CPU_TARGETS:
+        raise CannotLog(f"tracer logs tilelang's kernels only for a CPU, and its target is {kind}")
+    loops = _as_loops(host_builds.as_written(kernel.function, kernel.options))
+    injection = _injected(loops, Host(loops), settings)
+    return InstrumentedKernel(host_builds.build(injection.function), injection.layout, injection.stops, None)
 
 
 def _as_loops(function: Any) -> Any:

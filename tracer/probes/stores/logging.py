@@ -1,5 +1,6 @@
 """Running an instrumented kernel for one call, and keeping what it writes."""
 
+import itertools
 import threading
 from typing import Any
 
@@ -9,7 +10,7 @@ import tvm
 from tracer.adapter.dispatch import Muted
 from tracer.adapter.events import Call
 from tracer.adapter.kernels import Kernel
-from tracer.adapter.tensors import as_array
+from tracer.adapter.tensors import argument_array, as_array
 from tracer.log.recorder import Recorder
 from tracer.log.spans import Span
 from tracer.probes.stores import copies
@@ -72,10 +73,12 @@ class LoggedCall:
         assert call.kernel is not None
         self._recorder, self._span, self._labels = recorder, span, labels
         self._instrumented, self._kernel = instrumented, call.kernel
-        self._arguments = list(map(copies.as_tvm, call.arguments))
+        self._arguments = call.arguments  # Some outputs are there only after the call.
         with Muted():
+            given = list(map(copies.as_tvm, call.arguments))
             on_host = instrumented.device_words is None
-            self._copies = copies.to_work_on(self._arguments, call.kernel.written, on_host=on_host)
+            self._copies = copies.to_work_on(given, call.kernel.written, on_host=on_host)
+        self._is_copied = [copy is not each for copy, each in zip(self._copies, given, strict=True)]
         self._logger: _StoreLogger = recorder.extra(_StoreLogger)
         self._buffer = self._logger.buffer()
         self._complete = False
@@ -113,10 +116,9 @@ class LoggedCall:
         """Mark the call if the real kernel's outputs are not the instrumented kernel's."""
         if self._refusal:
             self._note(f"the stores of {self._kernel.name} are not logged: {self._refusal}")
-        for name, real, copy in zip(self._kernel.parameters, self._arguments, self._copies, strict=True):
-            if not self._complete or copy is real:
-                continue
-            actual, logged = np.asarray(as_array(real)), np.asarray(as_array(copy))
+        arguments = zip(self._kernel.parameters, self._arguments, self._copies, strict=True)
+        for name, real, copy in itertools.compress(arguments, self._is_copied if self._complete else ()):
+            actual, logged = np.asarray(argument_array(real)), np.asarray(as_array(copy))
             if actual.tobytes() != logged.tobytes() and (count := int(arrays.differing(actual, logged).sum())):
                 share = f"{count:,} of {actual.size:,} elements"
                 values = f"the logged values of {name} in {self._kernel.name}"

@@ -12,7 +12,7 @@ from tracer.settings.values import shown
 from tracer.text.lines import Line, Styled, dim
 from tracer.text.model_nodes import nodes_text
 from tracer.text.stores import Naming
-from tracer.text.words import counted, counted_with, listed, outcome_text, phrases, shortened
+from tracer.text.words import counted, counted_with, listed, outcome_text, path_text, phrases, shortened
 
 _MOST_EXCERPT_LINES = 4
 _MOST_REMARKS = 8
@@ -168,6 +168,8 @@ def _ir(result: Comparison, names: Names, with_excerpt: bool) -> Iterator[Conten
     yield [_ir_place(ir), dim(aside and f"   ({aside})")]
     if ir.nodes:
         yield ["in ", Styled(nodes_text(ir.nodes), "bold")]
+    if ir.source:
+        yield ["at ", Styled(f"{path_text(ir.source.file)}:{ir.source.line}", "bold")]
     if ir.constants:
         start = "a constant has" if len(ir.constants) == 1 else f"{len(ir.constants)} constants have"
         yield [Styled(f"{start} other values", "bold"), f": {listed(ir.constants, 90)}"]
