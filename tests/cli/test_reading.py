@@ -1,3 +1,4 @@
+import difflib
 import json
 import os
 import sys
@@ -45,6 +46,15 @@ def test_passes(project, compiled):
     assert legalize.items() >= {"depth": 3, "changed": ["main", "matmul", "relu"], "status": "ok"}.items()
     assert all(each["changed"] for each in project.json("passes", "--changed"))
     assert "tirx.Filter#2" in project.tracer("passes").stdout
+
+
+def test_passes_count_their_lines(project, compiled):
+    (legalize,) = (each for each in project.json("passes", "--lines") if each["name"] == "LegalizeOps")
+    before, after = (compiled.ir(**{side: "LegalizeOps"}, function="main").splitlines() for side in ("before", "after"))
+    kernels = sum(len(compiled.ir(after="LegalizeOps", function=name).splitlines()) for name in ("matmul", "relu"))
+    signs = [line[0] for line in difflib.ndiff(before, after)]
+    assert (legalize["added"], legalize["removed"]) == (signs.count("+") + kernels, signs.count("-"))
+    assert f"+{legalize['added']} -{legalize['removed']} in main" in project.tracer("passes", "--lines").stdout
 
 
 def test_ir_and_code(project, compiled):

@@ -7,7 +7,7 @@ from typing import Any
 
 from tracer.api.reporting import format_of, report_text, save, view_of
 from tracer.errors import TracerError
-from tracer.query.listings import code_text, ir_at, listing_text
+from tracer.query.listings import code_text, ir_at, listing_text, with_line_counts
 from tracer.query.search import Match, search
 from tracer.query.stats import Stats, stats_of
 from tracer.query.why import Cause, why
@@ -66,10 +66,14 @@ class Run:
         reader = reader_of(self)
         return (entry_of(reader, depth, row) for depth, row in reader.walk())
 
-    def passes(self, *, changed: bool = False) -> list[Pass]:
-        """The passes in the order they began. With `changed`, not those known to have changed nothing."""
-        tree = PassTree(reader_of(self))
-        return [tree.describe(node) for node in tree.by_id.values() if not (changed and node.is_idle)]
+    def passes(self, *, changed: bool = False, lines: bool = False) -> list[Pass]:
+        """The passes in the order they began. With `changed`, not those known to have changed nothing.
+
+        With `lines`, each has the counts of lines that it added and removed, for which all the IR is read.
+        """
+        tree = PassTree(reader := reader_of(self))
+        found = [(node, tree.describe(node)) for node in tree.by_id.values() if not (changed and node.is_idle)]
+        return [with_line_counts(reader, node, each) if lines else each for node, each in found]
 
     def ir(
         self,

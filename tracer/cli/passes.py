@@ -8,15 +8,16 @@ from tracer.render.tables import pass_lines
 @subcommand("passes")
 @run_argument
 @click.option("--changed", is_flag=True, help="Leave out the passes that changed nothing.")
+@click.option("--lines", is_flag=True, help="Count the lines of IR that each added and removed.")
 @json_option
-def command(which: str, changed: bool, as_json: bool) -> None:
+def command(which: str, changed: bool, lines: bool, as_json: bool) -> None:
     """List a run's passes, with the functions that each changed.
 
     \b
       tracer passes prev --changed
     """
     run = run_named(which)
-    passes = run.passes(changed=changed)
+    passes = run.passes(changed=changed, lines=lines)
     if as_json:
         print_json(passes)
     elif passes:

@@ -1,9 +1,12 @@
 """Finding the IR or the generated code that a user names."""
 
+import msgspec
+
+from tracer.compare.sequences import Aligner
 from tracer.errors import TracerError, unknown
 from tracer.store.format.listings import MODULE, Listing, build_mark
 from tracer.store.format.scripts import module_script
-from tracer.store.read.passes import PassNode, PassTree
+from tracer.store.read.passes import Pass, PassNode, PassTree
 from tracer.store.read.reader import RunReader
 from tracer.store.read.sources import function_text, module_text
 from tracer.text.settings import fill_limit_for
@@ -31,6 +34,18 @@ def ir_at(
             )
     _check_function(function, listings, f"the IR at {node.reference}")
     return node, listings
+
+
+def with_line_counts(reader: RunReader, node: PassNode, described: Pass) -> Pass:
+    if not (node.before and node.after):
+        return described
+    listings, added, removed = (reader.listing(node.before), reader.listing(node.after)), 0, 0
+    for name in described.changed:
+        before, after = (function_text(reader, each, name, fill_limit_for(reader)).splitlines() for each in listings)
+        changes = [each for each in Aligner().stretches(before, after) if not each.same]
+        added += sum(len(each.b) for each in changes)
+        removed += sum(len(each.a) for each in changes)
+    return msgspec.structs.replace(described, added=added, removed=removed)
 
 
 def code_listings(reader: RunReader, function: str | None) -> list[Listing]:

@@ -31,7 +31,8 @@ def pass_lines(passes: Iterable[Pass]) -> Iterator[Line]:
     def effect(each: Pass) -> str | Styled:
         if each.status != "ok":
             return Styled(each.status, "red bold")
-        return listed(each.changed) if each.ir_recorded else Styled("IR not recorded", "yellow")
+        counts = f"+{each.added} -{each.removed} in " if each.added or each.removed else ""
+        return counts + listed(each.changed) if each.ir_recorded else Styled("IR not recorded", "yellow")
 
     def name(each: Pass) -> Styled:
         # LLVM's names can hold whole C++ types.

@@ -13,7 +13,8 @@ from tracer.store.read.reader import IdSet, Row, RunReader
 class Pass(msgspec.Struct, frozen=True):
     """One pass of a run. `changed` lists the functions that it changed, added or removed.
 
-    `reference` is what to type to mean it. `status` is `ok`, `failed` or `unfinished`.
+    `reference` is what to type to mean it. `status` is `ok`, `failed` or `unfinished`. `added` and `removed`
+    count lines of IR, where that was asked for and both sides are in the record.
     """
 
     id: int
@@ -26,6 +27,8 @@ class Pass(msgspec.Struct, frozen=True):
     ir_recorded: bool
     file: str | None
     line: int | None
+    added: int | None = None
+    removed: int | None = None
 
 
 class PassNode(msgspec.Struct, eq=False):
