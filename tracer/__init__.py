@@ -15,8 +15,8 @@ if TYPE_CHECKING:
     from tracer.diagnosis.sanitizer.command import sanitize
     from tracer.errors import TracerError
     from tracer.log.logger import get_logger
-    from tracer.log.logging_bridge import sink
     from tracer.log.scopes import scope
+    from tracer.log.structlog_bridge import sink
     from tracer.session.block import record
     from tracer.session.editing import edit
     from tracer.session.running import run
@@ -60,7 +60,7 @@ _HOMES = {
     "run": "session.running",
     "sanitize": "diagnosis.sanitizer.command",
     "scope": "log.scopes",
-    "sink": "log.logging_bridge",
+    "sink": "log.structlog_bridge",
     "view": "viewer.server",
 }
 

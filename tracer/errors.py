@@ -1,6 +1,5 @@
 """The one error that tracer raises for bad input."""
 
-import difflib
 import errno
 from collections.abc import Iterable
 
@@ -24,6 +23,8 @@ def write_error(error: Exception, message: str) -> TracerError:
 def suggestion(name: str, choices: Iterable[str]) -> str:
     """A sentence that offers the choice nearest to `name`, or nothing if none is near."""
     by_folded = {choice.lower(): choice for choice in choices}
+    import difflib  # Every process of a run loads this module, and few get here.
+
     near = difflib.get_close_matches(name.lower()[:200], by_folded, n=1)
     return f" Did you mean {by_folded[near[0]]}?" if near else ""
 

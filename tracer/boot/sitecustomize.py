@@ -3,6 +3,7 @@
 Every Python that the program starts imports this, so it keeps to syntax that old ones know.
 """
 
+import gc
 import os
 import sys
 
@@ -13,11 +14,14 @@ def _boot():
     sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != here]
     spool = os.environ.get("_TRACER_RUN")
     if spool and os.path.isdir(spool):
-        loaded = set(sys.modules)
+        loaded, collects = set(sys.modules), gc.isenabled()
+        gc.disable()  # Loading makes many objects and no garbage.
         try:
             _join(spool, os.path.dirname(os.path.dirname(here)))
         except Exception as error:
             _report_failure(spool, error)
+        if collects:
+            gc.enable()
         _make_way_for_siblings(set(sys.modules) - loaded)
 
     this = sys.modules.pop(__name__)

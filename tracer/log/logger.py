@@ -8,17 +8,9 @@ import structlog
 from structlog.typing import FilteringBoundLogger
 
 from tracer.log import state
+from tracer.log.levels import LEVEL_OF_METHOD, level_named, threshold
 from tracer.settings.schema import SEVERITIES
 from tracer.store.format.fields import clean_text, describe
-
-# The severity that each of structlog's method names stands for.
-LEVEL_OF_METHOD = {name: name for name in SEVERITIES} | {
-    "msg": "info",
-    "warn": "warning",
-    "exception": "error",
-    "fatal": "critical",
-}
-_NEVER = 100
 
 
 def get_logger(name: str = "", /, **context: Any) -> FilteringBoundLogger:
@@ -33,17 +25,6 @@ def get_logger(name: str = "", /, **context: Any) -> FilteringBoundLogger:
         _classes.setdefault(name, type("Logger", (_Logger,), {"_name": name, "_switches": switches, **methods}))
         _set_switches(_classes[name])
     return cast(FilteringBoundLogger, _classes[name](None, (), context))
-
-
-def threshold(name: str) -> int:
-    """The least severity that the open run keeps of a logger."""
-    recorder = state.recorder
-    return recorder.settings.least_severity(name) if recorder and recorder.settings.log_level else _NEVER
-
-
-def level_named(number: int) -> str:
-    """The name for one of `logging`'s level numbers."""
-    return next((name for name, least in reversed(SEVERITIES.items()) if number >= least), "debug")
 
 
 class _Logger(structlog.BoundLoggerBase):

@@ -1,4 +1,4 @@
-"""One process's part in a run: it turns events into records, through structlog, and never raises."""
+"""One process's part in a run: it turns events into records, and never raises."""
 
 import _signal  # type: ignore[import-not-found]
 import contextlib
@@ -9,8 +9,6 @@ import traceback
 from collections.abc import Callable, Iterator
 from types import FrameType, TracebackType
 from typing import Any
-
-import structlog
 
 from tracer.log.origins import Origins, is_users, users_frame
 from tracer.log.output import echo
@@ -56,9 +54,7 @@ class Recorder:
         self._origins = Origins(lambda: self.writer.add(Counter.LABELS, 1) + 1, self._sink.msg, self.first_process)
         if self._sink.live:
             self.at_end.append(self._sink.live.finish_lines)
-        processors: list[Any] = [describe_exception, CompleteRecord(self.blob_writer.field_tensor)]
-        # Built directly, so that the program's own structlog.configure() has no say in it.
-        self._events = _Events(self._sink, processors, {})
+        self._processors: list[Any] = [describe_exception, CompleteRecord(self.blob_writer.field_tensor)]
 
     def extra(self, make: Callable[["Recorder"], Any]) -> Any:
         """This run's one instance of `make(recorder)`."""
@@ -85,7 +81,10 @@ class Recorder:
     def emit(self, record: records.Record, event: dict[str, Any]) -> None:
         """Send an event through the processors, which complete `record` from it, to the sink."""
         event[RECORD] = record
-        self._events.send(event)
+        result: Any = event
+        for processor in self._processors:  # As structlog would, which a program that does not log need not load.
+            result = processor(self._sink, "msg", result)
+        self._sink.msg(result)
 
     def log(self, level: str, logger: str, event: dict[str, Any], frame: FrameType | None) -> None:
         try:
@@ -218,17 +217,6 @@ class Recorder:
     def _entry(self, kind: str, frame: FrameType | None) -> records.EntryRecord:
         place, thread = self.place(frame), self._origins.thread()
         return records.EntryRecord(self.writer.new_id(), self.parent(), kind, self.now(), thread, place)
-
-
-class _Events(structlog.BoundLoggerBase):
-    _processors: Any = ()  # Hides the property through which the program's loggers are followed.
-
-    def send(self, event: dict[str, Any]) -> None:
-        # Not _proxy_to_logger: it copies the event twice, and takes only names that are identifiers.
-        result: Any = event
-        for processor in self._processors:
-            result = processor(self._logger, "msg", result)
-        self._logger.msg(result)
 
 
 class _Guard:

@@ -7,9 +7,6 @@ import traceback
 from collections.abc import Callable
 from typing import Any
 
-import structlog
-from structlog.typing import EventDict, WrappedLogger
-
 from tracer.settings import secrets
 from tracer.settings.schema import SEVERITIES, LoggerSettings, Settings
 from tracer.store.files import permissions
@@ -19,7 +16,6 @@ from tracer.store.format.fields import clean_text, decode_fields, describe, enco
 from tracer.text.as_json import dumps
 from tracer.text.words import printable
 
-_logfmt = structlog.processors.LogfmtRenderer(bool_as_flag=False)
 RECORD = "tracer record"  # With a space, so that no keyword argument is mistaken for it.
 
 
@@ -66,6 +62,10 @@ class Sink:
 class _LoggerFile:
     def __init__(self, logger: LoggerSettings, settings: Settings, spool: Spool) -> None:
         self._format = logger.format
+        if logger.format == "logfmt":
+            from structlog.processors import LogfmtRenderer  # It takes a tenth of a second to load.
+
+            self._logfmt = LogfmtRenderer(bool_as_flag=False)
         # One write for each line, in append mode, so that processes never split each other's lines.
         self._descriptor = out_of_the_way(permissions.open_to_append(logger.path(settings.log_dir), spool.database))
 
@@ -76,7 +76,9 @@ class _LoggerFile:
         if self._format == "json":
             line = dumps(event)
         elif self._format == "logfmt":
-            line = printable(_logfmt(None, "", {"_".join(name.split()) or "_": value for name, value in event.items()}))
+            line = printable(
+                self._logfmt(None, "", {"_".join(name.split()) or "_": value for name, value in event.items()})
+            )
         else:
             line = printable(f"{time} {level:<8} {logger}: {text} {fields_text(fields)}".rstrip())
         os.write(self._descriptor, line.encode(errors="backslashreplace") + b"\n")
@@ -86,7 +88,7 @@ class _LoggerFile:
         os.close(descriptor)
 
 
-def describe_exception(_: WrappedLogger, __: str, event: EventDict) -> EventDict:
+def describe_exception(_: object, __: str, event: dict[str, Any]) -> dict[str, Any]:
     """Replace `exc_info` by the exception's traceback, as structlog's renderers do."""
     if "exc_info" in event:
         given = event.pop("exc_info")
@@ -109,7 +111,7 @@ class CompleteRecord:
     def __init__(self, keep_field_tensor: Callable[[int, str, Any], dict[str, Any] | None]) -> None:
         self._keep_field_tensor = keep_field_tensor
 
-    def __call__(self, _: WrappedLogger, __: str, event: EventDict) -> Any:
+    def __call__(self, _: object, __: str, event: dict[str, Any]) -> Any:
         record = event.pop(RECORD)
         if type(record) is records.EntryRecord:
             text = event.pop("event", "")

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:  # It loads structlog, which a process needs only once it joins a run.
+if TYPE_CHECKING:  # A process needs it only once it joins a run.
     from tracer.log.recorder import Recorder
 
 RUN_VARIABLE = "_TRACER_RUN"  # The spool folder, in the environment of the processes of a run.

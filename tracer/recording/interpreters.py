@@ -3,7 +3,6 @@
 import json
 import os
 import platform
-import shutil
 import subprocess
 import sys
 from collections.abc import Sequence
@@ -69,6 +68,8 @@ def _executable(name: str) -> str:
     if os.path.isdir(path):
         path = os.path.join(path, "bin", "python")
     elif os.sep not in path:
+        import shutil  # A program waits for what is loaded before it starts.
+
         path = shutil.which(path) or path
     if not os.path.isfile(path):
         raise TracerError(f"--python: there is no {path or 'path'}. Name an interpreter, such as .venv/bin/python.")

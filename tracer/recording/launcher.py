@@ -13,7 +13,7 @@ from tracer.private_imports import PATH_VARIABLE
 from tracer.recording.ingesting import Ingester
 from tracer.recording.interpreters import Interpreter, dependency_path
 from tracer.recording.opening import OpenRun
-from tracer.recording.output.capture import FORWARDED_SIGNALS
+from tracer.recording.output.routes import FORWARDED_SIGNALS
 from tracer.recording.unjoined import ProcessTree
 from tracer.settings.resolve import Configuration
 

@@ -7,7 +7,6 @@ import platform
 import re
 import subprocess
 import sys
-import tempfile
 import time
 import uuid
 from pathlib import Path
@@ -15,14 +14,12 @@ from typing import Any
 
 import tracer
 from tracer.errors import TracerError, write_error
-from tracer.log import flushing
 from tracer.log.spawning import joining_variables
 from tracer.recording.interpreters import Interpreter
 from tracer.recording.output.capture import Capture
 from tracer.settings import secrets
 from tracer.settings.resolve import Configuration
 from tracer.settings.schema import Settings
-from tracer.store.database import catalog
 from tracer.store.database.connection import Connection
 from tracer.store.files import origins, permissions
 from tracer.store.files.output_files import is_database
@@ -30,7 +27,6 @@ from tracer.store.files.spool import Counter, Manifest, Spool
 from tracer.store.format import experiments
 from tracer.store.format.experiments import Change
 from tracer.store.format.fields import clean_text
-from tracer.store.write import writer
 
 _OTHER_RUN_FORMS = re.compile(r"[+-]?\d+|last|prev|.*\.db(:.*)?", re.IGNORECASE | re.DOTALL)
 
@@ -62,6 +58,8 @@ class OpenRun:
         self.is_temporary = database is None and settings.log_file_stem == "-"
         _check_logger_files(fixed, database or fixed.database_path())
         if self.is_temporary:
+            import tempfile  # The program waits for what is loaded before it starts.
+
             database = Path(tempfile.mkdtemp(prefix="tracer-"), "run.db")
         self.database = (database or fixed.database_path()).absolute()
         self.key = uuid.uuid4().hex
@@ -82,10 +80,13 @@ class OpenRun:
                 error, f"cannot write beside {self.database}: {error.strerror}. Choose another log_dir."
             ) from None
         self._hold: int | None = self.spool.hold()  # Before the run is listed, or a reader would take it for dead.
-        self.capture.start_relay(self.spool, None if launched else str(self.database))
+        self.capture.start_relay(self.spool, manifest, None if launched else str(self.database))
 
     def register(self, program: str, command: str, python: Interpreter | None = None) -> None:
         """Enter the run in the database. A launched program begins only once the spool says so too."""
+        from tracer.log import flushing  # These load while the program's Python starts.
+        from tracer.store.write import writer
+
         command = secrets.masked_command(command)
         facts = _facts(program, python)
         if self.changes:  # The command is shown wherever the run is.
@@ -101,15 +102,21 @@ class OpenRun:
 
     def add_installed_tvm(self) -> None:
         """The probes replace it with the version that the program really loads."""
-        import importlib.metadata  # Slow to load, so the program does not wait for this.
+        from tracer.store.write import writer
 
-        with contextlib.suppress(importlib.metadata.PackageNotFoundError, TracerError):
-            version = self._header.facts["tvm"] = importlib.metadata.version("apache-tvm")
+        # Not through importlib.metadata, which takes longer to load than an empty program takes to run.
+        names = (name for folder in sys.path if os.path.isdir(folder) for name in os.listdir(folder))
+        installed = (name for name in names if name.startswith("apache_tvm-") and name.endswith(".dist-info"))
+        with contextlib.suppress(StopIteration, OSError, TracerError):
+            version = self._header.facts["tvm"] = Path(next(installed)).stem.partition("-")[2]
             with contextlib.closing(Connection(self.database)) as connection:
                 writer.add_fact(connection, self.key, "tvm", version)
 
     def register_again(self) -> bool:
         """If the database has been deleted or replaced. The spool still holds the run, but for sealed calls."""
+        from tracer.store.database import catalog
+        from tracer.store.write import writer
+
         self.spool.manifest()  # It raises if the spool has gone too, and then no empty database is made.
         mode = self.spool.folder.stat().st_mode  # All that still tells how private the database was.
         with contextlib.closing(Connection(self.database, create=True, mode=mode)) as connection:

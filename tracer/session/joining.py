@@ -2,6 +2,7 @@
 
 import atexit
 import functools
+import importlib
 import os
 import signal
 import sys
@@ -10,7 +11,7 @@ from pathlib import Path
 from types import ModuleType
 
 from tracer.intercept import when_imported
-from tracer.log import logging_bridge, spawning, state, temporary_names
+from tracer.log import spawning, state, temporary_names
 from tracer.log.output.framing import OutputFraming
 from tracer.log.recorder import Recorder
 from tracer.store.files.spool import Counter, Spool
@@ -47,7 +48,7 @@ def enter(recorder: Recorder) -> Callable[[], None]:
     spawning.follow()
     temporary_names.follow()
     if recorder.manifest.launched:
-        logging_bridge.follow()
+        _follow_loggers()
     state.activate(recorder)
     if not _awaits_tvm:
         _awaits_tvm = True
@@ -62,6 +63,18 @@ def enter(recorder: Recorder) -> Callable[[], None]:
         recorder.close()
 
     return leave
+
+
+@functools.cache
+def _follow_loggers() -> None:
+    """Each bridge is loaded with its library, which takes longer than all else that a process needs to join."""
+
+    def follow(module: ModuleType) -> None:
+        if hasattr(module, "Logger") or hasattr(module, "BoundLoggerBase"):  # Not a file of the program's by that name.
+            importlib.import_module(f"tracer.log.{module.__name__}_bridge").follow(module)
+
+    when_imported("logging", follow)
+    when_imported("structlog", follow)
 
 
 def _watch_tvm(_: ModuleType) -> None:

@@ -3,7 +3,6 @@
 import io
 import json
 import re
-import tomllib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -55,10 +54,16 @@ def _text(path: Path) -> str:
         raise TracerError(f"file {path}:{line}: this is not UTF-8 text. Save the file as UTF-8.") from None
 
 
+def _toml(text: str) -> dict[str, Any]:
+    import tomllib  # The processes of a run get their settings from its spool, and need not wait for this.
+
+    return tomllib.loads(text)
+
+
 def _has_tracer_table(path: Path) -> bool:
     text = _text(path)
     try:
-        return "tracer" in dict(tomllib.loads(text).get("tool", {}))
+        return "tracer" in text and "tracer" in dict(_toml(text).get("tool", {}))
     except (ValueError, TypeError, RecursionError):  # A fault in a file that says nothing of tracer is not ours.
         return "tool.tracer" in text
 
@@ -89,7 +94,7 @@ def _toml_pairs(text: str, path: Path) -> Iterator[_Pair]:
     is_shared = path.name == "pyproject.toml"
     keys = _keys(text, max(text.find("[tool.tracer"), 0))
     try:
-        table: Any = tomllib.loads(text)
+        table: Any = _toml(text)
     except ValueError as error:
         _refuse_repeats([key for key in keys if plain_name(key[0]) in DECLARATIONS.keys() - {"loggers"}], path)
         raise TracerError(f"file {path}: not valid TOML: {error}.") from None

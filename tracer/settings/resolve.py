@@ -96,7 +96,8 @@ def _found_file() -> str | None:
 
 
 def _inherited() -> Configuration:
-    return msgspec.json.decode(os.environ.get(INHERITED_VARIABLE) or "{}", type=Configuration)
+    text = os.environ.get(INHERITED_VARIABLE)  # Preparing to decode this type takes some milliseconds.
+    return msgspec.json.decode(text, type=Configuration) if text else Configuration()
 
 
 def _folder_of(program: str | None) -> str:

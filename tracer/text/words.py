@@ -1,7 +1,6 @@
 """Small pieces of text: numbers, times, fields, and users' text made safe for a terminal."""
 
 import functools
-import html
 import itertools
 import math
 import os
@@ -135,6 +134,8 @@ def _is_at_home(path: str) -> bool:
 @functools.cache
 def _spellings(variable: str | None) -> list[str]:
     """Longest first. A home folder that is the root has none."""
+    import html  # Its table of entities is slow to load.
+
     home = os.path.expanduser("~") if variable is None else variable
     paths = {os.path.normpath(home), os.path.realpath(home)} - {"/"} if os.path.isabs(home) else set()
     return sorted(paths | set(map(html.escape, paths)), key=len, reverse=True)

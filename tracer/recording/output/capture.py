@@ -4,49 +4,20 @@ import contextlib
 import os
 import select
 import signal
-import stat
 import subprocess
 import sys
 import termios
 import tty
 from collections.abc import Iterator
 
-import msgspec
-
 from tracer.log.state import RUN_VARIABLE
 from tracer.recording.interpreters import python_running
+from tracer.recording.output.routes import FORWARDED_SIGNALS, RelayOptions, Route, copy_window_size, is_file
 from tracer.recording.unjoined import ProcessTree
-from tracer.store.files.spool import Channel, Spool, out_of_the_way
+from tracer.store.files.spool import Channel, Manifest, Spool, out_of_the_way
 
-FORWARDED_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
 _SIGNAL_SECONDS = 0.25
 DETACHED = ["/bin/sh", "-c", '"$@" &', "sh"]  # Starts a command that is not our child.
-
-
-class Route(msgspec.Struct, frozen=True):
-    """Bytes read from `source` go on to `destination`. `descriptor` is 0 for output and error together."""
-
-    source: int
-    destination: int
-    descriptor: int
-
-
-class RelayOptions(msgspec.Struct, frozen=True):
-    """A byte on `control` ends the recording, and closing `done` answers it. Signals are told on `signals`.
-
-    A byte on `done` says that output of Python's was lost, because its file could not be written.
-
-    With a `database`, the relay also moves the spool into it from time to time, and watches the `processes`.
-    """
-
-    spool: str
-    routes: list[Route]
-    control: int
-    done: int
-    signals: int
-    hold: int
-    database: str | None
-    processes: ProcessTree
 
 
 class Capture:
@@ -79,18 +50,20 @@ class Capture:
         for descriptor in {*self.ends.values(), *self._files.values(), *(route.source for route in self._routes)}:
             os.close(descriptor)
 
-    def start_relay(self, spool: Spool, database: str | None) -> None:
+    def start_relay(self, spool: Spool, manifest: Manifest, database: str | None) -> None:
         """With a `database`, the caller is the program itself, and the relay is kept out of its children."""
         control, self._control = os.pipe()
         self._done, done = os.pipe()
         self._signals, signals = os.pipe()
         processes = ProcessTree.of_this_process() if database else ProcessTree(os.getpid())  # Or the launcher looks.
         options = RelayOptions(
-            str(spool.folder), self._routes, control, done, signals, spool.hold(), database, processes
+            *(str(spool.folder), self._routes, control, done, signals, spool.hold()),
+            *(database, (processes.program, processes.earlier)),
+            *(manifest.magic, manifest.launched, manifest.configuration.settings.progress),
         )
         passed = [control, done, signals, options.hold, *(route.source for route in self._routes)]
         detach = DETACHED if database else []
-        command = [*detach, *python_running("tracer.recording.output.relay"), msgspec.json.encode(options).decode()]
+        command = [*detach, *python_running("tracer.recording.output.relay"), options.encoded()]
         environment = {name: value for name, value in os.environ.items() if name != RUN_VARIABLE}
         # Blocked until the relay has its handlers, so that an early Ctrl-C does not cut off the output.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, FORWARDED_SIGNALS)
@@ -142,11 +115,6 @@ class Capture:
             self._relay.wait(0.05)
 
 
-def copy_window_size(terminal: int, pseudo_terminal: int) -> None:
-    with contextlib.suppress(termios.error):
-        termios.tcsetwinsize(pseudo_terminal, termios.tcgetwinsize(terminal))
-
-
 def _pseudo_terminal(terminal: int) -> tuple[int, int]:
     source, end = os.openpty()
     modes = termios.tcgetattr(end)
@@ -159,12 +127,6 @@ def _pseudo_terminal(terminal: int) -> tuple[int, int]:
 def _channel(number: int, descriptor: int, file: Channel | None = None) -> Channel:
     status = os.fstat(descriptor)
     return Channel(number, status.st_dev, status.st_ino, file)
-
-
-def is_file(descriptor: int) -> bool:
-    """Whether it leads to something that can fill up."""
-    mode = os.fstat(descriptor).st_mode
-    return stat.S_ISREG(mode) or (stat.S_ISCHR(mode) and not os.isatty(descriptor))
 
 
 def _is_open(descriptor: int) -> bool:

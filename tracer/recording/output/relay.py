@@ -1,7 +1,7 @@
 """The relay: a small process that passes a program's output on unchanged, and records it.
 
 Being a process of its own, it keeps going while the program holds the GIL, and after the program or
-`tracer run` has died.
+`tracer run` has died. Under `tracer run` it loads the store only when there is something to record.
 """
 
 import contextlib
@@ -12,16 +12,15 @@ import signal
 import sys
 import time
 from collections.abc import Iterable
-from pathlib import Path
-
-import msgspec
+from typing import TYPE_CHECKING
 
 from tracer.log.output.frames import COPY, ECHO, SCOPE, SYNC, TEXT, FrameReader, OutputFrame
-from tracer.recording.ingesting import Ingester
-from tracer.recording.output.capture import FORWARDED_SIGNALS, RelayOptions, Route, copy_window_size, is_file
 from tracer.recording.output.progress import Progress
+from tracer.recording.output.routes import FORWARDED_SIGNALS, RelayOptions, Route, copy_window_size, is_file
 from tracer.recording.output.transcript import OutputRecorder, Transcript
-from tracer.store.files.spool import Spool
+
+if TYPE_CHECKING:
+    from tracer.recording.ingesting import Ingester
 
 _READ_BYTES = 1 << 16
 # A write that has to wake this process costs the program many times one that does not. So let them gather.
@@ -43,14 +42,12 @@ class _Stream:
 class Relay:
     def __init__(self, options: RelayOptions) -> None:
         self._options = options
-        spool = self._spool = Spool(Path(options.spool))
-        manifest, self._output = spool.manifest(), OutputRecorder(spool)
-        self._streams = {route.source: _Stream(route, manifest.magic, self._output) for route in options.routes}
-        shows_progress = manifest.configuration.settings.progress and os.isatty(2) and os.environ.get("TERM") != "dumb"
+        self._output = OutputRecorder(options.spool)
+        self._streams = {route.source: _Stream(route, options.magic, self._output) for route in options.routes}
+        shows_progress = options.shows_progress and os.isatty(2) and os.environ.get("TERM") != "dumb"
         self._progress = Progress(2) if shows_progress else None
-        self._ingester = Ingester(Path(options.database), spool, options.processes) if options.database else None
+        self._ingester = _ingester(options, options.database) if options.database else None
         self._recording = True
-        self._is_launched = manifest.launched
         self._lost_output = False
 
     def run(self) -> None:
@@ -112,7 +109,8 @@ class Relay:
         except OSError as error:
             if error.errno != errno.EINVAL:  # A device has nothing to flush.
                 return False
-        (self._spool.folder / f"{request.payload.hex()}.sync").unlink(missing_ok=True)
+        with contextlib.suppress(FileNotFoundError):
+            os.remove(os.path.join(self._options.spool, f"{request.payload.hex()}.sync"))
         return True
 
     def _drop(self, stream: _Stream) -> None:
@@ -124,7 +122,7 @@ class Relay:
         if not self._recording:
             return
         self._recording = False
-        if self._is_launched:
+        if self._options.is_launched:
             self._wait_for_last_writers()
         for source, stream in list(self._streams.items()):
             for _ in range(_MOST_FINAL_READS):
@@ -151,6 +149,16 @@ class Relay:
                 self._read(self._streams[source])
         if any(not _has_no_writer(source) for source in self._streams):
             self._output.gap("what is printed by processes that the program left running is not recorded")
+
+
+def _ingester(options: RelayOptions, database: str) -> "Ingester":
+    from pathlib import Path
+
+    from tracer.recording.ingesting import Ingester
+    from tracer.recording.unjoined import ProcessTree
+    from tracer.store.files.spool import Spool
+
+    return Ingester(Path(database), Spool(Path(options.spool)), ProcessTree(*options.processes))
 
 
 def _has_no_writer(source: int) -> bool:
@@ -188,7 +196,7 @@ def _write_all(descriptor: int, data: bytes) -> bool:
 
 
 def main() -> None:
-    options = msgspec.json.decode(sys.argv[1], type=RelayOptions)
+    options = RelayOptions.decoded(sys.argv[1])
     relay = Relay(options)
     os.set_blocking(options.signals, False)
     signal.set_wakeup_fd(options.signals, warn_on_full_buffer=False)

@@ -1,35 +1,30 @@
-"""Turning a channel's frames into entries: lines of output, and TVM's own log lines."""
+"""Turning a channel's frames into lines."""
 
 import contextlib
 import functools
-import re
 from typing import TYPE_CHECKING
 
 from tracer.log.output.frames import BARE, SCOPE, OutputFrame
-from tracer.store.files.spool import Spool
-from tracer.store.format import records
 
 if TYPE_CHECKING:
-    from tracer.log.recorder import Recorder
+    from tracer.recording.output.lines import LineRecorder
 
 _LONGEST_LINE = 16_000  # A longer one becomes several entries.
 _MOST_BYTES = 256 << 20
-_TVM_LINE = re.compile(r"\[\d\d:\d\d:\d\d\] (\S+\.(?:cc|h|cu|mm)):(\d+): (?:(Debug|Info|Warning|Error): )?(.*)", re.S)
-_STREAMS = {1: "stdout", 2: "stderr"}
 
 
 class OutputRecorder:
-    """Writes the entries. It loads structlog at the first line, which a silent program never sends."""
+    """Writes the entries. It loads the recorder at the first line, which a silent program never sends."""
 
-    def __init__(self, spool: Spool) -> None:
+    def __init__(self, spool: str) -> None:
         self._spool = spool
         self._bytes = 0
 
     @functools.cached_property
-    def _recorder(self) -> "Recorder":
-        from tracer.log.recorder import Recorder
+    def _lines(self) -> "LineRecorder":
+        from tracer.recording.output.lines import LineRecorder
 
-        return Recorder(self._spool, first_process=False)
+        return LineRecorder(self._spool)
 
     def finish(self) -> None:
         if (dropped := self._bytes - _MOST_BYTES) > 0:
@@ -37,26 +32,14 @@ class OutputRecorder:
 
     def gap(self, text: str) -> None:
         with contextlib.suppress(OSError):  # The spool may be gone.
-            self._recorder.note(text, gap="logs")
+            self._lines.recorder.note(text, gap="logs")
 
     def line(self, where: OutputFrame, content: bytes, *, unended: bool = False) -> None:
         """It is `unended` if no newline followed it."""
         self._bytes += len(content) + 1
         if self._bytes > _MOST_BYTES:
             return
-        recorder = self._recorder
-        with recorder.guard:
-            text = content.decode(errors="backslashreplace").removesuffix("\r")
-            entry = records.EntryRecord(
-                recorder.writer.new_id(), where.parent, "output", where.time, where.thread, where.place
-            )
-            if where.type == BARE and (match := _TVM_LINE.fullmatch(text)):
-                entry.kind, entry.logger, entry.level = "log", "tvm", (match[3] or "info").lower()
-                if recorder.settings.keeps("tvm", entry.level):
-                    recorder.emit(entry, {"event": match[4], "source": f"{match[1]}:{match[2]}"})
-            else:
-                fields = {"event": text, "stream": _STREAMS.get(where.descriptor, "either")}
-                recorder.emit(entry, fields | {"unended": True} if unended else fields)
+        self._lines.add(where, content, unended=unended)
 
 
 class Transcript:

@@ -2,11 +2,13 @@
 
 import functools
 import os
-import shutil
-import tempfile
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from tracer.store.files.own_files import Stamp
+
+if TYPE_CHECKING:
+    import tempfile
 
 _HEADER_BYTES = 100
 
@@ -32,7 +34,10 @@ def without_partial_page(path: Path) -> Path:
 
 
 @functools.cache  # One copy serves all connections, until the process ends.
-def _copy(path: Path, _: Stamp | None, page_size: int) -> tempfile.TemporaryDirectory[str]:
+def _copy(path: Path, _: Stamp | None, page_size: int) -> "tempfile.TemporaryDirectory[str]":
+    import shutil
+    import tempfile  # Every command loads this module, and next to none gets here.
+
     folder = tempfile.TemporaryDirectory(prefix="tracer-")
     copy = shutil.copyfile(path, Path(folder.name, "pages.db"))
     os.truncate(copy, copy.stat().st_size // page_size * page_size)

@@ -11,7 +11,6 @@ import fcntl
 import os
 import re
 import resource
-import shutil
 import threading
 import time
 import uuid
@@ -241,6 +240,8 @@ class Spool:
         return size
 
     def remove(self) -> None:
+        import shutil  # It loads three libraries of compression, and only the process that closes a run needs it.
+
         shutil.rmtree(self.folder, ignore_errors=True)
         with contextlib.suppress(OSError):  # Other runs may be live.
             self.folder.parent.rmdir()

@@ -4,7 +4,6 @@ Times are nanoseconds since the run began. Hashes name blobs. An entry's id is f
 so a record can move into the database without reference to any other.
 """
 
-import hashlib
 from typing import Any, TypeVar
 
 import msgspec
@@ -123,6 +122,8 @@ AnyRecord = EntryRecord | End | Thread | Place | Blob | Attachment | TensorRecor
 
 
 def content_hash(data: bytes | memoryview) -> bytes:
+    import hashlib  # It loads OpenSSL, which a program that records no text or tensor need not wait for.
+
     return hashlib.sha256(data).digest()[:16]
 
 
