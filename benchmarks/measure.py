@@ -21,11 +21,16 @@ class Cost(NamedTuple):
 
 def run(command: Sequence[object], folder: Path, ok: Sequence[int] = (0,)) -> Cost:
     before, started = resource.getrusage(resource.RUSAGE_CHILDREN), time.perf_counter()
-    done = subprocess.run(list(map(str, command)), cwd=folder, env=environment(), capture_output=True, text=True)
+    output(command, folder, ok)
     wall, after = time.perf_counter() - started, resource.getrusage(resource.RUSAGE_CHILDREN)
+    return Cost(wall, after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime)
+
+
+def output(command: Sequence[object], folder: Path, ok: Sequence[int] = (0,)) -> str:
+    done = subprocess.run(list(map(str, command)), cwd=folder, env=environment(), capture_output=True, text=True)
     if done.returncode not in ok:
         raise SystemExit(f"{command} ended with {done.returncode}:\n{done.stderr}")
-    return Cost(wall, after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime)
+    return done.stdout
 
 
 def wall_and_memory(command: Sequence[object], folder: Path, ok: Sequence[int] = (0,)) -> tuple[float, float]:

@@ -1,6 +1,7 @@
 """Moving a live run's records into the database, in the background, and looking for processes that it misses."""
 
 import contextlib
+import itertools
 import threading
 import time
 from pathlib import Path
@@ -10,6 +11,7 @@ from tracer.recording.unjoined import ProcessTree, UnjoinedProcesses
 from tracer.store.files.spool import Counter, Spool
 
 _LOOK_EVERY_SECONDS = 0.05
+_LOOKS_A_SEARCH = 4  # A search for processes reads /proc. One that loads TVM lives far longer than this.
 # Larger batches compress better, and smaller ones leave less to wait for at the end.
 _BATCH_SECONDS = 2.0
 _BATCH_BYTES = 4 << 20
@@ -31,9 +33,11 @@ class Ingester:
 
     def _run(self) -> None:
         moved, moved_at, has_exited = 0, time.monotonic(), False
+        looks = itertools.count(1)
         while not self._stopping.wait(_LOOK_EVERY_SECONDS):
             with contextlib.suppress(TracerError, OSError):  # What fails now is tried again, and told, at the end.
-                self._unjoined.report()
+                if next(looks) % _LOOKS_A_SEARCH == 0:
+                    self._unjoined.report()
                 waiting = (lines := sum(path.stat().st_size for path in self._spool.files())) - moved
                 # Unloading TVM takes long enough to store the last batch meanwhile.
                 is_exiting = not has_exited and bool(self._spool.total(Counter.EXITING))

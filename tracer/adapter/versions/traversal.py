@@ -58,6 +58,15 @@ def is_same(a: Any, b: Any) -> bool:
     return bool(tvm_ffi.structural_equal([a, a], [a, b]))
 
 
+def has_same_fields(a: Any, b: Any) -> bool:
+    """Whether two nodes of one class hold the very same objects, as a copy does that a pass has left alone."""
+    for field in reflection.fields_of(a.__class__):
+        old, new = field.getter(a), field.getter(b)
+        if not (old is new or (isinstance(old, tvm_ffi.Object) and old.same_as(new))):
+            return False
+    return True
+
+
 def _by_class(rules: Rules) -> Rules:
     classes = ((_classes_in(kinds), rule) for kinds, rule in rules)
     return [(kinds, rule) for kinds, rule in classes if kinds]

@@ -1,5 +1,6 @@
 """Turning modules and generated code into listings. Only the functions that have changed are printed."""
 
+import functools
 import re
 from typing import Any, NamedTuple
 
@@ -10,7 +11,7 @@ from tracer.adapter.graphs import structures_of
 from tracer.adapter.tensors import as_array
 from tracer.adapter.versions import ir
 from tracer.adapter.versions.names import missing
-from tracer.adapter.versions.traversal import SKIP, find_all, is_same, walk
+from tracer.adapter.versions.traversal import SKIP, find_all, has_same_fields, is_same, walk
 from tracer.log.recorder import Recorder
 from tracer.store.format import arrays, graphs, records
 from tracer.store.format.listings import MODULE, Constant, Listing, Part
@@ -36,18 +37,19 @@ class ModuleState(NamedTuple):
 class Printer:
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
+        self._hidden_scalars: dict[str, bool] = {}
         self.forget()
 
     def forget(self) -> None:
         """Let go of the IR and its weights, which the program may now free or overwrite."""
         self._last: tuple[ModuleState, bytes] | None = None
-        self._functions: dict[str, tuple[Any, Part]] = {}
+        self._functions: dict[str, _Printed] = {}
         self._constants: dict[int, tuple[Any, tuple[str, tuple[int, ...], bytes]]] = {}
 
     def forget_constants(self) -> None:
         self._last = None
         self._constants = {}
-        self._functions = {name: known for name, known in self._functions.items() if not known[1].constants}
+        self._functions = {name: known for name, known in self._functions.items() if not known.part.constants}
 
     def listing(self, state: ModuleState) -> bytes:
         """Store the module, and return its listing's hash."""
@@ -74,14 +76,13 @@ class Printer:
         return str(str(node))  # The first may give TVM's own kind of string, which msgspec does not take.
 
     def _function(self, name: str, function: Any) -> Part:
-        earlier, part = self._functions.get(name, (None, None))
-        if part is None or not (function.same_as(earlier) or _prints_alike(earlier, function)):
-            part = self._part(name, function, function.script(name=name))
-        self._functions[name] = function, part
-        return part
+        if (known := self._functions.get(name)) is None or not known.stands_for(function):
+            known = self._functions[name] = _Printed(function, self._part(name, function, function.script(name=name)))
+        known.function = function
+        return known.part
 
     def _part(self, name: str, node: Any, text: str) -> Part:
-        constants = self._constants_of(node, text) if "metadata[" in text else []
+        constants = self._constants_of(node, text) if _METADATA.search(text) else []
         blob_writer = self._recorder.blob_writer
         return Part(name, blob_writer.blob(text.encode()), blob_writer.json(constants) if constants else None)
 
@@ -90,9 +91,8 @@ class Printer:
         found: dict[str, dict[int, Any]] = {ir.CONSTANT_KEY: {}, "ffi.Tensor": {}}
 
         def visit_constant(constant: Any) -> Any:
-            # A scalar of most types is written out in the text.
             value = ir.value_of(constant)
-            if isinstance(value, tvm_ffi.Tensor) and (value.ndim or "metadata[" in constant.script()):
+            if isinstance(value, tvm_ffi.Tensor) and (value.ndim or self._is_scalar_hidden(constant, value)):
                 found[ir.CONSTANT_KEY].setdefault(constant.__chandle__(), value)
             return SKIP
 
@@ -110,6 +110,12 @@ class Printer:
                 constants.append(Constant(reference, *self._fingerprint(tensor)))
         return constants
 
+    def _is_scalar_hidden(self, constant: Any, value: Any) -> bool:
+        """One of most types is written out in the text."""
+        if (dtype := f"{value.dtype} {value.device}") not in self._hidden_scalars:
+            self._hidden_scalars[dtype] = "metadata[" in constant.script()
+        return self._hidden_scalars[dtype]
+
     def _fingerprint(self, tensor: Any) -> tuple[str, tuple[int, ...], bytes]:
         if (known := self._constants.get(tensor.__chandle__())) is None:
             array = as_array(tensor)
@@ -121,11 +127,27 @@ class Printer:
         return known[1]
 
 
-def _prints_alike(old: Any, new: Any) -> bool:
-    """Whether a pass has only rebuilt a TIR function, as most do. It is far quicker than printing."""
-    if missing or not (isinstance(old, tvm.tirx.PrimFunc) and isinstance(new, tvm.tirx.PrimFunc)):
-        return False
-    return is_same(old, new) and _block_names(old) == _block_names(new)  # Structural equality ignores those.
+class _Printed:
+    """A function's latest version, and its text."""
+
+    def __init__(self, function: Any, part: Part) -> None:
+        self.function, self.part = function, part
+
+    def stands_for(self, new: Any) -> bool:
+        """Whether a pass has only rebuilt a TIR function, as most do. It is far quicker than printing."""
+        old = self.function
+        if new.same_as(old):
+            return True
+        if not (isinstance(old, tvm.tirx.PrimFunc) and isinstance(new, tvm.tirx.PrimFunc)):
+            return False
+        if has_same_fields(old, new):
+            return True
+        # Structural equality ignores the names of blocks.
+        return not missing and is_same(old, new) and (not self._blocks or self._blocks == _block_names(new))
+
+    @functools.cached_property
+    def _blocks(self) -> list[str]:
+        return _block_names(self.function)
 
 
 def _block_names(function: Any) -> list[str]:

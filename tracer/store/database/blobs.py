@@ -25,7 +25,7 @@ class PackWriter:
         # Versions of a function differ little, so text gains much from a long reach; tensors gain nothing.
         self._pack_bytes = 4 << 20 if is_text else 1 << 20
         self._parameters = (
-            zstandard.ZstdCompressionParameters.from_level(9, window_log=22, hash_log=18, write_checksum=1)
+            zstandard.ZstdCompressionParameters.from_level(3, window_log=22, hash_log=18, write_checksum=1)
             if is_text
             else zstandard.ZstdCompressionParameters.from_level(1, write_checksum=1)
         )
