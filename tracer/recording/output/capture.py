@@ -57,9 +57,17 @@ class Capture:
         self._signals, signals = os.pipe()
         processes = ProcessTree.of_this_process() if database else ProcessTree(os.getpid())  # Or the launcher looks.
         options = RelayOptions(
-            *(str(spool.folder), self._routes, control, done, signals, spool.hold()),
-            *(database, (processes.program, processes.earlier)),
-            *(manifest.magic, manifest.launched, manifest.configuration.settings.progress),
+            spool=str(spool.folder),
+            routes=self._routes,
+            control=control,
+            done=done,
+            signals=signals,
+            hold=spool.hold(),
+            database=database,
+            processes=(processes.program, processes.earlier),
+            magic=manifest.magic,
+            is_launched=manifest.launched,
+            shows_progress=manifest.configuration.settings.progress,
         )
         passed = [control, done, signals, options.hold, *(route.source for route in self._routes)]
         detach = DETACHED if database else []
