@@ -8,10 +8,10 @@ from tracer.cli.options import Command, database_flag, subcommand
 from tracer.errors import CannotWrite
 from tracer.recording.launcher import run_unrecorded
 from tracer.recording.opening import OpenRun
-from tracer.session.experiments import changes_from
 from tracer.session.launching import record_program, say
 from tracer.session.programs import is_model, program_of
 from tracer.settings import process
+from tracer.store.format.experiments import Change
 from tracer.text.remarks import unrecorded
 
 
@@ -75,7 +75,7 @@ def command(
       tracer run model.onnx --shape input_ids=1,16
     """
     gc.freeze()  # Python then ends sooner. Any later, it would keep a database from being closed.
-    program, changes = program_of(target, shapes, inputs, python), changes_from(skip, replace)
+    program, changes = program_of(target, shapes, inputs, python), _changes(skip, replace)
     try:
         run = OpenRun(process.current(), database_flag(), label, launched=True, changes=changes)
         return record_program(run, program).exit_code or 0
@@ -84,3 +84,11 @@ def command(
             raise
         say(unrecorded(error))
     return run_unrecorded(program, process.current())
+
+
+def _changes(skip: tuple[str, ...], replace: tuple[str, ...]) -> tuple[Change, ...]:
+    if not (skip or replace):
+        return ()
+    from tracer.session.experiments import changes_from  # The program would wait for the reader that it loads.
+
+    return tuple(changes_from(skip, replace))
