@@ -9,6 +9,9 @@ from tile_kernels import compiled, gemm, line_of, product, scaling, statistics
 from tilelang import tvm
 
 import tracer
+from tracer.api.runs import reader_of
+from tracer.store.read.passes import PassTree
+from tracer.viewer.routes import passes as viewer_passes
 
 A = torch.arange(6.0)
 
@@ -41,6 +44,10 @@ def test_each_pass_has_its_ir_and_its_lines_of_python(record):
     assert "T.copy(T.region(A[" in next(line for line in texts_of_the_kernel[0].splitlines() if mark in line)
     assert all(mark in line for line in texts_of_the_kernel[-1].splitlines() if "cp_async(" in line and "A_" in line)
     assert any(line[0] == "-" and mark in line for line in run.ir(after="LowerTileOp", diff=True).splitlines())
+
+    tree = PassTree(reader_of(run))
+    assert tree.find("LowerTileOp").children, "it runs passes on functions of its own"
+    assert not viewer_passes._is_wrapper(reader_of(run), tree.find("LowerTileOp")), "the viewer would hide it"
 
 
 def test_diff_of_two_configurations(record):

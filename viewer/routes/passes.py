@@ -85,9 +85,18 @@ def _item(reader: RunReader, node: PassNode) -> dict[str, Any]:
         "took": duration(node.row.seconds),
         "changed": sum(name != MODULE for name in node.changed(reader)),
         "idle": node.is_idle,
-        "wrapper": any(child.before != child.after and child.row.parent == node.row.id for child in node.children),
+        "wrapper": _is_wrapper(reader, node),
         "missing": [side for side in ("before", "after") if getattr(node, side) is None],
     }
+
+
+def _is_wrapper(reader: RunReader, node: PassNode) -> bool:
+    """Whether its inner passes do its work. Those of tilelang's `LowerTileOp` work on functions of their own."""
+    inner = [child for child in node.children if child.before != child.after and child.row.parent == node.row.id]
+    if not (inner and node.before):
+        return bool(inner)
+    names = set(reader.listing(node.before).names())
+    return any(not child.before or names.intersection(reader.listing(child.before).names()) for child in inner)
 
 
 def _code_entries(reader: RunReader) -> list[Row]:
