@@ -91,7 +91,7 @@ def rewrite(root: Any, rules: Rules, parents_first: bool) -> Any:
             return node if pairs is old else dict(pairs)
         old = list(node) if isinstance(node, _SEQUENCES) else [field.getter(node) for field in _parts(node)]
         new = list(map(rewritten, old))
-        if all(map(_is_same, old, new)):
+        if all(map(is_identical, old, new)):
             return node
         if isinstance(node, _SEQUENCES):
             return new
@@ -102,5 +102,6 @@ def rewrite(root: Any, rules: Rules, parents_first: bool) -> Any:
     return rewritten(root)
 
 
-def _is_same(old: Any, new: Any) -> bool:
-    return old is new or (isinstance(old, tvm_ffi.Object) and bool(old.same_as(new)))
+def is_identical(old: Any, new: Any) -> bool:
+    """On 0.25, the `same_as` of a Relax type calls itself without end."""
+    return old is new or (isinstance(old, tvm_ffi.Object) and bool(tvm_ffi.Object.same_as(old, new)))

@@ -60,11 +60,7 @@ def is_same(a: Any, b: Any) -> bool:
 
 def has_same_fields(a: Any, b: Any) -> bool:
     """Whether two nodes of one class hold the very same objects, as a copy does that a pass has left alone."""
-    for field in reflection.fields_of(a.__class__):
-        old, new = field.getter(a), field.getter(b)
-        if not (old is new or (isinstance(old, tvm_ffi.Object) and old.same_as(new))):
-            return False
-    return True
+    return all(reflection.is_identical(each.getter(a), each.getter(b)) for each in reflection.fields_of(a.__class__))
 
 
 def _by_class(rules: Rules) -> Rules:
