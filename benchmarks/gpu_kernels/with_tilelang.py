@@ -25,8 +25,8 @@ class Workload(NamedTuple):
         return [*arrays[:-1], np.zeros_like(arrays[-1])]
 
 
-def lower(function: Any, target: Any = CUDA, config: dict[str, Any] | None = None) -> Any:
-    with tvm.transform.PassContext(config=config or {}), target:
+def lower(function: Any, target: Any = CUDA) -> Any:
+    with target:
         return tilelang.lower(function, target=target)
 
 

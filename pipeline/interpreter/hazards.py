@@ -9,9 +9,12 @@ from tracer.adapter.versions import ir
 from tracer.pipeline.interpreter.faults import Fault, HazardKind
 from tracer.text.words import element
 
-Verb = Literal["reads", "writes", "updates", "reaches", "skips", "runs"]
-"""A thread `updates` an element with an atomic operation, and `reaches` or `skips` a barrier."""
+Verb = Literal["reads", "writes", "updates", "reaches", "skips", "runs", "uses"]
+"""A thread `updates` an element with an atomic operation, and `reaches` or `skips` a barrier.
+It `uses` an undefined value that another statement has read.
+"""
 
+WARP = 32  # Threads.
 _LONGEST_TEXT = 160
 
 
@@ -26,8 +29,8 @@ class Site:
         return self.function, self.number
 
     @property
-    def is_sequence(self) -> bool:
-        return ir.kind_of(self.node) == "SeqStmt"
+    def only_encloses(self) -> bool:
+        return ir.kind_of(self.node) in ("SeqStmt", "AttrStmt")
 
     @functools.cached_property
     def place(self) -> tuple[str, int] | None:
@@ -118,7 +121,7 @@ class Hazard:
 
     def as_fault(self) -> Fault:
         subject, first = self.subject, self.touches[0].site
-        told = [each for each in self.touches if each.verb != "runs"] or self.touches
+        told = [each for each in self.touches if each.verb != "uses"]
         event = f"has {_NAMES[self.kind]}: {' and '.join(map(str, told))}, {self.reason}"
         fault = Fault(self.kind, first.function, event, subject.buffer, subject.index)
         fault.place = "{}:{}".format(*first.place) if first.place else ""

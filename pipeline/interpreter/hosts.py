@@ -18,7 +18,7 @@ from tracer.pipeline.interpreter.device.statements import thread_axis
 from tracer.pipeline.interpreter.device.tiles import TileStatements
 from tracer.pipeline.interpreter.expressions import callee_name
 from tracer.pipeline.interpreter.frames import Code, Frame
-from tracer.pipeline.interpreter.hazards import Site
+from tracer.pipeline.interpreter.hazards import WARP, Site
 from tracer.pipeline.interpreter.loops import Loop
 from tracer.pipeline.interpreter.parallel import CheckedAccess, HostChecks, LoggedLoop, ParallelLoop
 from tracer.pipeline.interpreter.rules import Rules
@@ -57,7 +57,8 @@ class HostStatements(SiteStatements):
         if thread_axis(node):
             self._keep_order()
             is_split_off = is_device_kernel(self._module[self.function])
-            return Launch(TileStatements(self, is_split_off), node, is_split_off)
+            convert = TileStatements(self, is_split_off, _warp_size(self._module[self.function]))
+            return Launch(convert, node, is_split_off)
         if self._checks is None:
             return super()._at_site(node, site)
         kind = kind_of(node)
@@ -149,6 +150,13 @@ class HostStatements(SiteStatements):
             return np.int32(0)
 
         return run
+
+
+def _warp_size(function: Any) -> int:
+    """A target that gives 1 does not know its warps, and TVM then relies on none."""
+    target = (function.attrs or {}).get("target")
+    size = int(target.attrs.get("thread_warp_size", WARP)) if target else WARP
+    return WARP if size == 1 else size
 
 
 def _uses(buffer: Any, node: Any) -> int:

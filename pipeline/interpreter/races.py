@@ -11,12 +11,13 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from tracer.pipeline.interpreter.accesses import MemoryAccess
-from tracer.pipeline.interpreter.hazards import Checks, Hazard, Iteration, Site, Thread, Touch, Verb
+from tracer.pipeline.interpreter.hazards import WARP, Checks, Hazard, Iteration, Site, Thread, Touch, Verb
 from tracer.store.format.arrays import Array
 
 _MOST_NEIGHBOURS = 256
 _MOST_LOGGED, _ENTRY_OVERHEAD = 1 << 24, 64  # In addresses.
 _MOST_LOGGED_READS = 1 << 22  # Of memory that nothing has stored to so far.
+_IN_ONE_WARP = "; even the threads of a warp need not run in step"
 _READS, _WRITES, _UPDATES = range(3)
 _VERBS = {"reads": _READS, "writes": _WRITES, "updates": _UPDATES}
 
@@ -240,4 +241,11 @@ def _hazards(uses: Sequence[Use], touches: _Touches, earlier: Array, later: Arra
             named[key] = tuple(use.touch(int(touches.position[row])) for use, row in zip(both, rows, strict=True))
         first, second = named[key]
         is_loaded = any(use.access.has_loaded_index for use in both)
-        yield Hazard("race", (first, dataclasses.replace(second, site=both[1].site)), reason, int(count), is_loaded)
+        remark = _IN_ONE_WARP if _are_of_one_warp(first, second) else ""
+        second = dataclasses.replace(second, site=both[1].site)
+        yield Hazard("race", (first, second), reason + remark, int(count), is_loaded)
+
+
+def _are_of_one_warp(a: Touch, b: Touch) -> bool:
+    is_one_block = isinstance(a.thread, Thread) and isinstance(b.thread, Thread) and a.thread.block == b.thread.block
+    return is_one_block and (a.number or 0) // WARP == (b.number or 0) // WARP

@@ -32,6 +32,7 @@ RELY_ON_REGIONS = (
 UNROLLS_LOOPS = "tirx.UnrollLoop"
 SPLITS_HOST_AND_DEVICE = "tirx.SplitHostDevice"
 ADDS_BARRIERS = "s_tir.ThreadSync", "tl.ThreadSync"  # TVM's, and tilelang's.
+PIPELINES_WITH_BARRIERS = "s_tir.LowerOpaqueBlock", "tl.LowerOpaqueBlock"  # A pipeline with one of these has that too.
 # The ends of names that TVM and tilelang each give their own prefix.
 FLATTENS_BUFFERS, LOWERS_TILES, PACKS_ARGUMENTS = "FlattenBuffer", "LowerTileOp", "MakePackedAPI"
 SELECTS_FUNCTIONS = "tirx.Filter"  # Once for those of the host, and once for those of the device.

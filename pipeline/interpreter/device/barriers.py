@@ -6,12 +6,13 @@ import numpy as np
 
 from tracer.adapter.versions import ir
 from tracer.pipeline.interpreter.device.frames import DeviceCode, DeviceFrame
-from tracer.pipeline.interpreter.device.grids import WARP
 from tracer.pipeline.interpreter.faults import Unsupported
-from tracer.pipeline.interpreter.hazards import Hazard, Touch
+from tracer.pipeline.interpreter.hazards import WARP, Hazard, Touch
 from tracer.pipeline.interpreter.sites import SiteStatements
 from tracer.pipeline.nodes import constant
 from tracer.store.format.arrays import Array
+
+_STEPS_OF_A_MATRIX = 16  # Such an instruction takes as long to evaluate as so many statements.
 
 
 def storage_sync(convert: SiteStatements, call: Any) -> DeviceCode:
@@ -61,6 +62,7 @@ def sync_warp(frame: DeviceFrame) -> None:
 def require_whole_warps(frame: DeviceFrame) -> None:
     """For the instructions that all threads of a warp carry out together, and wait for each other at."""
     lanes = frame.lanes
+    frame.steps += _STEPS_OF_A_MATRIX
     if lanes.per_block % WARP:
         raise Unsupported(f"a matrix instruction in a block of {lanes.per_block} threads")
     if frame.mask is not None:

@@ -88,6 +88,8 @@ def copy_with_offsets(convert: SiteStatements, call: Any) -> DeviceCode:
 
 def copy_between_pointers(convert: SiteStatements, call: Any) -> DeviceCode:
     """tilelang's own operator counts elements, and the one that it has from TVM counts bytes."""
+    if len(call.args) > 4:  # TVM 0.25 has its form under this name.
+        return copy_with_offsets(convert, call)
     target, source = (operand(convert, each) for each in list(call.args)[:2])
     unit = target.dtype.itemsize * target.lanes if str(call.op.name).startswith("tl.") else 1
     return _copy(convert, target, source, call.args[2].value * unit, list(call.args)[3:])

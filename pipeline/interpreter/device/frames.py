@@ -114,7 +114,7 @@ class DeviceFrame(Frame):
                 self._reported.add(origin)
                 hazard = self._origins[origin - 1](int(poison.flat[at]) % (1 << _POSITION_BITS))
                 user = self.lanes.name(int(self.lanes.numbers.flat[at // poison.shape[-1]]))
-                uses = () if hazard.touches[0].site is self.site else (Touch(self.site, "runs", user),)
+                uses = () if hazard.touches[0].site is self.site else (Touch(self.site, "uses", user),)
                 reason = f"{hazard.reason}, and the value reaches {use}"
                 self.checks.report(
                     dataclasses.replace(hazard, touches=(*hazard.touches, *uses), reason=reason, count=int(count))

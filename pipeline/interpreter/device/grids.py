@@ -9,10 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from tracer.pipeline.interpreter.hazards import Thread
+from tracer.pipeline.interpreter.hazards import WARP, Thread
 from tracer.store.format.arrays import Array
 
-WARP = 32
 BLOCK_AXES = ("blockIdx.x", "blockIdx.y", "blockIdx.z")
 THREAD_AXES = ("threadIdx.x", "threadIdx.y", "threadIdx.z")
 _DRAWN_AT_FIRST = 2

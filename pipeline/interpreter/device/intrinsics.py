@@ -29,6 +29,7 @@ _BY_NAMES: dict[str, Converter] = {
     "tvm_warp_shuffle tvm_warp_shuffle_up tvm_warp_shuffle_down tvm_warp_shuffle_xor": warps.shuffle,
     "__shfl_sync __shfl_up_sync __shfl_down_sync __shfl_xor_sync": warps.shuffle,
     "shfl_sync shfl_up_sync shfl_down_sync shfl_xor_sync": warps.shuffle,
+    "simd_shuffle simd_shuffle_up simd_shuffle_down": warps.shuffle,
     "tvm_warp_activemask __activemask activemask": warps.active_mask,
     "ballot ballot_sync any_sync all_sync": warps.vote,
     "tvm_thread_invariant": lambda convert, call: convert.expression(call.args[0]),
@@ -52,6 +53,15 @@ def name_of(call: Any) -> tuple[str, list[Any]]:
     if name in ("call_extern", "call_pure_extern"):
         return str(arguments[0].value), arguments[1:]
     return name, arguments
+
+
+def is_for_a_warp(call: Any) -> bool:
+    name, arguments = name_of(call)
+    return (
+        arguments[0].value == "warp"
+        if name == "tvm_storage_sync"
+        else bool(re.search("warp|shfl|shuffle|_sync$", name))
+    )
 
 
 def intrinsic(convert: SiteStatements, call: Any) -> DeviceCode | None:

@@ -12,9 +12,9 @@ import numpy as np
 from tracer.pipeline.interpreter.device.accesses import DeviceAccess, first_elements
 from tracer.pipeline.interpreter.device.barriers import require_whole_warps, sync_warp
 from tracer.pipeline.interpreter.device.frames import DeviceCode, DeviceFrame, Poison
-from tracer.pipeline.interpreter.device.grids import WARP
 from tracer.pipeline.interpreter.device.pointers import Operand, operand
 from tracer.pipeline.interpreter.faults import Unsupported
+from tracer.pipeline.interpreter.hazards import WARP
 from tracer.pipeline.interpreter.rules import Rules
 from tracer.pipeline.interpreter.sites import SiteStatements
 from tracer.store.format.arrays import Array

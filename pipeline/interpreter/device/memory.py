@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tracer.pipeline.interpreter.device.frames import DeviceFrame, Poison
-from tracer.pipeline.interpreter.device.grids import WARP
 from tracer.pipeline.interpreter.faults import Unsupported
+from tracer.pipeline.interpreter.hazards import WARP
 from tracer.pipeline.interpreter.memory import Memory
 from tracer.store.format.arrays import Array
 

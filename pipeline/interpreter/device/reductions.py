@@ -12,12 +12,13 @@ from tracer.pipeline.interpreter.arithmetic import Operation
 from tracer.pipeline.interpreter.device import barriers
 from tracer.pipeline.interpreter.device.accesses import DeviceAccess, first_elements
 from tracer.pipeline.interpreter.device.frames import DeviceCode, DeviceFrame, Poison, merged
-from tracer.pipeline.interpreter.device.grids import THREAD_AXES, WARP, Lanes
+from tracer.pipeline.interpreter.device.grids import THREAD_AXES, Lanes
 from tracer.pipeline.interpreter.device.pointers import operand
 from tracer.pipeline.interpreter.device.warps import from_lanes
 from tracer.pipeline.interpreter.expressions import type_of
 from tracer.pipeline.interpreter.faults import Unsupported
 from tracer.pipeline.interpreter.frames import nothing
+from tracer.pipeline.interpreter.hazards import WARP
 from tracer.pipeline.interpreter.sites import SiteStatements
 from tracer.store.format.arrays import Array
 

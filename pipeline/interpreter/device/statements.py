@@ -1,7 +1,8 @@
 """Converts the statements of one GPU kernel. Its expressions are converted as on the host."""
 
+import contextlib
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ from tracer.pipeline.interpreter.device.memory import is_shared, new_copies
 from tracer.pipeline.interpreter.expressions import callee_name, type_of
 from tracer.pipeline.interpreter.faults import Fault, Unsupported
 from tracer.pipeline.interpreter.frames import Code, nothing
-from tracer.pipeline.interpreter.hazards import Site
+from tracer.pipeline.interpreter.hazards import WARP, Site
 from tracer.pipeline.interpreter.memory import Buffer, Memory
 from tracer.pipeline.interpreter.sites import SiteStatements, hazard_of
 from tracer.pipeline.nodes import constant
@@ -46,20 +47,34 @@ def thread_axis(node: Any) -> str | None:
 class DeviceStatements(SiteStatements):
     """It sees the variables of the `host`. In a kernel that `is_split_off` from it, copies are no longer promises."""
 
-    def __init__(self, host: SiteStatements, is_split_off: bool) -> None:
+    def __init__(self, host: SiteStatements, is_split_off: bool, warp_size: int) -> None:
         super().__init__(host.function, host._call_function, host.rules._replace(short_circuits=True))
         self._scope, self._slots, self._site_numbers = dict(host._scope), host._slots, host._site_numbers
         self.extents: list[tuple[str, Code]] = []
         self.allocations: list[tuple[str, int]] = []  # The scope and bytes of those whose size is constant.
         self.has_fences = False
-        self._is_split_off = is_split_off
+        self._is_split_off, self._warp_size = is_split_off, warp_size
         self._added_barriers = host.rules.checks.added_barriers if host.rules.checks else frozenset()
         self._inputs: dict[Code, frozenset[int]] = {}  # The variables in each steady expression.
         self._axes: dict[int, frozenset[str]] = {}  # The thread axes that each variable depends on.
+        self._open_loops, self._invariant_slots = 0, set[int | None](self._scope.values())
         self._used_slots: set[int] = set()
         self._first_slots: dict[tuple[int, str], Any] = {}
         self._reducer: Any = None
         self._copies_asynchronously = False
+
+    def define(self, variable: Any) -> int:
+        slot = super().define(variable)
+        if not self._open_loops:
+            self._invariant_slots.add(slot)
+        return slot
+
+    @contextlib.contextmanager
+    def loop_scope(self) -> Iterator[None]:
+        self._open_loops += 1
+        with self.scope():
+            yield
+        self._open_loops -= 1
 
     # Expressions
 
@@ -155,7 +170,13 @@ class DeviceStatements(SiteStatements):
                 last = frame.memo[by_variables] = inputs, access
             return last[1]
 
-        locate = by_variables if self._steady.issuperset(subscripts) else by_indices
+        def by_mask(frame: Any) -> Any:
+            if (last := frame.memo.get(by_mask)) is None or last[0] is not frame.mask:
+                last = frame.memo[by_mask] = frame.mask, by_variables(frame)
+            return last[1]
+
+        is_invariant = self._invariant_slots.issuperset([*slots, self.slot_of(buffer)])
+        locate = (by_mask if is_invariant else by_variables) if self._steady.issuperset(subscripts) else by_indices
         return self._share((DeviceAccess, may_be_split, source, *subscripts), locate, False)
 
     def call(self, node: Any) -> Code:
@@ -165,6 +186,8 @@ class DeviceStatements(SiteStatements):
         self.has_fences |= intrinsics.name_of(node)[0] in intrinsics.FENCES
         if name in _JUMPS:
             return control.jump(_JUMPS[name])
+        if self._warp_size != WARP and intrinsics.is_for_a_warp(node):
+            raise Unsupported(f"{name} in warps of {self._warp_size} threads")
         if name == "tvm_thread_allreduce":
             variables = list(node.args)[2 + 2 * int(node.args[0].value) :]
             axes = frozenset().union(*(self._axes_in(self.expression(each)) for each in variables))
@@ -209,7 +232,8 @@ class DeviceStatements(SiteStatements):
                     self._condition(node.condition), self.body(node.then_case), self.body(node.else_case)
                 )
             case "While":
-                return control.while_loop(self._condition(node.condition), self.body(node.body))
+                with self.loop_scope():
+                    return control.while_loop(self._condition(node.condition), self.body(node.body))
             case _ if kind in _JUMPS:
                 return control.jump(_JUMPS[kind])
         return super()._at_site(node, site)
@@ -315,7 +339,7 @@ class DeviceStatements(SiteStatements):
             self.constant(dtype.type(default)) if node is None else self._hoisted(self.converted(node, dtype))
             for node, default in zip(bounds, [0, 0, 1], strict=True)
         ]
-        with self.scope():
+        with self.loop_scope():
             return control.counted_loop(site, self.define(variable), dtype, codes, self._statement(body))
 
     def _attribute(self, node: Any) -> Code:

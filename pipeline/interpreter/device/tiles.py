@@ -52,7 +52,7 @@ class TileStatements(DeviceStatements):
         while kind_of(inner := loops[-1].body) == "For" and inner.kind == tirx.ForKind.PARALLEL:
             loops.append(inner)
         starts, extents = (self.controlling([getattr(each, part) for each in loops])[0] for part in ("min", "extent"))
-        with self.scope():
+        with self.loop_scope():
             variables = [(self.define(each.loop_var), type_of(each.loop_var)[0]) for each in loops]
             body = self._statement(loops[-1].body)
 

@@ -5,16 +5,16 @@ from typing import Any
 import numpy as np
 
 from tracer.pipeline.interpreter.device.frames import DeviceCode, DeviceFrame, merged
-from tracer.pipeline.interpreter.device.grids import WARP
 from tracer.pipeline.interpreter.expressions import callee_name, type_of
-from tracer.pipeline.interpreter.hazards import Hazard, Touch
+from tracer.pipeline.interpreter.hazards import WARP, Hazard, Touch
 from tracer.pipeline.interpreter.sites import SiteStatements
 from tracer.store.format.arrays import Array
 
 
 def shuffle(convert: SiteStatements, call: Any) -> DeviceCode:
-    name = callee_name(call)
-    mask, value, operand, *width = map(convert.expression, list(call.args)[:4])
+    """Metal's have no mask."""
+    name, arguments = callee_name(call), [convert.expression(each) for each in list(call.args)[:4]]
+    mask, value, operand, *width = [convert.constant(np.int64(-1)), *arguments] if "simd" in name else arguments
 
     def run(frame: DeviceFrame) -> Any:
         size = np.int64(width[0](frame)) if width else WARP

@@ -93,6 +93,8 @@ class Source:
 
     def _name(self, touch: Touch) -> str | None:
         """Where a pass has put two buffers in one, the line of a store still tells which was meant."""
+        if touch.buffer and touch.buffer not in self._shapes and touch.buffer.removesuffix("_ptr") in self._shapes:
+            return touch.buffer.removesuffix("_ptr")  # TVM 0.25 may name a buffer after its pointer.
         names = self._stored_at.get(touch.site.place, set()) if touch.site.place and touch.verb == "writes" else set()
         return next(iter(names)) if len(names) == 1 and isinstance(touch.site.node, tirx.BufferStore) else touch.buffer
 

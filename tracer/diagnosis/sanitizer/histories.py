@@ -2,13 +2,13 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import tvm
 from tvm import tirx
 
-from tracer.adapter.pass_names import ADDS_BARRIERS
+from tracer.adapter.pass_names import ADDS_BARRIERS, PIPELINES_WITH_BARRIERS
 from tracer.adapter.versions import ir
 from tracer.adapter.versions.traversal import find_all
 from tracer.diagnosis.evidence import Step
@@ -70,10 +70,10 @@ class KernelHistory:
         if changed:
             self.stages.append(Stage(step, {**last.functions, **changed}, last.entry))
 
-    def settle_barriers(self, last_sync: Step | None) -> None:
-        """`last_sync` is the last pass that could have added barriers to it."""
-        stages = self.stages
-        if last_sync is None and (not self.is_for_gpu or _has_barriers(stages[0])):
+    def settle_barriers(self, last_sync: Step | None, passes: Iterable[str]) -> None:
+        """`last_sync` is the last of the compile's `passes` that could have added barriers to it."""
+        stages, is_promised = self.stages, any(name.startswith(PIPELINES_WITH_BARRIERS) for name in passes)
+        if last_sync is None and (not is_promised or not self.is_for_gpu or _has_barriers(stages[0])):
             return  # Its author has placed them all.
         step = last_sync or Step("pass", ADDS_BARRIERS[ir.has_tile_operations()], number=-1)
         earlier = [each for each in stages if not last_sync or not each.step or each.step.number < step.number]
@@ -85,7 +85,10 @@ class KernelHistory:
 
 
 def _has_barriers(stage: Stage) -> bool:
-    return any(operator_name(call).endswith(("storage_sync", "cta_sync")) for call in find_all(stage.host, ir.Call))
+    return any(
+        operator_name(call).endswith(("storage_sync", "cta_sync", "warp_sync"))
+        for call in find_all(stage.host, ir.Call)
+    )
 
 
 def kernels_of(module: Any) -> dict[str, Any]:

@@ -137,7 +137,7 @@ class KernelCheck:
         with_axes, with_tiles = (_last_before(stages, each) for each in (FLATTENS_BUFFERS, LOWERS_TILES))
         if last.obstacle.startswith("tracer cannot"):
             yield from ((at, _needs_no_barrier) for at in (with_axes, with_tiles) if at is not None)
-        elif with_axes is not None and not last.obstacle and _may_stray(stages[0], stages[-1]):
+        elif with_axes is not None and not last.obstacle and _may_stray(stages[0]):
             yield with_axes, lambda hazard: hazard.kind == "out_of_bounds"
 
     def _note(self, arguments: Arguments, last: Trial, seen: list[_Seen]) -> None:
@@ -185,12 +185,12 @@ def _last_before(stages: list[Stage], suffix: str) -> int | None:
     )
 
 
-def _may_stray(source: Stage, last: Stage) -> bool:
-    """Whether its author computes an index into several axes, or its shared buffers may lie in one allocation."""
+def _may_stray(source: Stage) -> bool:
+    """Whether it computes an index into several axes, or shared buffers of its author's may lie in one allocation."""
     stores = find_all(source.host, tirx.BufferStore)
-    if not any(map(ir.place_of, stores)) and not ir.has_tile_operations():
-        return False
-    allocations = [each for function in last.functions.values() for each in find_all(function, tirx.AllocBuffer)]
     indices = [each.indices for each in (*stores, *find_all(source.host, ir.TensorLoad)) if len(each.indices) > 1]
-    is_computed = any(not isinstance(index, ir.Var) for each in indices for index in each)
-    return is_computed or any(each.buffer.scope().startswith("shared") for each in allocations)
+    if any(not isinstance(index, ir.Var | tirx.IntImm) for each in indices for index in each):
+        return True
+    in_blocks = [each for block in find_all(source.host, ir.SBlock) for each in block.alloc_buffers]
+    buffers = [*in_blocks, *(each.buffer for each in find_all(source.host, tirx.AllocBuffer))]
+    return sum(each.scope().startswith("shared") for each in buffers) > 1

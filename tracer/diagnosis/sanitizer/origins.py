@@ -58,13 +58,14 @@ class History:
         return Beginning("unknown", cause, stage, form)
 
     def _form_in(self, trial: Trial, hazard: Hazard) -> Hazard | None:
-        """Passes rename buffers and drop lines. So another name counts, unless that is still there at the end."""
-        others = {each.subject.buffer for each in self._last.hazards} - {hazard.subject.buffer}
-        alike = [each for each in trial.hazards if each.kind == hazard.kind and each.subject.buffer not in others]
-        if place := hazard.subject.site.place:
-            alike = [each for each in alike if not each.subject.site.place or place in _places(each)]
-        ranks = [(each.key == hazard.key, each.subject.buffer == hazard.subject.buffer) for each in alike]
-        return alike[ranks.index(max(ranks))] if alike else None
+        """Passes rename buffers and drop lines. So any of its kind counts, unless a rival is more like it."""
+        rivals = [each for each in self._last.hazards if each.kind == hazard.kind]
+        alike = [
+            each
+            for each in trial.hazards
+            if each.kind == hazard.kind and all(_likeness(each, hazard) >= _likeness(each, rival) for rival in rivals)
+        ]
+        return max(alike, key=lambda each: _likeness(each, hazard), default=None)
 
     def cure_for(self, hazard: Hazard) -> list[Site]:
         """The statements before which a barrier ends a race, and brings in nothing else. Empty if none was found."""
@@ -79,8 +80,11 @@ class History:
         return []
 
 
-def _places(hazard: Hazard) -> list[tuple[str, int] | None]:
-    return [each.site.place for each in hazard.touches]
+def _likeness(a: Hazard, b: Hazard) -> tuple[int, ...]:
+    """A line that one of them has lost neither speaks for it nor against it."""
+    places = [{each.site.place for each in hazard.touches if each.site.place} for hazard in (a, b)]
+    is_elsewhere = all(places) and not places[0] & places[1]
+    return a.subject.buffer == b.subject.buffer, not is_elsewhere, a.is_between_blocks == b.is_between_blocks
 
 
 def _candidates(hazard: Hazard) -> Iterator[list[Site]]:
@@ -88,7 +92,7 @@ def _candidates(hazard: Hazard) -> Iterator[list[Site]]:
     around_first = set(_outwards(hazard.touches[0].site))
 
     def apart(site: Site) -> list[Site]:
-        chain = [each for each in _outwards(site) if not each.is_sequence]
+        chain = [each for each in _outwards(site) if not each.only_encloses]
         return [each for each in chain if each not in around_first][::-1] or chain[:1]
 
     chains = [apart(each) for each in hazard.sites]

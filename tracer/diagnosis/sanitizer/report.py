@@ -26,6 +26,7 @@ _TITLES = {
     "misaligned": "misaligned access to",
     "undefined": "undefined result",
 }
+_OBJECTS = {"reaches": "the barrier", "skips": "it", "uses": "that value"}
 _TITLE_WIDTH, _WIDTH = 12, 120
 
 
@@ -71,7 +72,8 @@ class Access(msgspec.Struct):
     pattern: list[tuple[int, list[int]]] = []
 
     def __str__(self) -> str:
-        return f"{self.who} {self.action} {element(self.buffer, self.index) if self.buffer else 'it'}"
+        what = element(self.buffer, self.index) if self.buffer else _OBJECTS.get(self.action, "this statement")
+        return f"{self.who} {self.action} {what}"
 
 
 class Cure(msgspec.Struct):
@@ -114,15 +116,20 @@ class Finding(msgspec.Struct, rename={"pass_name": "pass"}):
         what = _TITLES[self.kind] + (f" {self.buffer}" if self.buffer and self.kind != "undefined" else "")
         return f"{what} in {self.kernel}"
 
+    @property
+    def clauses(self) -> list[str]:
+        """One for each access. The reason follows the last one that it is about."""
+        last = max(at for at, each in enumerate(self.accesses) if each.action != "uses")
+        return [f"{each}, {self.reason}" if at == last else str(each) for at, each in enumerate(self.accesses)]
+
     def lines(self) -> Iterator[Line]:
         place = Statement("", "", self.file, self.line).place
         yield [Styled(printable(self.title), "bold red"), printable(f", at {place}") if place else ""]
-        for at, access in enumerate(self.accesses):
-            yield from _section("" if at else "what", [str(access)])
+        for at, (access, clause) in enumerate(zip(self.accesses, self.clauses, strict=True)):
+            yield from _section("" if at else "what", [clause])
             statement = access.statement
             yield [" " * (_TITLE_WIDTH + 2), dim(printable(f"{statement.text}  {statement.place}".rstrip()))]
-        repeats = f" ({self.count:,} such cases)" if self.count > 1 else ""
-        yield from _section("", [self.reason + repeats])
+        yield from _section("repeats", [f"{self.count:,} such cases"] if self.count > 1 else [])
         yield from _section("in model", [nodes_text(self.nodes, 2 * (_WIDTH - _TITLE_WIDTH))] if self.nodes else [])
         yield from _section("arguments", [self.arguments])
         yield from _section("cause", [self.cause])

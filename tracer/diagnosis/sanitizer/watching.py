@@ -45,6 +45,7 @@ class _Build:
     place: str = ""
     has_packed: bool = False
     kernels: dict[str, _Kernel] = dataclasses.field(default_factory=dict)
+    passes: set[str] = dataclasses.field(default_factory=set)
     syncs: dict[int, Step] = dataclasses.field(default_factory=dict)
     lowering: list[KernelHistory] = dataclasses.field(default_factory=list)
 
@@ -143,8 +144,10 @@ class Sanitizer:
             if outer_step.name not in WRAPPERS:
                 self._log.add(outer_step, outer_before, before)
         self._subscriber.attach(event, (step, before))
-        if build and event.name.endswith(PACKS_ARGUMENTS):
-            self._register(build, before)
+        if build:
+            build.passes.add(event.name)
+            if event.name.endswith(PACKS_ARGUMENTS):
+                self._register(build, before)
         yield
         if event.error is not None:
             return
@@ -160,7 +163,7 @@ class Sanitizer:
             stages = self._log.stages(histories.with_callees(functions, entry), entry)
             history = KernelHistory(symbol_of(functions[entry]), stages, build.place)
             syncs = (build.syncs.get(body_of(each)) for stage in stages for each in stage.functions.values())
-            history.settle_barriers(max(filter(None, syncs), key=lambda step: step.number, default=None))
+            history.settle_barriers(max(filter(None, syncs), key=lambda step: step.number, default=None), build.passes)
             kernel = build.kernels[history.name] = _Kernel(next(self._numbers), KernelCheck(history, self.options))
             build.lowering.append(history)
             self._kernels.append(kernel)

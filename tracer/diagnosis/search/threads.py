@@ -143,7 +143,7 @@ def _first_hazard(check: KernelCheck, kind: str = "") -> Iterator[Finding]:
             finding = _blaming(check.kernel, beginning.stage)
             verdict = finding.verdict
             verdict.summary = f"{found.title}: {found.cause}"
-            verdict.details.append(f"{' and '.join(map(str, found.accesses))}, {found.reason}")
+            verdict.details.append(" and ".join(found.clauses))
             verdict.details += [f"the cure is {found.cure}"] if found.cure else []
             verdict.details.append("that need not show in a run, so there is no reproducer; tracer sanitize tells more")
             verdict.place = f"{found.file}:{found.line}" if found.file else verdict.place
@@ -173,7 +173,7 @@ def _kernels_in(history: LoadedHistory) -> Iterator[KernelHistory]:
     syncs = [step for step in steps if step.name in ADDS_BARRIERS]
     for entry in histories.entries(functions := revisions[packed][1]):
         kernel = KernelHistory(symbol_of(functions[entry]), log.stages(histories.with_callees(functions, entry), entry))
-        kernel.settle_barriers(max(syncs, key=lambda step: step.number, default=None))
+        kernel.settle_barriers(max(syncs, key=lambda step: step.number, default=None), (step.name for step in steps))
         for step, after in revisions[packed + 1 :]:
             kernel.extend(step, after)
         yield kernel
