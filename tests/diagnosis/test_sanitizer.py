@@ -158,6 +158,11 @@ def test_what_cannot_be_evaluated_is_not_clean():
     assert report.status == 3 and report.checked == [] and "mystery" in report.not_checked[0].reason
 
 
+def test_a_type_that_cannot_be_made_up_is_not_clean():
+    report = compiled(gpu_kernel("B[tx] = A[tx]", more=', Q: T.Buffer((64,), "int4")'))
+    assert report.status == 3 and "int4" in report.not_checked[0].reason
+
+
 def test_a_large_grid_is_sampled_unless_all_blocks_are_asked_for():
     body = "for i in range(64):\n r[0] = A[tx]\nB[bx * 64 + tx] = r[0]"
     kernel = gpu_kernel(body, blocks=8192, size=8192 * 64)

@@ -23,7 +23,7 @@ from tracer.pipeline.interpreter.frames import Code, nothing
 from tracer.pipeline.interpreter.hazards import WARP, Site
 from tracer.pipeline.interpreter.memory import Buffer, Memory
 from tracer.pipeline.interpreter.sites import SiteStatements, hazard_of
-from tracer.pipeline.nodes import constant
+from tracer.pipeline.nodes import constant, is_element_of
 
 _JUMPS = {
     **dict.fromkeys(["Break", "break_loop", "loop_break"], "out_of_loop"),
@@ -275,6 +275,8 @@ class DeviceStatements(SiteStatements):
         return run
 
     def _store(self, node: Any) -> Code:
+        if is_element_of(node.value, node):  # Lowered reductions leave `x[0] = x[0]`, which a later pass removes.
+            return nothing
         value, locate = self.expression(node.value), self.access(node.buffer, node.indices, stores=True)
         is_copy = self._copies_asynchronously and is_shared(node.buffer.scope())
 

@@ -39,13 +39,16 @@ class History:
         return self._trials[at]
 
     def beginning_of(self, hazard: Hazard) -> Beginning:
-        """By halves, after a look at the source. Stages that cannot be evaluated are left out."""
-        good, bad, form = -1, len(self._stages) - 1, hazard
+        """After a look at the source, it goes back in growing steps, since a hazard may also come and go earlier.
+
+        Stages that cannot be evaluated are left out.
+        """
+        good, bad, form, step = -1, len(self._stages) - 1, hazard, 1
         unknown: set[int] = set()
         while between := [at for at in range(good + 1, bad) if at not in unknown]:
-            at = 0 if 0 in between else between[len(between) // 2]
+            at = 0 if 0 in between else between[max(len(between) - step, len(between) // 2)]
             if earlier := self._form_in(self._trial(at), hazard):
-                bad, form = at, earlier
+                bad, form, step = at, earlier, 2 * step
             elif self._trial(at).obstacle:
                 unknown.add(at)
             else:

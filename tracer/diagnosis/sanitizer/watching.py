@@ -1,6 +1,7 @@
 """Follows a program's compiles and calls, and has each kernel checked."""
 
 import collections
+import contextlib
 import dataclasses
 import functools
 import itertools
@@ -24,6 +25,7 @@ from tracer.diagnosis.sanitizer import histories
 from tracer.diagnosis.sanitizer.histories import ChangeLog, Functions, KernelHistory, body_of, kernels_of
 from tracer.diagnosis.sanitizer.kernels import KernelCheck
 from tracer.diagnosis.sanitizer.report import NotChecked, Options, Report
+from tracer.pipeline.interpreter import Unsupported
 
 _MOST_CALLS = 32  # Of one kernel, with different shapes or indices.
 _NO_SYNC = "tl.disable_thread_storage_sync"
@@ -90,7 +92,8 @@ class Sanitizer:
             for kernel in (each for each in own if not each.is_done):
                 if (identity := _identity(kernel.check.kernel)) not in done:
                     done.add(identity)
-                    kernel.check.with_seeded()
+                    with _noting_failure(kernel.check.leave_out):
+                        kernel.check.with_seeded()
                 self._deliver(kernel.number, kernel.check.report)
         names = {name for each in own for name in (*each.check.signature.names, *each.check.signature.symbols)}
         if own and (unused := [name for name in self.options.shapes if name not in names]):
@@ -147,7 +150,8 @@ class Sanitizer:
         if build:
             build.passes.add(event.name)
             if event.name.endswith(PACKS_ARGUMENTS):
-                self._register(build, before)
+                with _noting_failure(functools.partial(self._leave_out, None)):
+                    self._register(build, before)
         yield
         if event.error is not None:
             return
@@ -177,7 +181,7 @@ class Sanitizer:
         kernels = event.build.attachments.get(self, _Build()).kernels
         name = event.kernel.name if event.kernel else event.name
         if kernel := kernels.get(name) or (next(iter(kernels.values())) if len(kernels) == 1 else None):
-            with self._lock, dispatch.Muted():
+            with self._lock, dispatch.Muted(), _noting_failure(kernel.check.leave_out):
                 self._check_call(kernel, event.arguments)
         elif not kernels and name not in {*self._unknown, *(each.check.kernel.name for each in self._kernels)}:
             self._unknown.add(name)
@@ -213,6 +217,17 @@ class Checking:
 
     def abandon(self) -> None:
         self._sanitizer().stop()
+
+
+@contextlib.contextmanager
+def _noting_failure(leave_out: Callable[[str], None]) -> Iterator[None]:
+    """A fault of the sanitizer's must not reach the program, nor pass for a clean kernel."""
+    try:
+        yield
+    except Unsupported as error:
+        leave_out(f"tracer cannot make up {error.construct.removesuffix(',')}")
+    except Exception as error:
+        leave_out(f"tracer failed on it with {type(error).__name__}: {error}")
 
 
 def _identity(kernel: KernelHistory) -> tuple[Any, ...]:
