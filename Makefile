@@ -73,7 +73,7 @@ bench:
 	$(PYTHON) -m venv build/bench
 	rm -rf build/lib
 	build/bench/bin/pip install --quiet ".[bench]"
-	cd benchmarks && for name in $(or $(ONLY),overhead recording logs routines pipeline diff reports snapshots soak viewer blame scale); do ../build/bench/bin/python $$name.py || exit; done
+	cd benchmarks && for name in $(or $(ONLY),overhead recording logs routines pipeline diff slowdowns reports snapshots soak viewer blame scale); do ../build/bench/bin/python $$name.py || exit; done
 
 .venv/bin/python:
 	$(PYTHON) -c "import sys; sys.exit(sys.version_info < (3, 11) and 'tracer needs Python 3.11 or later')"

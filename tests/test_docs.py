@@ -31,10 +31,13 @@ def test_a_transcript_is_what_the_commands_print(project, with_torch, page):
     for transcript in blocks(page, "console"):
         for step in transcript.split("$ ")[1:]:
             line, *shown = step.splitlines()
+            line, _, file = line.partition(" > ")
             variables, _, command = line.partition("tracer ")
             environment = dict(each.split("=") for each in variables.split())
             done = project.python("-m", "tracer", *shlex.split(command), env=environment)
             assert done.returncode in (0, 1), done.stderr
+            if file:
+                (project.folder / file).write_text(done.stdout)
             pattern = "\n".join(re.escape(line).replace("…", ".*") for line in shown)
             assert re.match(pattern, done.stdout, re.DOTALL), done.stdout
 

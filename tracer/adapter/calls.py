@@ -9,7 +9,7 @@ import tvm
 import tvm_ffi
 
 from tracer.adapter import abilities, caches, virtual_machines
-from tracer.adapter.dispatch import Muted, during, emit, is_watched
+from tracer.adapter.dispatch import Muted, during, emit, innermost, is_watched
 from tracer.adapter.events import Call, Gap, KernelLookup
 from tracer.adapter.kernels import Build, build_of
 from tracer.adapter.repeats import run_logged
@@ -104,7 +104,10 @@ def _time_evaluator(make: Callable[..., Any], module: Any, /, func_name: str, *a
 
     def evaluate(*arguments: Any) -> Any:
         with Muted():
-            return evaluator(*arguments)
+            result = evaluator(*arguments)
+        if (event := innermost(Call)) and event.is_timed:
+            event.measured = result.results
+        return result
 
     return around(evaluator, lambda _, *arguments: hook(evaluate, *arguments)) if hook else evaluator
 

@@ -255,6 +255,8 @@ class Call(Event):
     repeater: Repeater | None = None
     started: int = 0
     ended: int = 0
+    cpu_seconds: float | None = None
+    measured: Sequence[float] = ()  # What the time evaluator has found.
 
     @property
     def known_kernel(self) -> Kernel | None:
@@ -262,11 +264,12 @@ class Call(Event):
         return self.kernel if self.kernel and len(self.kernel.parameters) == len(self.arguments) else None
 
     def run(self, function: Callable[..., Any], arguments: Sequence[Any]) -> Any:
-        self.started = time.monotonic_ns()
+        cpu_before, self.started = time.thread_time(), time.monotonic_ns()
         try:
             return function(*arguments)
         finally:
             self.ended = time.monotonic_ns()
+            self.cpu_seconds = time.thread_time() - cpu_before
 
     @functools.cached_property
     def call_sites(self) -> CallSites:

@@ -1,5 +1,6 @@
 """`tracer.diff()`."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import msgspec
@@ -13,17 +14,23 @@ from tracer.render.diff.layout import report_lines
 from tracer.render.diff.summary import report_of
 from tracer.render.html.markup import cell_html
 from tracer.settings import process
+from tracer.text.lines import Line, plain_text
 
-_NOTEBOOK_WIDTH = 120
+_WIDTH = 120
 
 
 class DiffResult(Comparison):
-    """A comparison that a notebook can display."""
+    """A comparison that can be printed, and that a notebook can display."""
+
+    def __str__(self) -> str:
+        return plain_text(self._lines())
 
     def _repr_html_(self) -> str:
+        return cell_html(self._lines(), "tracer diff has the rest")
+
+    def _lines(self) -> Iterable[Line]:
         # Without the next commands, which would need the paths of the databases.
-        report = report_of(self)._replace(commands=[])
-        return cell_html(report_lines(report, _NOTEBOOK_WIDTH), "tracer diff has the rest")
+        return report_lines(report_of(self)._replace(commands=[]), _WIDTH)
 
 
 def diff(
@@ -40,9 +47,9 @@ def diff(
 ) -> DiffResult:
     """Find where run `b` parts from run `a`. They may come from different databases.
 
-    `only` (`ir`, `values` or `logs`), `pass_name`, `function`, `kernel` and a `node` or module of the model narrow the
-    comparison, and `same` with it. With `everything`, the result holds every difference. `settings` are those of the
-    diff, such as `diff_rtol`; one that is given nowhere is taken from the newer run.
+    `only` (`ir`, `values`, `logs` or `time`), `pass_name`, `function`, `kernel` and a `node` or module of the model
+    narrow the comparison, and `same` with it. With `everything`, the result holds every difference. `settings` are
+    those of the diff, such as `diff_rtol`; one that is given nowhere is taken from the newer run.
     """
     if not (isinstance(a, Run) and isinstance(b, Run)):
         raise TracerError("tracer.diff() takes two runs, such as tracer.open().run('prev') and tracer.open().run().")

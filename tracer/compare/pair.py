@@ -1,5 +1,6 @@
 """The two runs of a comparison, and what they can be compared on."""
 
+import copy
 import functools
 from collections.abc import Callable, Iterable
 from typing import TypeVar
@@ -41,6 +42,13 @@ class Pair:
     @functools.cached_property
     def passes(self) -> dict[RunReader, PassTree]:
         return {run: PassTree(run) for run in self.runs}
+
+    def narrowed(self, focus: Focus) -> "Pair":
+        """The same runs, with a result of their own."""
+        other = copy.copy(self)
+        other.focus, other.result, other._reasons = focus, Comparison(self.a.info, self.b.info, focus), set()
+        other.passes = self.passes
+        return other
 
     def name(self, run: RunReader) -> str:
         return f"run {run.info.id}" + (f" of {run.path.name}" if self.a.path != self.b.path else "")

@@ -188,6 +188,55 @@ class LogDifference(LineChange, frozen=True):
     differing: int = 0
 
 
+class KernelTimeChange(msgspec.Struct):
+    """The seconds that some kernels take in one call of their function. `kernel` is the slowest of them.
+
+    `pass_name` is where their IR first parts, and `reference` what to type for that pass.
+    """
+
+    kernel: str
+    a: float
+    b: float
+    causes: list[str]
+    nodes: list[ModelNode]
+    kernels_in_a: list[str]
+    kernels_in_b: list[str]
+    pass_name: str | None = None
+    reference: str | None = None
+    differs_from_the_start: bool = False
+
+    @property
+    def ratio(self) -> float | None:
+        return self.b / self.a if self.a else None
+
+
+class FunctionTimeChange(msgspec.Struct, frozen=True):
+    """In seconds a call, from `count` measurements. `machine` says why it is put down to the machine, if it is."""
+
+    function: str
+    a: float
+    b: float
+    count: int
+    kernels: list[KernelTimeChange]
+    machine: str | None = None
+
+
+class CompileTimeChange(msgspec.Struct, frozen=True):
+    """The processor time of a pass or a code generator, and of all of them. `lines` are the sizes of its inputs.
+
+    If it `has_larger_input` in the run where it is slower, the pass `grown_by` made it so.
+    """
+
+    step: str
+    a: float
+    b: float
+    total_a: float
+    total_b: float
+    lines: tuple[int, int]
+    has_larger_input: bool
+    grown_by: str | None
+
+
 class Comparison(msgspec.Struct):
     """`same` is None when no difference was found but something was not compared, or nothing was.
 
@@ -222,11 +271,19 @@ class Comparison(msgspec.Struct):
     code_changes: list[FunctionChange] = []
     entries: set[int] = set()  # The ids in `b` of the passes, calls and lines that were kept as differences.
 
+    times: list[FunctionTimeChange] = []
+    compile_time: CompileTimeChange | None = None
     values_agree: bool = False  # Set only between two versions of TVM, if calls were compared and none differs.
 
     @property
     def ids(self) -> tuple[str, str]:
         return str(self.a.id), str(self.b.id)
+
+    @property
+    def time(self) -> KernelTimeChange | None:
+        """The greatest change of a kernel's time that is beyond noise."""
+        kernels = (kernel for function in self.times for kernel in function.kernels)
+        return max(kernels, key=lambda each: abs(each.b - each.a), default=None)
 
     def as_dict(self) -> dict[str, Any]:
         """What `tracer diff --json` prints."""
@@ -239,6 +296,18 @@ class Comparison(msgspec.Struct):
             "code": _keys(self.code, "function"),
             "value": self.value and _value_dict(self.value, "kernel", "buffer", "index", "a", "b"),
             "log": _keys(self.log, "a", "b"),
+            "time": self.time and _time_dict(self.time),
+            "times": [
+                {
+                    "function": x.function,
+                    "a": x.a,
+                    "b": x.b,
+                    "count": x.count,
+                    "kernels": list(map(_time_dict, x.kernels)),
+                }
+                for x in self.times
+            ],
+            "compile_time": _keys(self.compile_time, "step", "a", "b", "lines", "grown_by"),
             "not_compared": self.not_compared,
             "runs": {"a": self.a.id, "b": self.b.id},
             "versions": [_keys(each, "name", "a", "b") for each in self.versions],
@@ -270,6 +339,12 @@ def _keys(found: Any, *names: str) -> dict[str, Any] | None:
 
 def _value_dict(found: ValueDifference, *names: str) -> dict[str, Any]:
     return {name: getattr(found, name) for name in names} | {"nodes": plain(found.nodes)}
+
+
+def _time_dict(found: KernelTimeChange) -> dict[str, Any]:
+    figures = {"kernel": found.kernel, "a": found.a, "b": found.b, "ratio": found.ratio, "pass": found.pass_name}
+    kernels = {"a": found.kernels_in_a, "b": found.kernels_in_b}
+    return figures | {"causes": found.causes, "nodes": plain(found.nodes), "kernels": kernels}
 
 
 def _lines(stretches: list[Stretch]) -> dict[str, list[str]]:

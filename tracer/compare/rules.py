@@ -11,7 +11,7 @@ from tracer.errors import TracerError, unknown
 from tracer.settings.patterns import compile_pattern
 from tracer.settings.schema import Settings
 
-Part = Literal["ir", "values", "logs"]
+Part = Literal["ir", "values", "logs", "time"]
 
 SETTINGS_OF_DIFF = (
     "diff_atol",

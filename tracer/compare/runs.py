@@ -13,6 +13,8 @@ from tracer.compare.pair import Pair, is_cut_short
 from tracer.compare.results import Change, Comparison, SourceEdit
 from tracer.compare.rules import Focus, Part
 from tracer.compare.sequences import Aligner
+from tracer.compare.time.calls import compare_calls
+from tracer.compare.time.compiles import compare_compiles
 from tracer.compare.values.differences import compare_values
 from tracer.settings.declarations import DECLARATIONS
 from tracer.settings.schema import Settings
@@ -37,6 +39,10 @@ def compare_runs(a: RunReader, b: RunReader, settings: Settings, focus: Focus) -
     _compare_circumstances(result, a, b)
     _compare_parts(pair)
     differs = any([result.ir, result.code, result.value, result.log, result.outcome])
+    if pair.level and focus.covers("time"):
+        _compare_times(pair)
+    if focus.only == "time":
+        differs = bool(result.time or result.compile_time)
     if not (differs or result.not_compared or any(result.compared.values())):
         pair.not_compared(f"the runs hold nothing to compare: no {_sought(focus)}")
     if pair.tolerance:
@@ -54,7 +60,7 @@ def compare_runs(a: RunReader, b: RunReader, settings: Settings, focus: Focus) -
 def _compare_parts(pair: Pair) -> None:
     result, focus = pair.result, pair.focus
     if not pair.spans_versions:
-        _compare_compiles(pair)
+        _compare_builds(pair)
     if pair.level and focus.covers("values"):
         result.value = compare_values(pair)
         for text in pair.cache_notes:
@@ -64,11 +70,20 @@ def _compare_parts(pair: Pair) -> None:
         result.value = result.value or logged_tensor
     if pair.spans_versions:  # The values tell which of the IR's differences matter.
         result.values_agree = bool(result.compared["tensor"]) and not (result.value or result.not_compared)
-        _compare_compiles(pair)
+        _compare_builds(pair)
         _excuse_code_of_another_version(pair)
 
 
-def _compare_compiles(pair: Pair) -> None:
+def _compare_times(pair: Pair) -> None:
+    result, counted = pair.result, pair.result.compared.copy()
+    result.times, result.compile_time = compare_calls(pair), compare_compiles(pair)
+    if pair.focus.only != "time":  # Otherwise time is only reported, and is no part of "the same".
+        result.compared = counted
+    elif result.outcome:
+        pair.not_compared("all of the time, since the runs ended in different ways")
+
+
+def _compare_builds(pair: Pair) -> None:
     if pair.level and pair.focus.covers("ir"):
         pair.result.ir = compare_ir(pair)
         pair.result.code = compare_code(pair) if pair.focus.pass_name is None else None

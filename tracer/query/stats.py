@@ -1,30 +1,20 @@
 """Where a run's time went: its passes and its calls, added up by name."""
 
-import functools
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
 import msgspec
 
-from tracer.store.format.listings import Part
 from tracer.store.format.model_nodes import ModelNode
+from tracer.store.read.call_times import cpu_shares
 from tracer.store.read.model_nodes import NodeFilter, distinct
-from tracer.store.read.passes import PassNode, PassTree
+from tracer.store.read.pass_costs import PassCost, pass_costs
+from tracer.store.read.passes import PassTree
 from tracer.store.read.reader import RunReader
 
 Key = TypeVar("Key")
-
-
-class PassCost(msgspec.Struct):
-    """All uses of a pass. `own_seconds` and `growth`, in lines of IR, leave out the passes that it ran."""
-
-    name: str
-    count: int = 0
-    own_seconds: float = 0.0
-    total_seconds: float = 0.0
-    growth: int = 0
 
 
 class CallCost(msgspec.Struct, frozen=True):
@@ -41,6 +31,7 @@ class CallCost(msgspec.Struct, frozen=True):
     line: int | None
     nodes: list[ModelNode] = []
     schedule: str | None = None
+    cpu_share: float | None = None  # Processor time over wall time, in the calls of which both were recorded.
 
 
 class LayerCost(msgspec.Struct):
@@ -88,6 +79,10 @@ class _Calls(NamedTuple):
 
 def stats_of(reader: RunReader, chosen: NodeFilter | None = None) -> Stats:
     """With `chosen`, it has only the kernels' calls behind those nodes."""
+    return _with_cpu_time(reader, _by_nodes(reader, chosen))
+
+
+def _by_nodes(reader: RunReader, chosen: NodeFilter | None) -> Stats:
     whole, schedules = _totals(reader), _schedules(reader)
     if not reader.nodes.is_recorded:
         return whole
@@ -123,7 +118,7 @@ def _named_calls(reader: RunReader, kernels: list[CallCost]) -> list[_Calls]:
     names, callers = {each.name for each in kernels}, reader.callers()
     rows = (row for row in reader.rows_of_kind("call") if row.id not in callers)
     calls = itertools.chain(
-        ((row, 1, row.seconds or 0.0) for row in rows),
+        ((row, len(row.times), sum(row.times)) for row in rows),
         ((each.example, each.calls, each.nanoseconds / 1e9) for each in reader.logged.totals if not each.holds_calls),
     )
     found: dict[tuple[str, tuple[ModelNode, ...]], _Calls] = {}
@@ -163,33 +158,16 @@ def _totals(reader: RunReader) -> Stats:
     # That of a build inside a pass is part of the pass's time.
     outside = (row for row in reader.of_kind("codegen") if all(up.kind != "pass" for up in reader.ancestors(row)))
     codegen = sum(row.seconds or 0.0 for row in outside)
-    passes = sorted(_pass_costs(reader, tree), key=lambda cost: -cost.own_seconds)
+    passes = sorted(pass_costs(reader, tree), key=lambda cost: -cost.own_seconds)
     was_pruned = any(reader.of_kind("truncated"))
     run = reader.info
     return Stats(run.id, run.seconds, passes, codegen, kernels, functions, unfinished, was_pruned, launches=launches)
 
 
-def _pass_costs(reader: RunReader, tree: PassTree) -> Iterator[PassCost]:
-    @functools.cache
-    def lines_in(part: Part) -> int:
-        return reader.text(part.text).count("\n") + 1
+def _with_cpu_time(reader: RunReader, stats: Stats) -> Stats:
+    shares = cpu_shares(reader)
 
-    def growth(node: PassNode) -> int:
-        if not (node.before and node.after) or node.is_idle:
-            return 0
-        old, new = (sum(map(lines_in, reader.listing(side).parts)) for side in (node.before, node.after))
-        return new - old
+    def completed(costs: list[CallCost]) -> list[CallCost]:
+        return [msgspec.structs.replace(each, cpu_share=shares.get(each.name)) for each in costs]
 
-    costs: dict[str, PassCost] = {}
-    waiting = [(root, frozenset[str]()) for root in tree.roots]
-    while waiting:
-        node, names_above = waiting.pop()
-        seconds = node.row.seconds
-        waiting += [(child, names_above | {node.name} if seconds else names_above) for child in node.children]
-        if seconds is not None:
-            cost = costs.setdefault(node.name, PassCost(node.name))
-            cost.count += 1
-            cost.own_seconds += max(seconds - sum(child.row.seconds or 0.0 for child in node.children), 0.0)
-            cost.total_seconds += 0.0 if node.name in names_above else seconds
-            cost.growth += growth(node) - sum(map(growth, node.steps_among(node.children)))
-    return iter(costs.values())
+    return msgspec.structs.replace(stats, kernels=completed(stats.kernels), functions=completed(stats.functions))

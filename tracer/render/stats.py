@@ -4,8 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from tracer.query.stats import CallCost, LayerCost, PassCost, Stats
+from tracer.query.stats import CallCost, LayerCost, Stats
 from tracer.store.format.model_nodes import Schedules
+from tracer.store.read.pass_costs import PassCost
 from tracer.text.lines import Line, Styled, dim, table
 from tracer.text.model_nodes import nodes_text
 from tracer.text.words import counted, duration, listed, path_text, phrases, shortened
@@ -46,11 +47,20 @@ def tables(stats: Stats, top: int = 10) -> Iterator[Table]:
         yield Table(["node", "time", "calls", "kernel"], rows, range(1, 3), _rest(times[top:]), times)
     if stats.passes:
         rows = [
-            [each.name, duration(each.own_seconds), duration(each.total_seconds), f"{each.count:,}", _growth(each)]
+            [
+                each.name,
+                duration(each.own_seconds),
+                _cpu(each),
+                duration(each.total_seconds),
+                f"{each.count:,}",
+                _growth(each),
+            ]
             for each in stats.passes[:top]
         ]
         times = [each.own_seconds for each in stats.passes]
-        yield Table(["pass", "own time", "total", "count", "IR lines"], rows, range(1, 5), _rest(times[top:]), times)
+        yield Table(
+            ["pass", "own time", "CPU", "total", "count", "IR lines"], rows, range(1, 6), _rest(times[top:]), times
+        )
     for noun, costs in [
         ("function", stats.functions),
         ("kernel", stats.kernels),
@@ -142,6 +152,10 @@ def _paired_row(name: str, a: PassCost | CallCost | None, b: PassCost | CallCost
 
 def _seconds(cost: PassCost | CallCost | None) -> float:
     return 0.0 if cost is None else cost.own_seconds if isinstance(cost, PassCost) else cost.seconds
+
+
+def _cpu(cost: PassCost) -> str:
+    return "" if cost.cpu_seconds is None else duration(cost.cpu_seconds)
 
 
 def _growth(cost: PassCost) -> str:

@@ -31,6 +31,27 @@ def compare_code(pair: Pair) -> CodeDifference | None:
     return CodeDifference(first.b or first.a or MODULE, Excerpt.of(first.stretches))
 
 
+def functions_in_code(run: RunReader) -> dict[str, set[bytes]]:
+    """The hashes of each function's pieces of code, in all builds."""
+    found: dict[str, set[bytes]] = {}
+    for listing in filter(None, {run.attachments.get((row.id, "code")) for row in run.of_kind("codegen")}):
+        for part in run.listing(listing).parts:
+            found.setdefault(part.name, set()).add(part.text)
+    found.pop(MODULE, None)
+    return found
+
+
+def changed_code(pair: Pair) -> set[str]:
+    """The functions whose generated code differs in more than its numbering, or that only one run has."""
+    in_a, in_b = map(functions_in_code, pair.runs)
+
+    def texts(run: RunReader, hashes: set[bytes]) -> set[str]:
+        return {unnumbered(run.text(each)) for each in hashes}
+
+    differing = (name for name in in_a.keys() | in_b.keys() if in_a.get(name) != in_b.get(name))
+    return {name for name in differing if texts(pair.a, in_a.get(name, set())) != texts(pair.b, in_b.get(name, set()))}
+
+
 def _builds(pair: Pair, run: RunReader) -> list[bytes]:
     builds, other_lacks_nested_builds = [], pair.level < 3 <= run.info.setting("log_level")
     for row in run.of_kind("codegen"):
@@ -52,11 +73,11 @@ def _changes(pair: Pair, a: Listing, b: Listing) -> Iterator[FunctionChange]:
         names = name if a.named(name) else None, name if b.named(name) else None
         if old == new:
             pair.note("some generated code differs only in what diff_ignore_pattern_pcre matches")
-        elif _unnumbered("\n".join(old)) == _unnumbered("\n".join(new)):
+        elif unnumbered("\n".join(old)) == unnumbered("\n".join(new)):
             renumbered = renumbered or (names, old, new)
         else:
             has_real_change = True
-            yield FunctionChange(*names, pair.aligner.stretches(old, new, _unnumbered))
+            yield FunctionChange(*names, pair.aligner.stretches(old, new, unnumbered))
     if has_real_change:
         return
     if renumbered and pair.focus.function is not None:
@@ -73,5 +94,5 @@ def _lines(pair: Pair, run: RunReader, listing: Listing, name: str) -> list[str]
     return pair.ignore_pattern.lines(lines) if pair.ignore_pattern else lines
 
 
-def _unnumbered(text: str) -> str:
+def unnumbered(text: str) -> str:
     return _MODULE_WIDE_NUMBER.sub("#", text)

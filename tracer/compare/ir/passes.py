@@ -14,6 +14,7 @@ from tracer.compare.ir.modules import Equivalence, ModuleComparer
 from tracer.compare.ir.pass_alignment import AlignedStep, aligned_steps, effect_of
 from tracer.compare.pair import Pair, is_cut_short
 from tracer.compare.results import Excerpt, FunctionChange, IRDifference, PassEffect, Side
+from tracer.compare.rules import Focus
 from tracer.compare.sequences import paired_in_any_order
 from tracer.errors import TracerError, unknown
 from tracer.store.format.listings import MODULE, SourceLine
@@ -50,6 +51,14 @@ def compare_ir(pair: Pair) -> IRDifference | None:
     return msgspec.structs.replace(
         described, is_cause=True, other_suspects=later, agreeing=described.agreeing * (step is real)
     )
+
+
+def lasting_difference(pair: Pair, function: str | None) -> AlignedStep | None:
+    """The step from which one function, or any, differs for good. It leaves the comparison's result as it is."""
+    first = None
+    for step in _all_steps(ModuleComparer(pair.narrowed(Focus(function=function)))):
+        first = None if step.effect == "removed" else first or (step if step.effect != "renamed" else None)
+    return first
 
 
 def _all_steps(comparer: ModuleComparer) -> Iterator[AlignedStep]:

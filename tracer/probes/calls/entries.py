@@ -18,7 +18,9 @@ from tracer.probes.passes.entries import has_code_of
 from tracer.probes.passes.model_nodes import attach_nodes_of
 from tracer.probes.stores.logging import log_stores
 from tracer.probes.subscribers import recording, traced_settings
+from tracer.store.format.records import CPU_SECONDS, MEASURED
 
+_MOST_MEASUREMENTS = 200
 _IN_FULL = object()  # Attached to a call that `record_in_full` names.
 
 
@@ -117,6 +119,10 @@ def _end(recorder: Recorder, span: Span, call: Call) -> None:
     origin = recorder.manifest.origin
     span.started = call.started - origin if call.started else span.started
     span.stopped = call.ended - origin if call.ended and call.error is None else None
+    if call.cpu_seconds is not None:
+        span.added[CPU_SECONDS] = round(call.cpu_seconds, 7)
+    if call.measured:
+        span.added[MEASURED] = list(call.measured[:_MOST_MEASUREMENTS])
     span.end(call.error)
 
 

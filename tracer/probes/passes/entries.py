@@ -1,5 +1,6 @@
 """The entries for compiles, passes and code generation."""
 
+import time
 from collections.abc import Iterator
 
 from tracer.adapter.builds import source_of
@@ -8,11 +9,13 @@ from tracer.adapter.events import CodeGeneration, Compile, Overwrite, PassRun
 from tracer.adapter.kernels import Build
 from tracer.adapter.pass_names import RESTRUCTURE_THE_GRAPH
 from tracer.log.recorder import Recorder
+from tracer.log.spans import Span
 from tracer.probes.passes.generated_code import attach_code, symbols_of
 from tracer.probes.passes.listings import ModuleState
 from tracer.probes.passes.worker import running_worker, worker_of
 from tracer.probes.subscribers import recording
 from tracer.store.format import graphs
+from tracer.store.format.records import CPU_SECONDS
 
 
 def has_code_of(recorder: Recorder, build: Build) -> bool:
@@ -49,7 +52,7 @@ def _record_pass(recorder: Recorder, event: PassRun) -> Iterator[None]:
         worker_of(recorder).attach_ir(span.id, "before", ModuleState.of(event.before))
         if recorder.settings.log_level >= 2 and event.name.startswith(RESTRUCTURE_THE_GRAPH):  # For kernels' tensors.
             worker_of(recorder).attach_ir(span.id, graphs.ROLE, ModuleState.of(event.before))
-    yield
+    yield from _on_the_processor(span)
     span.added |= _folded_builds(event)
     span.end(event.error)
     if event.error is None:
@@ -63,7 +66,7 @@ def _record_pass(recorder: Recorder, event: PassRun) -> Iterator[None]:
 def _record_code(recorder: Recorder, event: CodeGeneration) -> Iterator[None]:
     kind = str(event.target.kind.name)
     span = recorder.begin("codegen", kind, {"target": str(event.target)}, f"generating {kind} code")
-    yield
+    yield from _on_the_processor(span)
     span.end(event.error)
     if event.error is not None:
         return
@@ -82,6 +85,13 @@ def _record_code(recorder: Recorder, event: CodeGeneration) -> Iterator[None]:
 def _hash_constants_first(recorder: Recorder, event: Overwrite) -> None:
     if worker := running_worker():
         worker.catch_up()
+
+
+def _on_the_processor(span: Span) -> Iterator[None]:
+    """Wall time also counts the waits for the worker, and for a busy machine."""
+    before = time.thread_time()
+    yield
+    span.added[CPU_SECONDS] = round(time.thread_time() - before, 6)
 
 
 def _catch_up_in_a_child(recorder: Recorder) -> None:

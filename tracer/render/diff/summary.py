@@ -7,6 +7,7 @@ from tracer.compare.results import Change, Comparison, Excerpt, IRDifference
 from tracer.compare.rules import SETTINGS_OF_DIFF
 from tracer.render.diff.details import detail_sections, edit_contents, stat_sections
 from tracer.render.diff.layout import Content, Hunks, Report, Section
+from tracer.render.diff.times import compile_lines, time_lines
 from tracer.render.diff.values import growth_lines, value_contents, value_text
 from tracer.settings.values import shown
 from tracer.text.lines import Line, Styled, dim
@@ -69,6 +70,8 @@ def first_differences(result: Comparison, names: Names, naming: Naming, *, with_
         Section("values", _value(result, names, naming)),
         Section("growth", growth_lines(result.tensors) if with_excerpts and not result.focus.calls else []),
         Section("logs", _log(result)),
+        Section("time", time_lines(result.times, result.focus.everything)),
+        Section("compile", compile_lines(result.compile_time)),
         Section("in all", _counts(result)),
     ]
 
@@ -88,11 +91,20 @@ def headline(result: Comparison, names: Names) -> Styled:
     if result.same is None:
         text = f"inconclusive: no difference found between {a} and {b}{where}, but not all was compared{failure}"
         return Styled(text, "yellow bold")
+    if focus.only == "time":
+        return _time_headline(result, a, b)
     if result.same:
         return Styled(f"{b} is the same as {a}{where}{failure}", "yellow bold" if failure else "green bold")
     if result.values_agree and not result.outcome:
         return Styled(f"{b} gives the same values as {a}{where}, and differs in other ways{failure}", "yellow bold")
     return Styled(f"{b} differs from {a}{'' if result.outcome else where}{failure}", "red bold")
+
+
+def _time_headline(result: Comparison, a: str, b: str) -> Styled:
+    if (change := result.time or result.compile_time) is None:
+        return Styled(f"{b} takes the same time as {a}, within their noise", "green bold")
+    verb = "is" if result.time else "compiles"
+    return Styled(f"{b} {verb} {'slower' if change.b > change.a else 'faster'} than {a}", "red bold")
 
 
 def one_line(result: Comparison, names: Names, decimals: int) -> str:
@@ -225,6 +237,13 @@ def _counts(result: Comparison) -> Iterator[Line]:
 
 def _next_commands(result: Comparison, names: Names) -> Iterator[list[str]]:
     focus, ir, value = result.focus, result.ir, result.value
+    if (time := result.time) and time.reference and not (ir and (value or result.outcome)):
+        is_one_kernel = time.kernels_in_a == time.kernels_in_b == [time.kernel]
+        yield ["diff", *names, "--pass", time.reference, *(["--function", time.kernel] if is_one_kernel else [])]
+        return
+    if focus.only == "time":
+        yield ["stats", *names]
+        return
     is_whole = focus.everything or focus.pass_name or focus.function  # The report has the whole of the IR's diff.
     function = ["--function", ir.function] if ir and ir.function and not ir.failed_in else []
     is_one_sided = ir and (ir.failed_in or ir.only_in)  # Another diff would have nothing to set against it.

@@ -13,6 +13,8 @@ from tracer.errors import TracerError
 from tracer.settings.secrets import Secrets
 
 TEMPORARY_NAMES = "temporary_names"  # A key among the facts of a run.
+CPU_SECONDS = "cpu_seconds"  # A field of a pass, a code generation or a call: the processor time of its thread.
+MEASURED = "measured"  # A field of a timed call: the time evaluator's results, each in seconds a call.
 LAUNCH_ONLY = "launch_only"  # A field of a call on a device, which may go on after the call has returned.
 CALL_LOGGER = "runtime"
 TOP = 0  # The parent of the entries at depth 1.

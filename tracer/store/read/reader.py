@@ -179,9 +179,14 @@ class RunReader:
                 ) AS holds_calls, instr(fields, ?2) > 0 AS is_launch,
                 count(*), count(ended), total(ended - started), place, min(started)
             FROM entries AS e INDEXED BY entries_by_kind WHERE run = ?1 AND kind = 'call' AND kind != 'log'
+                AND NOT instr(fields, ?3)
             GROUP BY text, holds_calls, is_launch
         """
-        totals = list(map(CallTotal._make, self.connection.rows(query, [self.info.id, records.LAUNCH_ONLY])))
+        rows = self.connection.rows(query, [self.info.id, records.LAUNCH_ONLY, records.MEASURED])
+        totals = list(map(CallTotal._make, rows))
+        for row in self.calls_with(records.MEASURED):
+            count = len(row.times)
+            totals.append(CallTotal(row.text, False, False, count, count, sum(row.times) * 1e9, row.place, row.started))
         for row, holds_calls, count, time in self.logged.totals:
             ended = 0 if row.ended is None else count
             totals.append(CallTotal(row.text, holds_calls, row.is_launch, count, ended, time, row.place, row.started))
@@ -191,6 +196,11 @@ class RunReader:
                 sums = known.begun + each.begun, known.ended + each.ended, known.nanoseconds + each.nanoseconds
                 found[each[:3]] = CallTotal(*each[:3], *sums, known.place, known.started)
         return sorted(found.values(), key=lambda each: -each.nanoseconds)
+
+    def calls_with(self, field: str) -> Iterator[Row]:
+        """The rows of calls that have this field."""
+        clauses = "INDEXED BY entries_by_kind WHERE run = ? AND kind = 'call' AND kind != 'log' AND instr(fields, ?)"
+        return (row for row in self._entries(clauses, field) if field in row.values())
 
     def outermost_call_rows(self) -> Iterator[Row]:
         """The rows of calls that lie directly in no other call."""

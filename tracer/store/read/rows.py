@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from tracer.store.format.fields import decode_fields
-from tracer.store.format.records import LAUNCH_ONLY
+from tracer.store.format.records import CPU_SECONDS, LAUNCH_ONLY, MEASURED
 
 
 class Row(NamedTuple):
@@ -32,6 +32,19 @@ class Row(NamedTuple):
     def is_launch(self) -> bool:
         """Whether it is a call whose time is only that of launching work on a device."""
         return self.kind == "call" and LAUNCH_ONLY in self.fields
+
+    @property
+    def cpu_seconds(self) -> float | None:
+        """None if it was not recorded, as for logged calls and the kernels inside a call."""
+        found = self.values().get(CPU_SECONDS) if CPU_SECONDS in self.fields else None
+        return found if isinstance(found, float) else None
+
+    @property
+    def times(self) -> list[float]:
+        """Of a call that has ended: its time, or each of the time evaluator's results."""
+        found = self.values().get(MEASURED) if MEASURED in self.fields else None
+        is_measured = isinstance(found, list) and found and all(isinstance(each, float) for each in found)
+        return list(found or ()) if is_measured else [] if self.seconds is None else [self.seconds]
 
     def order(self) -> tuple[int, int]:
         """Siblings are in the order of this."""

@@ -1,0 +1,1 @@
+"""Whether a run is slower or faster than another, where, and why."""
