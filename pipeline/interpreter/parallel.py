@@ -2,10 +2,12 @@
 
 import collections
 import dataclasses
+import functools
 import itertools
 from typing import Any
 
 import numpy as np
+import xxhash
 
 from tracer.pipeline.interpreter.accesses import MemoryAccess
 from tracer.pipeline.interpreter.faults import Fault
@@ -18,11 +20,23 @@ from tracer.pipeline.interpreter.sites import hazard_of
 _REASON = "and the loop is parallel"
 
 
+def _digest(*parts: Any) -> bytes:
+    digest = xxhash.xxh3_128()
+    for each in parts:
+        digest.update(repr(np.shape(each)).encode())
+        digest.update(b"" if each is None else np.ascontiguousarray(each).data)
+    return digest.digest()
+
+
 @dataclasses.dataclass(eq=False)
 class _Iterations:
     loop: str
     numbers: Any
     first: int
+
+    @functools.cached_property
+    def digest(self) -> bytes:
+        return _digest(self.numbers)
 
     def name(self, number: int) -> Iteration:
         return Iteration(self.loop, number + self.first)
@@ -101,7 +115,7 @@ class HostChecks:
             self.parallel = None
             parallel.logs.clear()
 
-    def note(self, frame: Frame, access: MemoryAccess, verb: Verb, value: Any = None) -> None:
+    def note(self, frame: Frame, access: "CheckedAccess", verb: Verb, value: Any = None) -> None:
         parallel, memory = self.parallel, access.buffer.memory
         if (
             parallel is None
@@ -116,13 +130,19 @@ class HostChecks:
             parallel.forgotten.remove(memory.group)
             self._overflow(access)
         iterations, log = parallel.iterations(frame), parallel.logs[memory.group]
-        log.add((access, verb, self.site, iterations), Use(access, self.site, verb, iterations, value))
+        log.add((access.digest, verb, self.site, iterations.digest), Use(access, self.site, verb, iterations, value))
         if log.is_full and not log.has_stores:
             parallel.forgotten.add(memory.group)
             log.take()
-        elif log.is_full and not frame.batches:
-            self._overflow(access)
-            self._check(log)
+        elif not frame.batches:
+            self.check_full_logs()
+
+    def check_full_logs(self) -> None:
+        """Outside all batches, where nothing that was logged can be undone."""
+        for log in self.parallel.logs.values() if self.parallel else ():
+            if log.is_full and log.has_stores:
+                self._overflow(next(iter(log.uses.values())).access)
+                self._check(log)
 
     def _overflow(self, access: MemoryAccess) -> None:
         self.checks.leave_out(f"races between accesses to {access.buffer.name} that are millions of others apart")
@@ -134,6 +154,11 @@ class HostChecks:
 
 class CheckedAccess(MemoryAccess):
     checks: HostChecks
+
+    @functools.cached_property
+    def digest(self) -> bytes:
+        """Inner loops make the same access anew, and the log need not grow for that."""
+        return _digest(self.address, self.present, self.buffer.dtype.itemsize, self.buffer.memory.start)
 
     def _check_bounds(self, frame: Frame, verb: str) -> None:
         if not self.checks.tolerates("out_of_bounds", self):
@@ -172,3 +197,5 @@ class LoggedLoop(Loop):
                 count, log.size = before.get(group, (0, 0))
                 log.uses = dict(itertools.islice(log.uses.items(), count))
             raise
+        if self.checks:
+            self.checks.check_full_logs()

@@ -15,7 +15,7 @@ from tracer.pipeline.interpreter.hazards import WARP, Checks, Hazard, Iteration,
 from tracer.store.format.arrays import Array
 
 _MOST_NEIGHBOURS = 256
-_MOST_LOGGED, _ENTRY_OVERHEAD = 1 << 24, 64  # In addresses.
+_MOST_LOGGED, _ENTRY_OVERHEAD = 1 << 25, 64  # In addresses.
 _MOST_LOGGED_READS = 1 << 22  # Of memory that nothing has stored to so far.
 _IN_ONE_WARP = "; even the threads of a warp need not run in step"
 _READS, _WRITES, _UPDATES = range(3)

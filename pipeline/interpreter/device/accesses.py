@@ -15,6 +15,7 @@ from tracer.pipeline.interpreter.races import Use
 from tracer.store.format.arrays import Array
 
 _ALL_WRITTEN = -1
+_STEPS_OF_AN_ACCESS = 4  # Making one and searching it for races takes as long as so many statements.
 _WIDEST_ACCESS = 16  # In bytes. A wider vector takes several instructions.
 
 
@@ -41,6 +42,7 @@ class DeviceAccess(MemoryAccess):
         self._last_read: object = None
         self._problems: list[tuple[HazardKind, Array, str]] = []
         self.address = self.address.reshape((1,) * (3 - self.address.ndim) + self.address.shape)
+        frame.steps += _STEPS_OF_AN_ACCESS * self.address.shape[-1]
         if self._outside is not None and (outside := self._among_active(self._outside)).any():
             self.leave_out(outside)
             if not is_guarded:
