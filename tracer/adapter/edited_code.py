@@ -3,6 +3,7 @@
 import re
 import shutil
 import subprocess
+import sys
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -14,30 +15,42 @@ import tvm_ffi.libinfo
 from tracer.adapter.dispatch import Muted
 from tracer.adapter.parsing import ParseError
 
-KINDS = ("llvm", "c", "cuda")
-_CUDA_HOOK = "tvm_callback_cuda_postproc"
+_SUFFIXES = {"llvm": "ll", "c": "cc", "cuda": "cu"}
+KINDS = tuple(_SUFFIXES)
+_CUDA_HOOKS = "tvm_callback_cuda_postproc", "tilelang_callback_cuda_postproc"
 _ERROR = re.compile(r"edited\.\w+[:(](\d+)[:)][\d: ]*(?:fatal )?error: (.*)")
 
 
-def library_from(source: str, kind: str, original: Any, generate: Callable[[], Any]) -> Any:
+def library_from(source: str, target: Any, original: Any, generate: Callable[[], Any]) -> Any:
     """`generate` made the `original`. Raises `ParseError`, with a line of `source`."""
+    kind = str(target.kind.name)
     with tempfile.TemporaryDirectory(prefix="tracer-") as folder, Muted():
-        file = Path(folder, f"edited.{ {'llvm': 'll', 'c': 'cc', 'cuda': 'cu'}[kind] }")
+        file = Path(folder, f"edited.{_SUFFIXES[kind]}")
         file.write_text(source, encoding="utf-8")
         if kind == "llvm":
             return _llvm_library(file)
         if kind == "cuda":
-            _check(["nvcc", "--ptx", "-arch=sm_80", "-o", str(file.with_suffix(".ptx"))], file)
+            architecture = f"-arch={target.attrs.get('arch', 'sm_80')}"
+            _check(["nvcc", "--ptx", architecture, *_tilelangs_options(), "-o", str(file.with_suffix(".ptx"))], file)
             return _cuda_library(source, generate)
         headers = [tvm.libinfo.find_include_path(), *tvm_ffi.libinfo.include_paths()]
         # The pipeline compiles it as C, and TVM as C++. Only what both refuse is an error.
         compiler = ["cc", "-fsyntax-only", "-fopenmp", "-w", *(f"-I{each}" for each in headers)]
         try:
-            _check([*compiler, "-xc++"], file)
+            _check([*compiler, "-xc++", *_tilelangs_options()], file)
         except ParseError:
+            if _tilelangs_options():
+                raise
             _check([*compiler, "-xc", "-Werror=implicit-function-declaration"], file)
         names = original.get_function("get_func_names")()
         return tvm.get_global_func("runtime.CSourceModuleCreate")(source, "c", names, [])
+
+
+def _tilelangs_options() -> list[str]:
+    """Its code includes its own templates. There are none for a program without tilelang."""
+    if (paths := sys.modules.get("tilelang.env")) is None:
+        return []
+    return ["-std=c++20", f"-I{paths.TILELANG_TEMPLATE_PATH}", f"-I{paths.CUTLASS_INCLUDE_DIR}"]
 
 
 def _llvm_library(file: Path) -> Any:
@@ -49,17 +62,19 @@ def _llvm_library(file: Path) -> Any:
 
 def _cuda_library(source: str, generate: Callable[[], Any]) -> Any:
     """Only the generator knows how the kernels are launched, so it runs again, and its text is replaced."""
-    programs_own = tvm.get_global_func(_CUDA_HOOK, allow_missing=True)
-    tvm.register_global_func(_CUDA_HOOK, lambda *_: source, override=True)
+    programs_own = {name: tvm.get_global_func(name, allow_missing=True) for name in _CUDA_HOOKS}
+    for name in _CUDA_HOOKS:
+        tvm.register_global_func(name, lambda *_: source, override=True)
     try:
         return generate()
     except Exception as error:
         raise _error_in(str(error)) from None
     finally:
-        if programs_own is None:
-            tvm_ffi.remove_global_func(_CUDA_HOOK)
-        else:
-            tvm.register_global_func(_CUDA_HOOK, programs_own, override=True)
+        for name, hook in programs_own.items():
+            if hook is None:
+                tvm_ffi.remove_global_func(name)
+            else:
+                tvm.register_global_func(name, hook, override=True)
 
 
 def _check(command: list[str], file: Path) -> None:

@@ -49,7 +49,7 @@ def _replace(recorder: Recorder, event: CodeGeneration, library: Any, generate: 
                 before, after = ("", "") if _is_whole(section.text) else _around(parts, names)
                 event.edited_source = before + section.text + after
                 try:
-                    library = edited_code.library_from(event.edited_source, kind, library, generate)
+                    library = edited_code.library_from(event.edited_source, event.target, library, generate)
                 except ParseError as error:
                     line = error.line and error.line - before.count("\n")
                     is_in_edit = line is not None and 0 < line <= section.text.count("\n") + 1
