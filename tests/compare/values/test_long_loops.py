@@ -25,7 +25,7 @@ def test_a_changed_weight_is_found_in_any_call(at):
     found = tracer.diff(loop(CALLS), loop(CALLS, setting(at, 2, 7)))
     value = found.value
     assert (value.step.number, value.buffer, value.index, value.a, value.b) == (at, "w", (2,), 1, 7)
-    assert found.differing["tensors"] >= min(3 * (CALLS - at) + 2, 2000)
+    assert found.differing["tensors"] >= min(3 * (CALLS - at) + 2, 500)
 
 
 def test_equal_runs_have_every_call_compared_whatever_each_kept():

@@ -25,6 +25,7 @@ from tracer.store.read.tensors import Tensor
 from tracer.text.words import counted, counted_with
 
 _MOST_MEASURED = 2000  # Past this many differing tensors, the rest are only counted, unless all are asked for.
+_MOST_MEASURED_IN_A_LOOP = 500
 _MOST_MET = 100_000
 
 _Tensors = list[tuple[TensorRecord | None, TensorRecord | None]]
@@ -76,7 +77,7 @@ class _ValueComparer:
         is_narrowed = bool(focus.kernel or focus.node)
         pairs = LoopPairing(pair, keeps_equal=is_narrowed or self._stores.has_stores()).pairs
         for done, entries in enumerate(pairs):
-            has_enough = self._first and len(self._result.tensors) >= _MOST_MEASURED
+            has_enough = self._first and len(self._result.tensors) >= _MOST_MEASURED_IN_A_LOOP
             if has_enough and not (focus.everything or is_narrowed or self._stores.has_stores()):
                 self._result.differing["unmeasured calls"] = len(pairs) - done
                 return

@@ -25,6 +25,7 @@ class Worker:
         self._jobs: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
         self._lock = threading.RLock()
         self._running = False
+        self._unfinished = 0
         self.identity: int | None = None
         recorder.before_close.append(self.catch_up)
 
@@ -60,7 +61,7 @@ class Worker:
 
     def catch_up(self, seconds: float | None = None) -> None:
         """Wait until the jobs so far are done."""
-        if self._running:
+        if self._running and self._unfinished:
             done = threading.Event()
             self._put(done.set)
             done.wait(seconds)
@@ -68,6 +69,7 @@ class Worker:
     def _put(self, job: Callable[[], object]) -> None:
         with self._lock:
             self._jobs.put(job)
+            self._unfinished += 1
             if not self._running:
                 # A bare thread: the program does not see it among its own, and does not wait for it.
                 _thread.start_new_thread(self._run, ())
@@ -87,6 +89,8 @@ class Worker:
         if job is not None:
             with self._recorder.guard:
                 job()
+            with self._lock:
+                self._unfinished -= 1
             return True
         with self._lock:
             if self._jobs.empty():
