@@ -128,7 +128,7 @@ def test_a_fingerprint_follows_every_way_to_change_memory(monkeypatch, can_watch
     monkeypatch.setattr(fingerprints, "_fingerprints", fingerprints._Fingerprints())
     if not can_watch:
         monkeypatch.setattr(WrittenPages, "open", lambda: None)
-    size, middle = 1 << 20, slice(1 << 19, (1 << 19) + mmap.PAGESIZE)
+    size, middle = 8 << 20, slice(1 << 19, (1 << 19) + mmap.PAGESIZE)
     private, shared = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE), mmap.mmap(-1, size)
     whole, other = np.frombuffer(private, np.uint8), np.frombuffer(shared, np.uint8)
     whole[:], views = 1, [whole, whole[100:], other]
@@ -151,9 +151,14 @@ def test_a_fingerprint_follows_every_way_to_change_memory(monkeypatch, can_watch
     def by_discarding():
         private.madvise(mmap.MADV_DONTNEED, middle.start, mmap.PAGESIZE)
 
-    for change in [lambda: None, by_a_system_call, by_another_process, by_another_thread, by_discarding]:
+    def by_discarding_page_tables():
+        private.madvise(mmap.MADV_DONTNEED, -whole.ctypes.data % (2 << 20) + (2 << 20), 2 << 20)
+
+    changes = [by_a_system_call, by_another_process, by_another_thread, by_discarding, by_discarding_page_tables]
+    for change in [lambda: None, *changes]:
         change()
-        for view in views * 2 + [each for each in views for _ in range(4)]:
+        # Of two views that overlap, the one that comes last is watched when the next change is made.
+        for view in [*views[::-1], *(each for each in views[::-1] for _ in range(20))]:
             assert fingerprints.fingerprint_of(view) == xxhash.xxh3_128_digest(view), change
 
 

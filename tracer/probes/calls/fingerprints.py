@@ -48,6 +48,7 @@ class _Fingerprints:
                 # the same values, is watched ever more seldom. Watching comes first, or a write could fall between.
                 is_watched = known.repeats.bit_count() == 1 and self._watch(start, end)
                 fingerprint = records.fingerprint_of(data)
+                is_watched = is_watched and self._pages is not None and self._pages.are_private(start, end)
                 repeats = known.repeats + 1 if fingerprint == known.fingerprint else 0
                 known = _Known(fingerprint, repeats, edges if is_watched else None)
             if len(self._known) >= _MOST_KNOWN:

@@ -31,13 +31,14 @@ class _Argument:
 
 
 class KeptValues:
-    """Those of one segment. A tensor that the `previous` segment had too becomes a blob, which all can share."""
+    """Those of one segment. A tensor that the last two segments had too becomes a blob, which all can share."""
 
     def __init__(self, recorder: Recorder, segment: SegmentWriter, previous: "KeptValues | None") -> None:
         self._blob_writer, self.segment = recorder.blob_writer, segment
         self._largest = recorder.settings.max_tensor_bytes
         self._kept: dict[bytes, int] = {}
         self._kept_before = previous._kept if previous else {}
+        self._lasting: set[bytes] = previous._kept.keys() & previous._kept_before.keys() if previous else set()
         segment.cursor[ALLOWANCE] = previous.segment.cursor[ALLOWANCE] if previous else 0
 
     def keep(self, argument: _Argument, array: Array, fingerprint: bytes, call: int) -> int:
@@ -47,7 +48,7 @@ class KeptValues:
             return self.head(argument.slot) | extra << EXTRA_SHIFT
         if described := blob_writer.known_description(array, fingerprint):
             return self.head(argument.slot, described)
-        is_shared = size > _SMALL_BYTES and fingerprint in self._kept_before
+        is_shared = size > _SMALL_BYTES and fingerprint in self._lasting
         belongs_here = size <= self._largest and not is_shared and segment.has_room_for(size)
         if belongs_here and self._take_from_budget(size):
             argument.on_change = OnChange.KEEP if size <= _SMALL_BYTES else OnChange.LEAVE

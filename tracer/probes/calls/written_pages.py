@@ -20,7 +20,7 @@ _USER_MODE_ONLY = 1  # It needs no privilege.
 _API, _REGISTER, _PAGEMAP_SCAN = 0xC018AA3F, 0xC020AA00, 0xC0606610
 _API_VERSION, _WP_UNPOPULATED, _WP_ASYNC, _MODE_WP = 0xAA, 1 << 13, 1 << 15, 2
 _PROTECT_MATCHING, _FAIL_IF_UNREGISTERED = 1, 2
-_WRITTEN, _IN_A_FILE, _PRESENT = 2, 4, 8
+_WRITTEN, _IN_A_FILE = 2, 4
 _scan_request = struct.Struct("=12Q").pack
 
 
@@ -34,11 +34,11 @@ class WrittenPages:
     @classmethod
     def open(cls) -> "WrittenPages | None":
         """None where the system does not offer it, or does not allow it."""
-        # A seccomp filter may answer a system call that it does not know by killing the process.
         if sys.platform != "linux" or platform.machine() not in _USERFAULTFD:
             return None
         with contextlib.suppress(OSError), contextlib.ExitStack() as undo:
             with open("/proc/self/status", "rb") as status:
+                # A filter may answer a system call that it does not expect by killing the process.
                 if b"\nSeccomp:\t2" in status.read():
                     return None
             descriptor = ctypes.CDLL(None).syscall(_USERFAULTFD[platform.machine()], os.O_CLOEXEC | _USER_MODE_ONLY)
@@ -61,10 +61,17 @@ class WrittenPages:
             return False
         return True
 
+    def are_private(self, start: int, end: int) -> bool:
+        """Not if any page is a file's or is shared, since others may write to those unseen."""
+        return self._has_none(start, end, _IN_A_FILE)
+
     def are_unwritten(self, start: int, end: int) -> bool:
-        """Not if a page has been discarded, or mapped anew; nor if it is a file's, which others may write."""
-        doubts, found = _WRITTEN | _IN_A_FILE | _PRESENT, ctypes.addressof(self._region)
-        request = _scan_request(96, _FAIL_IF_UNREGISTERED, start, end, 0, found, 1, 1, _PRESENT, 0, doubts, doubts)
+        """A page that has been discarded counts as written. Memory that is mapped anew is not watched."""
+        return self._has_none(start, end, _WRITTEN)
+
+    def _has_none(self, start: int, end: int, category: int) -> bool:
+        found = ctypes.addressof(self._region)
+        request = _scan_request(96, _FAIL_IF_UNREGISTERED, start, end, 0, found, 1, 1, 0, category, 0, category)
         try:
             return not fcntl.ioctl(self._page_map, _PAGEMAP_SCAN, bytearray(request))
         except OSError:

@@ -24,8 +24,9 @@ _CURSOR_WORDS = 12
 
 _FIRST_CAPACITY = 128
 _FULL_RECORDS = 30_000
-_FULL_VALUE_BYTES = 3 << 20
-_MOST_VALUE_BYTES = 16 << 20
+_FULL_VALUE_BYTES = 12 << 20
+_MOST_VALUE_BYTES = 24 << 20
+_SPARE_VALUE_BYTES = 64 << 10
 _FULL_DECLARATIONS = 4096
 _pack_words = struct.Struct("=qqq").pack_into
 _pack_tensor = struct.Struct("=16sq").pack_into
@@ -105,12 +106,16 @@ class SegmentWriter:
         """Returns the `extra` of a record that refers to them."""
         cursor = self.cursor
         start = cursor[VALUE_BYTES]
-        if (end := start + len(data)) >= cursor[VALUE_CAPACITY]:
-            capacity = max(end + mmap.PAGESIZE, min(2 * end, _FULL_VALUE_BYTES))
-            mapping = self._mapped(VALUES, cursor[VALUE_CAPACITY], capacity)
-            cursor[VALUES_ADDRESS], cursor[VALUE_CAPACITY], self._values = _address_of(mapping), capacity, mapping
-            self.is_full |= end >= _FULL_VALUE_BYTES
-        self._values[start:end] = data
+        end = start + len(data)
+        if len(data) > _SPARE_VALUE_BYTES:  # A write costs less than the faults of so many pages.
+            self._write(VALUES, data, start)
+        else:
+            if end >= cursor[VALUE_CAPACITY]:
+                capacity = end + _SPARE_VALUE_BYTES
+                mapping = self._mapped(VALUES, max(cursor[VALUE_CAPACITY], start), capacity)
+                cursor[VALUES_ADDRESS], cursor[VALUE_CAPACITY], self._values = _address_of(mapping), capacity, mapping
+            self._values[start:end] = data
+        self.is_full |= end >= _FULL_VALUE_BYTES
         cursor[VALUE_BYTES] = end + -end % VALUE_ALIGNMENT
         return start + 1
 
@@ -155,9 +160,12 @@ class SegmentWriter:
 
     def _mapped(self, suffix: str, before: int, size: int) -> mmap.mmap:
         # Real zeros, not a hole: writing to a hole on a full disk would kill the program with SIGBUS.
-        if os.pwrite(self._files[suffix], bytes(size - before), before) != size - before:
-            raise OSError("the disk is full")
+        self._write(suffix, bytes(size - before), before)
         return mmap.mmap(self._files[suffix], size)
+
+    def _write(self, suffix: str, data: bytes | memoryview, start: int) -> None:
+        if os.pwrite(self._files[suffix], data, start) != len(data):
+            raise OSError("the disk is full")
 
     def _declare(self, declaration: call_log.Declaration) -> None:
         line = _encode(declaration) + b"\n"
