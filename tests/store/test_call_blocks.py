@@ -58,7 +58,7 @@ def with_rows_only(run, monkeypatch):
 
 def comparable(items):
     return [
-        (each.count, each.first, each.last, round(each.seconds, 7)) if isinstance(each, Omission) else each
+        (each.count, each.first, each.last, round(each.seconds * 1e9)) if isinstance(each, Omission) else each
         for each in items
     ]
 
