@@ -2,6 +2,7 @@ import json
 import sys
 
 import pytest
+from tvm_versions import needs_tvm
 
 import tracer
 
@@ -37,6 +38,7 @@ def program(project):
     return project.write("program.py", PROGRAM)
 
 
+@needs_tvm(26, "the parser keeps no source lines")
 def test_a_finding_is_printed_and_stored_though_the_script_stops(project, program):
     done = project.tracer("sanitize", "--json", "program.py", "racy", "stop", status=1)
     (finding,) = json.loads(done.stdout)["findings"]
