@@ -219,6 +219,7 @@ class FunctionTimeChange(msgspec.Struct, frozen=True):
     count: int
     kernels: list[KernelTimeChange]
     machine: str | None = None
+    more_kernels: int = 0  # They have changed too, by less.
 
 
 class CompileTimeChange(msgspec.Struct, frozen=True):

@@ -73,6 +73,10 @@ def reordered(schedule):
     schedule.reorder(*reversed(schedule.get_loops("matmul")))
 
 
+def tiled(schedule):
+    schedule.unroll(schedule.split(schedule.get_loops("matmul")[1], [2, 4])[1])
+
+
 def staged(schedule):
     schedule.cache_read("matmul", 0, "global")
 
@@ -83,8 +87,15 @@ def staged(schedule):
         ({"steps": vectorized}, {}, "MySchedules", "a loop lost vector width: 8 lanes became 1"),
         ({"steps": parallel}, {}, "MySchedules", "a loop lost its threads"),
         ({}, {"steps": reordered}, "MySchedules", "its loops run in another order"),
+        (
+            {"steps": tiled},
+            {},
+            "MySchedules",
+            "its busiest loops are tiled differently: 2 x 2 x 4 x 4 became 2 x 8 x 4",
+        ),
+        ({"steps": tiled}, {}, "MySchedules", "a loop is no longer unrolled"),
         ({}, {"steps": staged}, "MySchedules", "an extra copy inside the kernel"),
-        ({"fuse": True}, {}, "FuseOps", "no longer fused: 1 kernel became 2"),
+        ({"fuse": True}, {}, "FuseOps", "no longer fused: 1 call of a kernel became 2"),
         ({}, {"target": {"kind": "llvm", "opt-level": 0}}, "tirx.BindTarget", "another target: its opt-level changed"),
     ],
 )
@@ -93,6 +104,12 @@ def test_a_slower_kernel_is_named_with_its_pass_and_its_cause(record, quick, slo
     found = tracer.diff(a, b).as_dict()["time"]
     assert (found["kernel"], found["pass"]) == ("matmul", pass_name) and cause in found["causes"]
     assert (found["a"], found["b"]) == pytest.approx((0.001, 0.008 if "fuse" in quick else 0.007))
+
+
+def test_a_pass_that_was_given_another_model_is_not_left_as_the_cause(record):
+    a, b = (record(lambda each: graph(weights=each), np.ones((4, columns), "float32")) for columns in (8, 64))
+    found = tracer.diff(set_times(a), set_times(b, matmul=8)).time
+    assert found.causes == ["other work: 64 stores became 512", "main, which calls it, differs earlier: from the start"]
 
 
 def test_the_exit_status_of_only_time(project, record):
@@ -133,10 +150,10 @@ def test_a_call_that_waited_for_a_processor_is_not_accused(record):
         for _ in range(6):
             kernel(*(tvm.runtime.tensor(np.ones(shape, "float32")) for shape in [(4, 4), 4, (4, 4)]))
 
-    a = set_field(set_times(record(scale, "llvm")), "main", "cpu_seconds", 0.001)
-    b = set_times(record(scale, {"kind": "llvm", "opt-level": 0}), main=3)
-    assert tracer.diff(a, set_field(b, "main", "cpu_seconds", 0.003)).time.kernel == "main"
-    result = tracer.diff(a, set_field(b, "main", "cpu_seconds", 0.001))
+    a = set_field(set_times(record(scale, "llvm"), main=10), "main", "cpu_seconds", 0.01)
+    b = set_times(record(scale, {"kind": "llvm", "opt-level": 0}), main=30)
+    assert tracer.diff(a, set_field(b, "main", "cpu_seconds", 0.03)).time.kernel == "main"
+    result = tracer.diff(a, set_field(b, "main", "cpu_seconds", 0.01))
     assert result.time is None and "waited for a processor" in str(result)
 
 

@@ -19,6 +19,7 @@ _LEAST_SHARE = 0.05  # Of the time in calls, or of a call, for a function or a k
 _LEAST_SECONDS = 5e-6  # Recording itself moves a call by about this much.
 _LEAST_CONTROL_SECONDS = 20e-6
 _LEAST_PART_OF_CHANGE = 0.2
+_TIME_SLICE = 5e-3  # Some of the calls that are shorter than this run without a wait, even on a busy machine.
 _MOST_KERNELS = 4
 _MORE = "Call it five times or more, or give time_evaluator repeat=5"
 _AGAIN = "Record both runs again on a quiet machine"
@@ -74,9 +75,11 @@ class _Function:
         pair.result.compared["timed function"] += 1
         drift = self._drift(groups)
         ranked = sorted(moved, key=lambda group: -abs(moved[group].b - moved[group].a))
-        beyond = [group for group in ranked if moved[group].is_change(drift)][:_MOST_KERNELS]
-        if kernels := list(self._kernel_changes({group: moved[group] for group in beyond})):
-            return FunctionTimeChange(self._name, whole.a, whole.b, whole.samples, kernels)
+        beyond = [group for group in ranked if moved[group].is_change(drift)]
+        shown = beyond if pair.focus.everything else beyond[:_MOST_KERNELS]
+        if kernels := list(self._kernel_changes({group: moved[group] for group in shown})):
+            more = len(beyond) - len(shown)
+            return FunctionTimeChange(self._name, whole.a, whole.b, whole.samples, kernels, more_kernels=more)
         return self._change_of_the_whole(ranked, drift)
 
     def _measure(self, group: KernelGroup) -> Measurement:
@@ -107,16 +110,17 @@ class _Function:
             self._pair.note(f"not judged is {reason}")
 
     def _drift(self, groups: dict[KernelGroup, Measurement]) -> float:
-        """How far the machine has moved the kernels whose code is the same."""
+        """How far the machine has moved the time, going by the unchanged kernels or by waits for a processor."""
         changed = changed_code(self._pair)
         same = (each for group, each in groups.items() if group.a == group.b and changed.isdisjoint(group.a))
         ratios = [each.b / each.a for each in same if min(each.a, each.b) > _LEAST_CONTROL_SECONDS]
-        return statistics.median(ratios) if ratios and not self._input_change() else 1.0
+        by_controls = statistics.median(ratios) if ratios and not self._input_change() else 1.0
+        return (max if self._whole.b > self._whole.a else min)(by_controls, self._ratio_from_waiting())
 
     def _kernel_changes(self, moved: dict[KernelGroup, Measurement]) -> Iterator[KernelTimeChange]:
         """Those that something in the record explains."""
         for group, times in moved.items():
-            explanation = Explanation(self._pair, group, self._name)
+            explanation = Explanation(self._pair, group, self._name, self._calls_of(group))
             if repeats := self._change_of_repeats(group):
                 caller = explanation if explanation.differs else Explanation(self._pair, self._itself, self._name)
                 yield self._described(group, times, caller, [repeats])
@@ -125,8 +129,13 @@ class _Function:
                 is_minor = abs(one_sided.b - one_sided.a) < _LEAST_PART_OF_CHANGE * abs(times.b - times.a)
                 yield self._described(group, times, explanation, explanation.causes(in_shared_kernels=is_minor))
 
+    def _calls_of(self, group: KernelGroup) -> tuple[int, ...]:
+        return tuple(
+            sum(x.kernel_calls[name] for name in names) for x, names in zip((self._a, self._b), group, strict=True)
+        )
+
     def _change_of_repeats(self, group: KernelGroup) -> str | None:
-        old, new = (sum(times.kernel_calls[name] for name in group.a) for times in (self._a, self._b))
+        old, new = self._calls_of(group)
         return (
             f"called {counted(new, 'time')} in each call, and before {old}"
             if group.a == group.b and old != new
@@ -205,5 +214,8 @@ class _Function:
 
     def _was_kept_waiting(self) -> bool:
         """Whether the slower run's thread lacked a processor for long enough to explain the change."""
+        return self._whole.is_change() and not self._whole.is_change(self._ratio_from_waiting())
+
+    def _ratio_from_waiting(self) -> float:
         old, new = self._a.cpu_share, self._b.cpu_share
-        return bool(old and new) and self._whole.is_change() and not self._whole.is_change(old / new)
+        return old / new if old and new and max(self._whole.a, self._whole.b) >= _TIME_SLICE else 1.0

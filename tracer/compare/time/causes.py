@@ -8,6 +8,7 @@ from tracer.compare.ir.passes import lasting_difference
 from tracer.compare.pair import Pair
 from tracer.compare.time.groups import KernelGroup
 from tracer.compare.time.kernels import KernelFacts
+from tracer.compare.time.loop_nests import Loop
 from tracer.text.words import counted, listed
 
 _NOTABLE = 1.2
@@ -16,8 +17,9 @@ _NOTABLE = 1.2
 class Explanation:
     """`reference` and `pass_name` are None if no pass made the difference. `differs` tells whether there is one."""
 
-    def __init__(self, pair: Pair, group: KernelGroup, caller: str) -> None:
-        self._pair, self._group = pair, group
+    def __init__(self, pair: Pair, group: KernelGroup, caller: str, calls: tuple[int, ...] = (1, 1)) -> None:
+        """`calls` counts the calls of these kernels in one call of `caller`, in each run."""
+        self._pair, self._group, self._calls = pair, group, calls
         self._a, self._b = (
             KernelFacts(run, pair.passes[run], each) for run, each in zip(pair.runs, group, strict=True)
         )
@@ -25,7 +27,7 @@ class Explanation:
         functions = sorted(group.a) if group.a == group.b else [caller]
         steps = [step for name in functions if (step := lasting_difference(pair, name))]
         step = min(steps, key=lambda each: each.agreeing, default=None)
-        self._ir_differs = step is not None
+        self._step, self._caller, self._ir_differs = step, caller, step is not None
         self.differs = self._ir_differs or group.a != group.b or not self._has_same_code()
         node = None if step is None or step.is_input else step.node
         self.reference: str | None = node.reference if node else None
@@ -37,13 +39,27 @@ class Explanation:
         found = [*(() if in_shared_kernels else self._grouping()), *self._scheduling(), *self._target()]
         if self._group.a and self._group.b:
             found += self._loops()
-        return found or ["its IR differs" if self._ir_differs else "the same IR has given other code"]
+        found = found or [
+            "its IR differs, in no way that tracer can put into words"
+            if self._ir_differs
+            else "the same IR has given other code"
+        ]
+        return [*found, *self._earlier_difference()]
+
+    def _earlier_difference(self) -> Iterator[str]:
+        """The pass that makes a kernel from an operator is not at fault if it was given another operator."""
+        if self._step is None or self._step.is_input:
+            return
+        step = lasting_difference(self._pair, self._caller)
+        if step and (step.agreeing, not step.is_input) < (self._step.agreeing, True):
+            place = "from the start" if step.is_input or not step.node else f"after {step.node.reference}"
+            yield f"{self._caller}, which calls it, differs earlier: {place}"
 
     def _has_same_code(self) -> bool:
         return not self._pair.result.target and unnumbered(self._a.code) == unnumbered(self._b.code)
 
     def _grouping(self) -> Iterator[str]:
-        a, b = self._group
+        (a, b), calls = self._group, self._calls
         added, removed = (
             KernelFacts(run, self._pair.passes[run], names)
             for run, names in [(self._pair.b, b - a), (self._pair.a, a - b)]
@@ -52,8 +68,9 @@ class Explanation:
             yield f"an extra {'copy' if added.copies else 'kernel'}: {listed(added.names)}"
         elif removed.names and not added.names:
             yield f"no longer called: {listed(removed.names)}"
-        elif len(a) != len(b):
-            yield f"{'no longer' if len(b) > len(a) else 'now'} fused: {counted(len(a), 'kernel')} became {len(b)}"
+        elif a != b and calls[0] != calls[1]:
+            when = "no longer" if calls[1] > calls[0] else "now"
+            yield f"{when} fused: {counted(calls[0], 'call')} of a kernel became {calls[1]}"
         elif a != b:
             yield f"other kernels: {listed(removed.names)} became {listed(added.names)}"
 
@@ -87,5 +104,17 @@ class Explanation:
             yield "an extra copy inside the kernel"
         elif a.steps and b.steps and not 1 / _NOTABLE < b.steps / a.steps < _NOTABLE:
             yield f"other work: {a.steps:,} stores became {b.steps:,}"
-        elif a.loops != b.loops and sorted(a.loops) == sorted(b.loops):
-            yield "its loops run in another order"
+        else:
+            yield from _nest_changes(a.loops, b.loops)
+
+
+def _nest_changes(a: tuple[Loop, ...], b: tuple[Loop, ...]) -> Iterator[str]:
+    old, new = ([each.variable for each in side] for side in (a, b))
+    extents = [" x ".join(str(each.extent or "?") for each in side) for side in (a, b)]
+    if old != new and sorted(old) == sorted(new):
+        yield "its loops run in another order"
+    elif extents[0] != extents[1]:
+        yield f"its busiest loops are tiled differently: {extents[0]} became {extents[1]}"
+    was_unrolled, is_unrolled = (any(each.kind == "unroll" for each in side) for side in (a, b))
+    if was_unrolled != is_unrolled:
+        yield f"a loop is {'now' if is_unrolled else 'no longer'} unrolled"

@@ -1,25 +1,20 @@
 """What the record says of a kernel that bears on its speed."""
 
-import contextlib
 import functools
 import math
 import re
 from collections.abc import Iterable, Iterator
 
+from tracer.compare.time.loop_nests import Loop, busiest_store, stores_in
 from tracer.store.format.listings import Listing
 from tracer.store.read.passes import PassTree
 from tracer.store.read.reader import RunReader
 from tracer.store.read.sources import function_text
 
 _SIZE = re.compile(r"T\.int\d+\((\d+)\)")
-_LOOP = re.compile(r"for ([\w, ]+) in (?:range|T\.(\w+))\(([^()]*)")
-_STORE = re.compile(r"\w+\[.*\] = (.*)")
-_COPY = re.compile(r"\w+\[[^][]*\]")
-_LANES = re.compile(r"T\.(?:Broadcast|Ramp)\(.*?, (\d+)\)|\b(?:float|u?int)\d+x(\d+)|\[([^][]*?):([^][]*)\]")
 _LANES_IN_CODE = re.compile(r"= f(?:add|sub|mul|div)[\w ]* <(\d+) x |@llvm\.fmuladd\.v(\d+)f")
 _GPU_THREADS = re.compile(r'T\.launch_thread\("(?:thread|block)Idx\.\w", (\d+)\)')
 _TYPES = re.compile(r'T\.Buffer\(\([^()]*\)(?:, "(\w+)")?')
-_CONSTANT_TERM = re.compile(r"(?:^|\+ )(\d+)$")
 
 
 class KernelFacts:
@@ -64,10 +59,7 @@ class KernelFacts:
 
     @property
     def lanes(self) -> int:
-        """Of its widest vector."""
-        stores = "\n".join(line for line in self.lowered.split("\n") if _STORE.match(line.strip()))
-        widths = [int(count or lanes or _length(start, stop)) for count, lanes, start, stop in _LANES.findall(stores)]
-        return max(widths, default=1)
+        return busiest_store(self.lowered).lanes
 
     @property
     def lanes_in_code(self) -> int:
@@ -76,7 +68,7 @@ class KernelFacts:
     @property
     def threads(self) -> float:
         """A parallel loop on a processor counts as infinitely many."""
-        if "T.parallel(" in self.lowered:
+        if any(each.kind == "parallel" for each in busiest_store(self.lowered).loops):
             return math.inf
         return math.prod(map(int, _GPU_THREADS.findall(self.lowered)))
 
@@ -87,42 +79,15 @@ class KernelFacts:
     @property
     def steps(self) -> int | None:
         """How many stores it makes. None if a loop has no fixed extent."""
-        counts = [count for count, _ in self._stores()]
+        counts = [each.repeats for each in stores_in(self.scheduled)]
         return None if None in counts else sum(filter(None, counts))
 
     @property
     def copies(self) -> int:
         """How many of its statements only move an element."""
-        return sum(bool(_COPY.fullmatch(value)) for _, value in self._stores())
+        return sum(each.is_copy for each in stores_in(self.scheduled))
 
     @property
-    def loops(self) -> list[str]:
-        """Their variables, from the outside in."""
-        return [name for names, *_ in _LOOP.findall(self.scheduled) for name in names.split(", ")]
-
-    def _stores(self) -> Iterator[tuple[int | None, str]]:
-        """Each with how often it runs, and its value. The initial values of reductions are left out."""
-        around: list[tuple[int, int | None]] = []
-        for line in self.scheduled.split("\n"):
-            text, indent = line.strip(), len(line) - len(line.lstrip())
-            around = [each for each in around if each[0] < indent]
-            if loop := _LOOP.match(text):
-                around.append((indent, _iterations(loop[2], loop[3])))
-            elif text == "with T.init():":
-                around.append((indent, 0))
-            elif store := _STORE.match(text):
-                counts = [count for _, count in around]
-                yield None if None in counts else math.prod(count or 0 for count in counts), store[1]
-
-
-def _iterations(kind: str | None, arguments: str) -> int | None:
-    with contextlib.suppress(ValueError):
-        sizes = [int(each) for each in arguments.split(", ") if "=" not in each]
-        return math.prod(sizes) if kind == "grid" else sizes[-1] - sum(sizes[:-1])
-    return None
-
-
-def _length(start: str, stop: str) -> int:
-    """Of a slice such as `i * 8 + 4:i * 8 + 12`."""
-    first, last = (int(found[1]) if (found := _CONSTANT_TERM.search(each)) else 0 for each in (start, stop))
-    return max(last - first, 1)
+    def loops(self) -> tuple[Loop, ...]:
+        """Those around its busiest store, from the outside in."""
+        return busiest_store(self.scheduled).loops

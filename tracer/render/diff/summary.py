@@ -88,11 +88,11 @@ def headline(result: Comparison, names: Names) -> Styled:
     where = "".join(f" {part}" for part in parts if part)
     failed_alike = not result.outcome and not {"ok", "running"} & {result.a.status, result.b.status}
     failure = f"; both {outcome_text(result.b)}" if failed_alike else ""
+    if focus.only == "time":
+        return _time_headline(result, a, b)
     if result.same is None:
         text = f"inconclusive: no difference found between {a} and {b}{where}, but not all was compared{failure}"
         return Styled(text, "yellow bold")
-    if focus.only == "time":
-        return _time_headline(result, a, b)
     if result.same:
         return Styled(f"{b} is the same as {a}{where}{failure}", "yellow bold" if failure else "green bold")
     if result.values_agree and not result.outcome:
@@ -101,6 +101,8 @@ def headline(result: Comparison, names: Names) -> Styled:
 
 
 def _time_headline(result: Comparison, a: str, b: str) -> Styled:
+    if result.same is None:
+        return Styled(f"inconclusive: cannot tell whether {b} takes the same time as {a}", "yellow bold")
     if (change := result.time or result.compile_time) is None:
         return Styled(f"{b} takes the same time as {a}, within their noise", "green bold")
     verb = "is" if result.time else "compiles"

@@ -17,6 +17,8 @@ def time_lines(changes: list[FunctionTimeChange], everything: bool) -> Iterator[
             yield [f"  {change.machine}"]
         for kernel in change.kernels:
             yield from _kernel_lines(kernel, change.function)
+        if change.more_kernels:
+            yield [dim(f"  and {counted(change.more_kernels, 'more kernel')}; --all lists them")]
     if len(changes) > _MOST_FUNCTIONS and not everything:
         yield [dim(f"and {counted(len(changes) - _MOST_FUNCTIONS, 'more function')}; --all lists them")]
 
