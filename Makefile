@@ -12,6 +12,7 @@ PACKAGES_tvm-0.25 := "apache-tvm[rpc]==0.25.0.post1" apache-tvm-ffi==0.1.12
 PACKAGES_tvm-0.26 := "apache-tvm[rpc]==0.26.0" apache-tvm-ffi==0.1.14.post1
 PACKAGES_tvm-plain := "apache-tvm[rpc]<0.28"
 PACKAGES_tilelang := torch==2.13.0 tilelang==0.1.16
+PRINT_SITE := import site; print(site.getsitepackages()[0])
 ON_EVERY_TVM := tests/probes tests/query tests/pipeline/interpreter tests/pipeline/test_backends.py tests/pipeline/test_compile.py \
 	tests/adapter/test_ways_to_call.py tests/adapter/test_versions.py tests/diagnosis/test_wrong_results.py \
 	tests/diagnosis/test_failures.py tests/diagnosis/test_nothing_wrong.py tests/diagnosis/test_reproducers.py
@@ -44,6 +45,8 @@ build/%/.ready: pyproject.toml
 	build/$*/bin/pip install --quiet --editable ".[onnx]" pytest pytest-xdist
 	@# Installing tracer must leave the environment's TVM as it was.
 	build/$*/bin/pip freeze | grep -E '^(apache-tvm|tilelang)' | diff build/$*/tvm.txt -
+	@# PyTorch is large, so these take it from .venv, whose packages come last.
+	$(if $(filter tvm-%,$*),$(BIN)/python -c "$(PRINT_SITE)" > $$(build/$*/bin/python -c "$(PRINT_SITE)")/rest.pth)
 	touch $@
 
 # All tests, with the oldest version of each dependency that pyproject.toml allows.

@@ -3,22 +3,9 @@
 import dataclasses
 from typing import Any, NamedTuple
 
-import numpy as np
-
 
 class ShapeArgument(tuple[int, ...]):
     """An argument that is a shape, and not a tuple of numbers."""
-
-
-class Unwritten(np.ndarray):
-    """An output that the kernel's caller allocates and returns. It holds zeros, but nothing has written them."""
-
-    @classmethod
-    def of(cls, shape: tuple[int, ...], dtype: Any) -> "Unwritten":
-        return np.zeros(shape, dtype).view(cls)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Unwritten.of, (self.shape, self.dtype)
 
 
 @dataclasses.dataclass(frozen=True)

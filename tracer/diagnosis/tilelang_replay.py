@@ -8,7 +8,7 @@ import tvm
 
 from tracer.diagnosis.evidence import KeptCall
 from tracer.diagnosis.history import LoadedHistory
-from tracer.diagnosis.kept_values import Unwritten
+from tracer.diagnosis.unwritten import Unwritten
 
 _NO_PASS_CONFIGS = "kernel", "execution_backend", "compile_flags"
 

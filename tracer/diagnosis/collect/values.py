@@ -9,7 +9,8 @@ import tvm_ffi
 from tracer.adapter.kernels import Unallocated
 from tracer.adapter.tensors import argument_array
 from tracer.diagnosis.array_files import ArrayFiles
-from tracer.diagnosis.kept_values import Opaque, ShapeArgument, Unwritten
+from tracer.diagnosis.kept_values import Opaque, ShapeArgument
+from tracer.diagnosis.unwritten import Unwritten
 from tracer.store.format.arrays import Array, dtype_named
 
 

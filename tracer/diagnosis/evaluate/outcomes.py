@@ -17,7 +17,8 @@ from tracer.adapter.versions import ir
 from tracer.diagnosis.evaluate.evaluator import Evaluator
 from tracer.diagnosis.evaluate.externals import EndOfRecord, ExternalReplay
 from tracer.diagnosis.evaluate.values import flattened, tensors_in
-from tracer.diagnosis.kept_values import ClosureCall, Unwritten, leaves
+from tracer.diagnosis.kept_values import ClosureCall, leaves
+from tracer.diagnosis.unwritten import Unwritten
 from tracer.pipeline.interpreter import Fault
 from tracer.pipeline.interpreter.memory import TrackedArray
 from tracer.pipeline.interpreter.operators import Closure

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from tracer.diagnosis.kept_values import Unwritten
 from tracer.diagnosis.reproduce.literals import number_text
 from tracer.diagnosis.reproduce.scripts import Script
 from tracer.diagnosis.reproduce.step_code import target_text
 from tracer.diagnosis.tilelang_replay import compile_arguments, device_of
+from tracer.diagnosis.unwritten import Unwritten
 
 
 class TileScript(Script):
