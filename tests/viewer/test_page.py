@@ -11,6 +11,7 @@ import pytest
 import tvm
 from browser import chromium, page  # noqa: F401
 from harness import TRACER, wait_until
+from loops import loop, outputs
 from playwright.sync_api import expect
 from programs import WEIGHTS, X, call_graph, call_kernel, layer, scale_function
 from tvm.relax.frontend.onnx import from_onnx
@@ -336,6 +337,14 @@ def test_a_difference_of_samples_says_so(record, visit):
     for _ in range(2):
         record(lambda: log.info("values", values=np.zeros(5000)), max_tensor_bytes=100)
     expect(visit("values?with=1&against=1:field:0").locator(".banner")).to_contain_text("sampled elements differ")
+
+
+def test_a_long_loop_is_folded_and_a_hashed_tensor_says_how_to_keep_it(visit):
+    last = outputs(loop(3000, max_run_tensor_bytes=0))[-1]
+    page = visit("tree")
+    expect(rows(page).last).to_contain_text("2,999 more calls of main")
+    page.evaluate(f"() => location.hash = '#/values?tensor={last.key}'")
+    expect(page.locator("body")).to_contain_text("--record-in-full=main:3000")
 
 
 def test_back_resets_a_field_that_has_the_focus(record, visit):
