@@ -1,10 +1,8 @@
-"""What recording a compile costs, beside plain TVM and its DumpIR instrument."""
+"""The memory and the disk space that recording a compile takes, beside plain TVM and its DumpIR instrument."""
 
 import argparse
 import contextlib
-import shutil
 import sqlite3
-import statistics
 import sys
 import tempfile
 from pathlib import Path
@@ -20,23 +18,15 @@ def blob_count(database: Path) -> int:
         return int(connection.execute("SELECT count(*) FROM blobs").fetchone()[0])
 
 
-def model_row(name: str, program: list[object], folder: Path, rounds: int) -> list[str]:
+def model_row(name: str, program: list[object], folder: Path) -> list[str]:
     plain, recorded, dumped = (
         [sys.executable, *program],
         [*TRACER, "run", *program],
         [sys.executable, *program, "--dump=dump"],
     )
     database = folder / "log_files/debug.db"
-
-    def first_run() -> measure.Cost:
-        shutil.rmtree(database.parent, ignore_errors=True)
-        return measure.run(recorded, folder)
-
-    # Each recorded run is set against the plain one beside it, since the machine's speed drifts.
-    pairs = [(measure.run(plain, folder), first_run()) for _ in range(rounds)]
-    low, wall, high = statistics.quantiles(traced.wall / base.wall for base, traced in pairs)
-    cpu = statistics.median(traced.cpu / base.cpu for base, traced in pairs)
-    dump_wall = statistics.median(measure.run(dumped, folder).wall / measure.run(plain, folder).wall for _ in range(3))
+    measure.run(recorded, folder)
+    measure.run(dumped, folder)
     size, blobs = database.stat().st_size, blob_count(database)
     measure.run(recorded, folder)
     growth, new_blobs = database.stat().st_size - size, blob_count(database) - blobs
@@ -45,11 +35,8 @@ def model_row(name: str, program: list[object], folder: Path, rounds: int) -> li
     dump_bytes = measure.folder_bytes(folder / "dump")
     return [
         name,
-        f"{statistics.median(base.wall for base, _ in pairs):.2f} s, {memory:.0f} MiB",
-        f"{wall:.2f} ({low:.2f} to {high:.2f})",
-        f"{cpu:.2f}",
+        f"{memory:.0f} MiB",
         f"{recorded_memory / memory:.2f}",
-        f"{dump_wall:.2f}",
         f"{dump_bytes / 1e6:.1f} MB",
         f"{size / 1e6:.2f} MB (1/{dump_bytes / size:.0f})",
         f"{growth / 1e3:.0f} kB, {new_blobs} new texts",
@@ -75,15 +62,14 @@ def diff_rows(folder: Path, rounds: int) -> list[list[str]]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=15)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--call", action="store_true", help="also call each model once")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         folders = {name: Path(tempfile.mkdtemp(dir=scratch)) for name in programs()}
-        header = ["model", "plain", "wall", "CPU", "memory", "DumpIR wall", "DumpIR files", "database", "repeat run"]
+        header = ["model", "plain", "memory", "DumpIR files", "database", "repeat run"]
         rows = (
-            model_row(name, program + ["--call"] * options.call, folders[name], options.rounds)
-            for name, program in programs().items()
+            model_row(name, program + ["--call"] * options.call, folders[name]) for name, program in programs().items()
         )
         measure.print_table(header, rows)
         measure.print_table(["ResNet-50", "wall", "ratio"], diff_rows(folders["ResNet-50"], options.rounds))

@@ -345,6 +345,8 @@ def test_a_long_loop_is_folded_and_a_hashed_tensor_says_how_to_keep_it(visit):
     expect(rows(page).last).to_contain_text("2,999 more calls of main")
     page.evaluate(f"() => location.hash = '#/values?tensor={last.key}'")
     expect(page.locator("body")).to_contain_text("--record-in-full=main:3000")
+    page.get_by_label("NaN or inf").check()
+    expect(page.locator("body")).to_contain_text("since only hashed: 5,")
 
 
 def test_back_resets_a_field_that_has_the_focus(record, visit):

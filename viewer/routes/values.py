@@ -14,7 +14,7 @@ from tracer.store.format.model_nodes import PARAMETER
 from tracer.store.read.reader import RunReader
 from tracer.store.read.sources import tensor_type
 from tracer.store.read.stores import Selection, StoreLog
-from tracer.store.read.tensor_search import TensorFilter, entries_with_tensors
+from tracer.store.read.tensor_search import TensorFilter, entries_with_tensors, hashed_count
 from tracer.store.read.tensors import Tensor, tensor_at, tensors_of
 from tracer.text.lines import Line, dim
 from tracer.text.model_nodes import last_node_text, node_text, nodes_text
@@ -45,6 +45,7 @@ def listed(request: ApiRequest) -> dict[str, Any]:
         ],
         "earlier": earlier[0] if earlier else None,
         "later": entries[_PAGE] if len(entries) > _PAGE else None,
+        "unchecked": hashed_count(reader) if chosen.nonfinite else 0,
         "level": reader.info.setting("log_level"),
     }
 

@@ -5,6 +5,7 @@ import { checkbox, h, show } from "../dom.js";
 import { notice, Pane } from "../pane.js";
 import { follows, listItem, markItem, neighbour } from "../parts/list.js";
 import { cellDetails, histogram, releaseButton, tensorStage } from "../parts/tensor.js";
+import { counted } from "../words.js";
 
 const NO_PLANE = { axes: null, at: null, window: null, cell: null };
 const ARROWS = { ArrowUp: [0, -1], ArrowDown: [0, 1], ArrowLeft: [1, -1], ArrowRight: [1, 1] };
@@ -45,7 +46,10 @@ export function values({ run, life }) {
     const hint = page.level < 2 &&
       h("p.dim.padded", "Record with ", h("code", "--log-level=2"), " to keep each kernel's tensors too.");
     const none = !calls.length && (request.filter || request.nonfinite) && notice("No tensor matches");
+    const unchecked = page.unchecked > 0 &&
+      h("p.dim.padded", `Not checked, since only hashed: ${counted(page.unchecked, "tensor")}`);
     return [
+      unchecked,
       pageLink("↑ earlier calls", page.earlier),
       h("nav", follows(choose), calls),
       none,
