@@ -1,4 +1,4 @@
-"""Each job at its usual size, and at ten times that: `python scale.py [layers] [calls] [runs] [dump]`."""
+"""Each job at its usual size, and at ten times that: `python scale.py [layers] [runs] [dump]`."""
 
 import math
 import shutil
@@ -46,7 +46,7 @@ def dump(_, size, folder):
     return peer | reading("import dump.ll", "passes --changed", "search shl.nsw", "diff other.db last")
 
 
-JOBS = {"layers": (program, 6), "calls": (program, 10_000), "runs": (runs, 100), "dump": (dump, 100)}
+JOBS = {"layers": (program, 6), "runs": (runs, 100), "dump": (dump, 100)}
 
 for name in sys.argv[1:] or JOBS:
     prepare, size = JOBS[name]

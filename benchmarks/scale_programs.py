@@ -34,18 +34,6 @@ def layers():
     machine["main"](tvm.runtime.tensor(rng.standard_normal((16, 128), "float32")))
 
 
-def calls():
-    import tvm
-    from tvm import te
-
-    a = te.placeholder((16,), name="A")
-    kernel = tvm.compile(te.create_prim_func([a, te.compute((16,), lambda i: a[i] + 1, name="B")]), "llvm")
-    tensors = [tvm.runtime.tensor(np.full(16, 0.5 * is_changed, "float32")) for _ in range(2)]
-    for _ in range(size):
-        kernel(*tensors)
-        tensors.reverse()
-
-
 def runs():
     for number in range(size):
         with tracer.record():
@@ -53,4 +41,4 @@ def runs():
                 tracer.get_logger().info("step", run=number, step=step)
 
 
-{"layers": layers, "calls": calls, "runs": runs}[name]()
+{"layers": layers, "runs": runs}[name]()
