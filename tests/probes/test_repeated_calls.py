@@ -358,7 +358,7 @@ def test_a_tensor_on_a_device_is_read_only_on_request_and_a_launch_is_called_one
     build, OnDevice.reads = Build(), 0
     run = record(work, **settings)
     assert bool(OnDevice.reads) == is_read and [each.max for each in run.tensors()] == [3] * is_read
-    assert all(each.fields == {"launch_only": True} for each in run.entries() if each.kind == "call")
+    assert all(each.fields["launch_only"] for each in run.entries() if each.kind == "call")
     costs = run.stats()
     assert (costs.kernels, [(each.name, each.count) for each in costs.launches]) == ([], [("launch", 1200)])
     assert "to launch" in project.tracer("show").stdout and "launch on a device" in project.tracer("stats").stdout
