@@ -76,6 +76,8 @@ OPTIONAL_IN_PIPELINE = frozenset(
     "tirx.StmtSimplify tirx.RemoveNoOp tirx.CommonSubexprElim PlaceBuffers".split()
 )
 
+SHAPE_FUNCTION = re.compile(r"shape_func\d*")  # What `VMShapeLower` adds to compute symbolic sizes.
+
 # tilelang's passes.
 SPLITS_OFF_KERNELS = "tl.SplitHostDevice"
 GUARDS_ACCESSES = "tl.LegalizeSafeMemoryAccess"

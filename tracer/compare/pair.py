@@ -34,6 +34,7 @@ class Pair:
         self.aligner = Aligner(settings.diff_max_distance_factor, backward=self.is_backward)
         self.tolerance = Tolerance(settings.diff_atol, settings.diff_rtol)
         self.ignore_pattern = IgnorePattern(text) if (text := settings.diff_ignore_pattern_pcre) else None
+        self.reordered: set[str] = set()  # The shape functions whose IR differs only in the order of its stores.
         self.masks = settings.diff_mask
         self._gaps = {run: {note.values().get("gap") for note in run.of_kind("note")} for run in self.runs}
         self.cache_notes = cache_notes(b) or cache_notes(a)

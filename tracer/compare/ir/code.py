@@ -3,9 +3,11 @@
 import re
 from collections.abc import Iterator
 
+from tracer.adapter.pass_names import SHAPE_FUNCTION
 from tracer.compare.pair import Pair
 from tracer.compare.results import CodeDifference, Excerpt, FunctionChange
 from tracer.compare.sequences import paired_in_any_order
+from tracer.store.format.experiments import CODE
 from tracer.store.format.listings import MODULE, Listing, changed_functions
 from tracer.store.read.reader import RunReader
 from tracer.store.read.sources import function_text
@@ -42,13 +44,14 @@ def functions_in_code(run: RunReader) -> dict[str, set[bytes]]:
 
 
 def changed_code(pair: Pair) -> set[str]:
-    """The functions whose generated code differs in more than its numbering, or that only one run has."""
+    """The kernels whose generated code differs in more than its numbering, or that only one run has."""
     in_a, in_b = map(functions_in_code, pair.runs)
 
     def texts(run: RunReader, hashes: set[bytes]) -> set[str]:
         return {unnumbered(run.text(each)) for each in hashes}
 
-    differing = (name for name in in_a.keys() | in_b.keys() if in_a.get(name) != in_b.get(name))
+    kernels = (name for name in in_a.keys() | in_b.keys() if not SHAPE_FUNCTION.fullmatch(name))
+    differing = (name for name in kernels if in_a.get(name) != in_b.get(name))
     return {name for name in differing if texts(pair.a, in_a.get(name, set())) != texts(pair.b, in_b.get(name, set()))}
 
 
@@ -68,8 +71,11 @@ def _changes(pair: Pair, a: Listing, b: Listing) -> Iterator[FunctionChange]:
     """The functions that differ in more than their numbering; if there is none, the first that differs in that."""
     changed = sorted(changed_functions(a, b), key=lambda name: name == MODULE)
     renumbered, has_real_change = None, False
-    for name in (name for name in changed if pair.focus.function in (None, name)):
+    reordered = _reordered(pair).intersection(changed)
+    for name in (name for name in changed if pair.focus.function in (None, name) and name not in reordered):
         old, new = _lines(pair, pair.a, a, name), _lines(pair, pair.b, b, name)
+        if reordered and _without_metadata(old) == _without_metadata(new):
+            continue
         names = name if a.named(name) else None, name if b.named(name) else None
         if old == new:
             pair.note("some generated code differs only in what diff_ignore_pattern_pcre matches")
@@ -87,6 +93,18 @@ def _changes(pair: Pair, a: Listing, b: Listing) -> Iterator[FunctionChange]:
         yield FunctionChange(*names, pair.aligner.stretches(old, new))
     elif not changed:
         pair.note("the generated code has the same functions in another order")
+
+
+def _reordered(pair: Pair) -> set[str]:
+    """The shape functions whose code differs by chance, unless something else may have changed it."""
+    experiments = filter(None, (run.info.experiment for run in pair.runs))
+    is_edited = any(change.target == CODE for each in experiments for change in each.changes)
+    return set() if is_edited or pair.result.target else pair.reordered
+
+
+def _without_metadata(lines: list[str]) -> list[str]:
+    """LLVM lists and numbers its metadata in the order of the stores that use it."""
+    return [unnumbered(line) for line in lines if not line.startswith("!")]
 
 
 def _lines(pair: Pair, run: RunReader, listing: Listing, name: str) -> list[str]:

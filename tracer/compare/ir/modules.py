@@ -9,7 +9,9 @@ from typing import NamedTuple
 
 from rapidfuzz.distance import Indel
 
+from tracer.adapter.pass_names import SHAPE_FUNCTION
 from tracer.compare.ir.renaming import may_be_renaming, real_changes, without_names
+from tracer.compare.ir.shape_functions import is_reordered
 from tracer.compare.ir.spelling import in_common_spelling
 from tracer.compare.pair import Pair
 from tracer.compare.results import FunctionChange
@@ -135,6 +137,10 @@ class ModuleDifference:
         return self._comparer.lines(self._comparer.run_b, self._b[name])
 
     def _is_ignored(self, name: str) -> bool:
+        if SHAPE_FUNCTION.fullmatch(name) and is_reordered(self._lines_a(name), self._lines_b(name)):
+            self._pair.reordered.add(name)
+            self._pair.note("the sizes in shape_func are computed in another order, which TVM leaves to chance")
+            return True
         if self._pair.spans_versions:
             return self._lines_a(name) == self._lines_b(name)
         if is_ignored := self._pair.ignore_pattern is not None and self._lines_a(name) == self._lines_b(name):
