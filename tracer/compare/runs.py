@@ -75,6 +75,10 @@ def _compare_parts(pair: Pair) -> None:
 
 
 def _compare_times(pair: Pair) -> None:
+    if diagnosed := [pair.name(run) for run in pair.runs if run.info.facts.get("diagnosed")]:
+        if pair.focus.only == "time":
+            pair.not_compared(f"the times of {diagnosed[0]}, which include the work of blame or of the sanitizer")
+        return
     result, counted = pair.result, pair.result.compared.copy()
     result.times, result.compile_time = compare_calls(pair), compare_compiles(pair)
     if pair.focus.only != "time":  # Otherwise time is only reported, and is no part of "the same".

@@ -7,10 +7,13 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
+from tracer.recording.interpreters import Interpreter
 from tracer.recording.launcher import Child, Program, launch
 from tracer.recording.opening import OpenRun
 from tracer.session.maintenance import Maintenance
 from tracer.settings.resolve import Configuration
+from tracer.store.database.connection import Connection
+from tracer.store.write import writer
 
 
 class WatchedRun(OpenRun):
@@ -21,6 +24,12 @@ class WatchedRun(OpenRun):
     ) -> None:
         super().__init__(configuration, database, label, launched=True)
         self._variables = variables
+
+    def register(self, program: str, command: str, python: Interpreter | None = None) -> None:
+        """Blame and the sanitizer work inside its calls, so diff must know not to trust its times."""
+        super().register(program, command, python)
+        with contextlib.closing(Connection(self.database)) as connection:
+            writer.add_fact(connection, self.key, "diagnosed", "yes")
 
     def environment(self) -> dict[str, str]:
         return super().environment() | self._variables

@@ -209,3 +209,30 @@ def test_a_slower_compile_names_the_step_and_the_pass_that_made_its_input_larger
     found = result.as_dict()["compile_time"]
     assert (result.same, found["step"], found["grown_by"]) == (False, "llvm code generation", "tirx.UnrollLoop")
     assert "run 2 compiles slower than run 1" in str(result)
+
+
+COPY = """
+    import tvm
+    from tvm import te
+
+    A = te.placeholder((2,))
+    tvm.compile(te.create_prim_func([A, te.compute((2,), lambda i: A[i])]), "llvm")
+"""
+
+
+def test_the_time_of_reading_an_edit_is_no_slower_compile(project):
+    plain = project.run(COPY)
+    ir, code = project.write("ir", plain.ir(after="FlattenBuffer")), project.write("code", plain.code())
+    edited = tracer.run("program.py", replace={"FlattenBuffer": ir, "code": code})
+    a, b = set_times(plain), set_times(edited)
+    for step in ("tirx.FlattenBuffer", "llvm"):
+        b = set_field(b, step, "cpu_seconds", 5.0)
+    assert tracer.diff(a, b).compile_time is None
+    assert tracer.diff(a, set_field(b, "tirx.RemoveNoOp", "cpu_seconds", 5.0)).compile_time.step == "tirx.RemoveNoOp"
+
+
+def test_a_run_of_the_sanitizer_is_not_timed(project):
+    plain = project.run(COPY)
+    tracer.sanitize("program.py")
+    result = tracer.diff(plain, set_field(project.last(), "llvm", "cpu_seconds", 5.0), only="time")
+    assert result.same is None and "the work of blame or of the sanitizer" in str(result)

@@ -2,9 +2,11 @@
 
 import statistics
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 
 from tracer.compare.pair import Pair
 from tracer.compare.results import CompileTimeChange
+from tracer.store.format.experiments import CODE
 from tracer.store.read.pass_costs import IRSizes, own_cpu_seconds
 from tracer.store.read.passes import PassNode
 from tracer.store.read.reader import RunReader
@@ -13,11 +15,15 @@ from tracer.store.read.reader import RunReader
 _LEAST_SECONDS, _LEAST_RATIO, _LEAST_SHARE = 0.3, 2.0, 0.2
 _LEAST_CONTROL_SECONDS = 0.002
 _LARGER = 1.5
+_GENERATION = " code generation"
 
 
 def compare_compiles(pair: Pair) -> CompileTimeChange | None:
     """By processor time."""
     in_a, in_b = (_cpu_seconds(pair, run) for run in pair.runs)
+    for name in _replaced_steps(pair):
+        in_a.pop(name, None)
+        in_b.pop(name, None)
     if not (in_a and in_b):
         return None
     pair.result.compared["timed compile step"] += len(in_a.keys() & in_b.keys())
@@ -42,8 +48,18 @@ def _cpu_seconds(pair: Pair, run: RunReader) -> defaultdict[str, float]:
             found[pair.pass_name(node.name)] += seconds
     for row in run.of_kind("codegen"):
         if row.cpu_seconds is not None and all(above.kind != "pass" for above in run.ancestors(row)):
-            found[f"{row.text} code generation"] += row.cpu_seconds
+            found[row.text + _GENERATION] += row.cpu_seconds
     return found
+
+
+def _replaced_steps(pair: Pair) -> Iterator[str]:
+    """Their time includes that of reading an experiment's edit."""
+    for run in pair.runs:
+        changes = run.info.experiment.changes if run.info.experiment else ()
+        for edit in (each for each in changes if each.kind == "replace"):
+            passes = pair.passes[run].by_id.values()
+            yield from (pair.pass_name(node.name) for node in passes if edit.names(node.name, node.use))
+            yield from (row.text + _GENERATION for row in run.of_kind("codegen") if edit.target == CODE)
 
 
 def _uses(pair: Pair, run: RunReader, name: str) -> list[PassNode]:
