@@ -247,3 +247,33 @@ def test_a_variable_with_the_name_of_a_function_stays_a_variable():
         'def main(x: R.Tensor):\n    add = R.call_tir(M.add, (x,))\n    y = M.exp(add, "exp")\n    return (add, y)'
     )
     assert parsable(text, ["main", "add", "exp"], "M") == expected
+
+
+THREE_BUILDS = """
+    import multiprocessing
+    import numpy as np
+    import tvm
+    from tvm import te
+
+    def scale(factor):
+        A = te.placeholder((1,), name="A")
+        kernel = tvm.compile(te.create_prim_func([A, te.compute((1,), lambda i: A[i] * factor)]), "llvm")
+        kernel(tvm.runtime.tensor(np.ones(1, "float32")), result := tvm.runtime.empty((1,), "float32"))
+        print(int(result.numpy()[0]), flush=True)
+
+    scale(3.0)
+    child = multiprocessing.get_context("fork").Process(target=scale, args=[5.0])
+    child.start()
+    child.join()
+    scale(7.0)
+"""
+
+
+def test_uses_and_builds_are_counted_across_processes(project):
+    plain = project.run(THREE_BUILDS)
+    edited(project, plain.ir(after="FlattenBuffer#2"), "(5.0)", "(9.0)")
+    for target, expected in [("FlattenBuffer#2", "3 9 7"), ("FlattenBuffer", "9 5 7")]:
+        assert project.tracer("run", "--replace", f"{target}=edit.txt", "program.py").stdout.split() == expected.split()
+    last_build = "".join(plain.code().partition("; build 3 of 3")[1:])
+    edited(project, last_build, "7.000000e+00", "9.000000e+00")
+    assert project.tracer("run", "--replace", "code=edit.txt", "program.py").stdout.split() == ["3", "5", "9"]

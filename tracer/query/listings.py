@@ -75,10 +75,10 @@ def listing_text(reader: RunReader, listing: Listing, function: str | None) -> s
 
 
 def code_text(reader: RunReader, function: str | None) -> str:
-    """If there are several builds, a comment goes before each."""
-    listings = code_listings(reader, function)
+    """If there are several builds, a comment goes before each. It has the same number for any `function`."""
+    listings, builds = code_listings(reader, function), code_listings(reader, None)
     texts = [listing_text(reader, listing, function) for listing in listings]
     if len(texts) == 1:
         return texts[0]
-    marks = (build_mark(each.language, number, len(texts)) for number, each in enumerate(listings, 1))
+    marks = (build_mark(each.language, builds.index(each) + 1, len(builds)) for each in listings)
     return "\n".join(f"{mark}\n{text}" for mark, text in zip(marks, texts, strict=True))

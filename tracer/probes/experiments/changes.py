@@ -1,10 +1,13 @@
 """The changes that this process is to make, and what becomes of one that cannot be made."""
 
 import contextlib
+import fcntl
 import os
 import sys
 from collections.abc import Iterator
 from typing import NoReturn
+
+import msgspec
 
 from tracer.adapter import passes
 from tracer.adapter.dispatch import Subscriber, thread
@@ -13,6 +16,20 @@ from tracer.log import state
 from tracer.log.recorder import Recorder
 from tracer.store.files.spool import Ending
 from tracer.store.format.experiments import APPLIED, Change
+
+_PROGRESS = "experiment"  # A file in the spool.
+
+
+class Progress(msgspec.Struct):
+    """What all processes of a run have done so far. Changes go by their positions, and builds by a hash of their code.
+
+    `uses` counts each pass, also where it was left out. `builds` has each different one once, as `tracer code` prints
+    them. `edited_builds` has the one that each section of an edit stands for.
+    """
+
+    uses: dict[str, int] = {}
+    builds: list[str] = []
+    edited_builds: dict[str, str] = {}
 
 
 def _experimenting() -> Recorder | None:
@@ -28,6 +45,22 @@ experimenting = Subscriber(_experimenting)
 
 def changes_of(recorder: Recorder, kind: str) -> Iterator[Change]:
     return (each for each in recorder.manifest.changes if each.kind == kind)
+
+
+@contextlib.contextmanager
+def shared_progress(recorder: Recorder) -> Iterator[Progress]:
+    """A run numbers its passes and builds across all its processes and threads, so they take turns at this."""
+    with open(recorder.spool.open(_PROGRESS, os.O_RDWR), "r+b") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        progress = msgspec.json.decode(file.read() or b"{}", type=Progress)
+        yield progress
+        file.seek(0)
+        file.write(msgspec.json.encode(progress))
+
+
+def is_applied(recorder: Recorder, change: Change) -> bool:
+    file = recorder.spool.folder / APPLIED
+    return file.exists() and str(recorder.manifest.changes.index(change)) in file.read_text().split()
 
 
 def mark_applied(recorder: Recorder, change: Change, what: str) -> None:

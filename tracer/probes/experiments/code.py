@@ -9,10 +9,11 @@ from tracer.adapter.builds import source_of
 from tracer.adapter.events import CodeGeneration
 from tracer.adapter.parsing import ParseError
 from tracer.log.recorder import Recorder
-from tracer.probes.experiments.changes import changes_of, experimenting, mark_applied, refuse_edit
+from tracer.probes.experiments.changes import changes_of, experimenting, mark_applied, refuse_edit, shared_progress
 from tracer.probes.passes.generated_code import code_parts, symbols_of
-from tracer.store.format.experiments import CODE, Change
+from tracer.store.format.experiments import CODE
 from tracer.store.format.listings import BUILD_MARK, MODULE
+from tracer.store.format.records import content_hash
 from tracer.text.words import listed
 
 
@@ -21,31 +22,33 @@ class _Section(NamedTuple):
 
     text: str
     line: int
-
-
-class _Taken:
-    """For each section of an edit, the generated code that it stands for. Equal builds were printed only once."""
-
-    def __init__(self, _: Recorder) -> None:
-        self.sources: dict[tuple[Change, int], str] = {}
+    build: int
 
 
 @experimenting.on(CodeGeneration)
 def _offer_edits(recorder: Recorder, event: CodeGeneration) -> None:
-    if str(event.target.kind.name) in edited_code.KINDS:
+    if any(each.target == CODE for each in changes_of(recorder, "replace")):
         event.replacer = functools.partial(_replace, recorder, event)
 
 
 def _replace(recorder: Recorder, event: CodeGeneration, library: Any, generate: Callable[[], Any]) -> Any:
-    kind, symbols, taken = str(event.target.kind.name), symbols_of(event.module), recorder.extra(_Taken).sources
-    for change in (each for each in changes_of(recorder, "replace") if each.target == CODE):
-        parts = code_parts(event.edited_source or source_of(library, kind), symbols)
-        generated = "".join(text for _, text in parts)
+    kind, symbols = str(event.target.kind.name), symbols_of(event.module)
+    try:
+        source = source_of(library, kind)
+    except RuntimeError:  # `tracer code` does not show this build either.
+        return library
+    build = content_hash("".join(text for _, text in code_parts(source, symbols)).encode()).hex()
+    with shared_progress(recorder) as progress:
+        progress.builds += [] if build in progress.builds else [build]
+    for position, change in enumerate(recorder.manifest.changes):
+        if (change.kind, change.target) != ("replace", CODE) or kind not in edited_code.KINDS:
+            continue
+        parts = code_parts(event.edited_source or source, symbols)
         for section in _sections(change.text):
             edited = code_parts(section.text, symbols)
             names = list(dict.fromkeys(name for name, _ in edited if name != MODULE))
             is_for_this_build = names and ("\ndefine " in f"\n{section.text}") == (kind == "llvm")
-            if is_for_this_build and taken.setdefault((change, section.line), generated) == generated:
+            if is_for_this_build and _stands_for(recorder, position, section, build):
                 before, after = ("", "") if _is_whole(section.text) else _around(parts, names)
                 event.edited_source = before + section.text + after
                 try:
@@ -60,10 +63,21 @@ def _replace(recorder: Recorder, event: CodeGeneration, library: Any, generate: 
     return library
 
 
+def _stands_for(recorder: Recorder, change: int, section: _Section, build: str) -> bool:
+    """A section stands for the first build that fits it, from its own number on, and for all that equal that one."""
+    with shared_progress(recorder) as progress:
+        is_too_early = progress.builds.index(build) + 1 < section.build
+        return not is_too_early and progress.edited_builds.setdefault(f"{change}:{section.line}", build) == build
+
+
 def _sections(text: str) -> list[_Section]:
     marks = list(BUILD_MARK.finditer(text))
     starts, ends = [0, *(each.end() for each in marks)], [*(each.start() for each in marks), len(text)]
-    return [_Section(text[a:b].rstrip() + "\n", text.count("\n", 0, a) + 1) for a, b in zip(starts, ends, strict=True)]
+    builds = [1, *(int(each[0].split()[2][:9]) for each in marks)]
+    return [
+        _Section(text[start:end].rstrip() + "\n", text.count("\n", 0, start) + 1, build)
+        for start, end, build in zip(starts, ends, builds, strict=True)
+    ]
 
 
 def _is_whole(code: str) -> bool:

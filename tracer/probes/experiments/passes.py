@@ -1,6 +1,5 @@
 """Leaving a pass out, and replacing the functions that one has made."""
 
-from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,15 +11,17 @@ from tracer.adapter.events import PassRequest, PassRun
 from tracer.adapter.parsing import FunctionText, ParseError
 from tracer.adapter.versions import ir, making
 from tracer.log.recorder import Recorder
-from tracer.probes.experiments.changes import changes_of, experimenting, mark_applied, refuse, refuse_edit
+from tracer.probes.experiments.changes import (
+    changes_of,
+    experimenting,
+    is_applied,
+    mark_applied,
+    refuse,
+    refuse_edit,
+    shared_progress,
+)
 from tracer.store.format.experiments import CODE, Change
 from tracer.text.words import listed
-
-
-class _Progress:
-    def __init__(self, _: Recorder) -> None:
-        self.uses: Counter[str] = Counter()  # Those that were left out count too, as in the plain run.
-        self.made: set[Change] = set()
 
 
 def install() -> None:
@@ -34,18 +35,20 @@ def _skip_of(recorder: Recorder, name: str, use: int) -> Change | None:
 
 @experimenting.on(PassRequest)
 def _skip(recorder: Recorder, event: PassRequest) -> None:
-    uses = recorder.extra(_Progress).uses
-    if change := _skip_of(recorder, event.name, uses[event.name] + 1):
-        uses[event.name] += 1
+    with shared_progress(recorder) as progress:
+        use = progress.uses.get(event.name, 0) + 1
+        if change := _skip_of(recorder, event.name, use):
+            progress.uses[event.name] = use
+    if change:
         event.is_skipped = True
         mark_applied(recorder, change, f"leaves out {event.name}")
 
 
 @experimenting.on(PassRun)
 def _change_result(recorder: Recorder, event: PassRun) -> Iterator[None]:
-    progress: _Progress = recorder.extra(_Progress)
-    progress.uses[event.name] += 1
-    use, functions = progress.uses[event.name], event.before.functions
+    with shared_progress(recorder) as progress:
+        use = progress.uses[event.name] = progress.uses.get(event.name, 0) + 1
+    functions = event.before.functions
     yield
     if event.error is not None:
         return
@@ -56,10 +59,9 @@ def _change_result(recorder: Recorder, event: PassRun) -> Iterator[None]:
             event.after[variable] = function
         mark_applied(recorder, change, f"undoes what {event.name} did")
     for change in changes_of(recorder, "replace"):
-        if change.target != CODE and change not in progress.made and change.names(event.name, use):
+        if change.target != CODE and change.names(event.name, use) and not is_applied(recorder, change):
             try:
                 if replaced := _replace(recorder, change, event):
-                    progress.made.add(change)
                     mark_applied(recorder, change, f"replaces {listed(replaced)} after {event.name}")
             except ParseError as error:
                 refuse_edit(recorder, change, error)
