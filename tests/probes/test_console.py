@@ -11,6 +11,7 @@ from tvm import relax
 
 import tracer
 from tracer import pipeline
+from tracer.adapter.versions.ir import TensorType
 
 
 def by_pipeline():
@@ -109,8 +110,9 @@ def test_a_kernel_called_straight_from_python_is_traced(capfd):
 
 def returning_a_stranger(module):
     main = module["main"]
+    result = TensorType((2, 8), "float32")
     module["main"] = relax.Function(
-        main.params, relax.SeqExpr([], relax.Var("stranger", main.ret_ty)), main.ret_ty, attrs=main.attrs
+        main.params, relax.SeqExpr([], relax.Var("stranger", result)), result, attrs=main.attrs
     )
     return module
 

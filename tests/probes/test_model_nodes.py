@@ -17,6 +17,7 @@ from tvm.relax.frontend.onnx import from_onnx
 from tvm.s_tir import dlight, meta_schedule
 from tvm.script import ir as I
 from tvm.script import relax as R
+from tvm_versions import needs_tvm
 
 import tracer
 from tracer import pipeline
@@ -163,6 +164,7 @@ def test_packed_parameters_and_lines_survive_an_export(record):
     ]
 
 
+@needs_tvm(26, "the parser keeps no lines")
 def test_tvmscript_gives_lines(record):
     @I.ir_module
     class Module:

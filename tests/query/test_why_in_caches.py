@@ -6,6 +6,7 @@ from decoders import APPEND, POP, VIEW, compile_in_a_run, decode
 from programs import logged, machine, prim_func
 from tvm import relax
 from tvm.relax.frontend import nn
+from tvm_versions import needs_tvm
 
 from tracer.adapter.versions.ir import TensorType
 
@@ -62,6 +63,7 @@ def test_why_does_not_follow_what_python_wrote_to_a_cache(decoded):
     assert causes[2].source.endswith("attention_kv_cache_append, called from Python")
 
 
+@needs_tvm(26, "a number in Relax is spelled otherwise")
 def test_why_says_that_it_cannot_see_inside_another_kind_of_cache(record):
     class Reader(nn.Module):
         def read(self, state):

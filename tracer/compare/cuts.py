@@ -11,7 +11,7 @@ from tracer.store.read.reader import IdSet, Row, RunReader
 
 # From the most telling to the least.
 _KEYS: list[Callable[[Row], Hashable]] = [
-    lambda row: (row.kind, row.text, row.fields),
+    lambda row: (row.kind, row.text, row.fields if row.kind in ("scope", "log", "output") else ""),
     lambda row: (row.kind, row.text),
     lambda row: row.kind,
 ]

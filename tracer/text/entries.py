@@ -1,10 +1,12 @@
 """An entry in words, as far as its own row tells. This serves entries as they happen, too."""
 
 import datetime
+import statistics
 from typing import Any
 
 from tracer.settings.schema import Settings
 from tracer.store.format.fields import fields_text
+from tracer.store.format.records import MEASURED
 from tracer.store.read.reader import Row
 from tracer.store.read.redrawing import last_drawing
 from tracer.text.highlighter import Highlighter, with_matches
@@ -113,6 +115,8 @@ def signs_of(item: Item) -> str:
 def _header_fields(row: Row) -> dict[str, Any]:
     fields = row.values() if row.fields != "{}" and row.kind in _KINDS_WITH_FIELDS and row.logger != "tvm" else {}
     fields.pop("exception", None)  # A traceback goes under the header.
+    if row.kind == "call" and MEASURED in fields:
+        fields[MEASURED] = f"{duration(statistics.median(row.times))} a call, the median of {len(row.times)}"
     return fields
 
 

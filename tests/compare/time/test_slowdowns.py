@@ -182,6 +182,8 @@ def test_the_evaluators_own_results_are_kept_and_used(project, record):
     assert (cost.count, cost.seconds) == (5, pytest.approx(sum(results[0])))
     a, b = (set_field(run, "main", "measured", [seconds] * 5) for run, seconds in [(a, 0.001), (b, 0.0053)])
     assert tracer.diff(a, b, only="time").time.ratio == pytest.approx(5.3)
+    shown = project.tracer("show", "2").stdout
+    assert "5.3 ms a call, the median of 5" in shown and "cpu_seconds" not in shown
     assert " 5.30 " in project.tracer("stats", "1", "2").stdout
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import tvm
 
-from tracer.adapter.events import Import, ModelExport
+from tracer.adapter.events import Import, ModelExport, NodeImport
 from tracer.adapter.origins.functions import NamedFunction, as_made
 from tracer.adapter.origins.known import graphs_among
 from tracer.adapter.versions import ir
@@ -16,7 +16,8 @@ _PACKED = "packed_params"
 Made = list[tuple[ModelNode, Any]]
 
 
-def imported(event: Import, made: Made) -> Iterator[NamedFunction]:
+def imported(event: Import, imports: list[NodeImport]) -> Iterator[NamedFunction]:
+    made = [(each.node, _results(event, each)) for each in imports]
     modules = {node.module for node, _ in made}
 
     def weight(name: str) -> ModelNode:
@@ -34,6 +35,12 @@ def imported(event: Import, made: Made) -> Iterator[NamedFunction]:
         return [*found, *((weight(name), tensor) for name, tensor in event.weights.items())]
 
     return named(event.after, given, made)
+
+
+def _results(event: Import, node: NodeImport) -> list[Any]:
+    """On TVM 0.25, the function holds a normalised copy of what an ONNX converter returned."""
+    outputs = node.source.output if event.importer == "from_onnx" else ()
+    return [node.value, *map(event.node_values.get, outputs)]
 
 
 def exported(event: ModelExport) -> Iterator[NamedFunction]:

@@ -63,19 +63,19 @@ def rename_cached(build: Build, source: Any) -> None:
 
 @_following.on(Import)
 def _name_imported(recorder: Recorder, event: Import) -> Iterator[None]:
-    _following.attach(event, made := models.Made())
+    _following.attach(event, imports := list[NodeImport]())
     yield
     if event.error is None and isinstance(event.after, tvm.IRModule):
         with recorder.guard:
-            for function in models.imported(event, made):
+            for function in models.imported(event, imports):
                 _known.add(function)
 
 
 @_following.on(NodeImport)
 def _keep_node(_: Recorder, event: NodeImport) -> Iterator[None]:
     yield
-    if (made := _innermost(list)) is not None:
-        made.append((event.node, event.value))
+    if (imports := _innermost(list)) is not None:
+        imports.append(event)
 
 
 @_following.on(ModelExport)

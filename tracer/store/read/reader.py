@@ -200,7 +200,7 @@ class RunReader:
     def calls_with(self, field: str) -> Iterator[Row]:
         """The rows of calls that have this field."""
         clauses = "INDEXED BY entries_by_kind WHERE run = ? AND kind = 'call' AND kind != 'log' AND instr(fields, ?)"
-        return (row for row in self._entries(clauses, field) if field in row.values())
+        return self._entries(clauses, f'"{field}":')
 
     def outermost_call_rows(self) -> Iterator[Row]:
         """The rows of calls that lie directly in no other call."""

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 from tracer.store.format.fields import decode_fields
 from tracer.store.format.records import CPU_SECONDS, LAUNCH_ONLY, MEASURED
 
+_KINDS_WITH_CPU_TIME = ("pass", "codegen", "call")
+
 
 class Row(NamedTuple):
     """An entry as it is stored."""
@@ -36,7 +38,8 @@ class Row(NamedTuple):
     @property
     def cpu_seconds(self) -> float | None:
         """None if it was not recorded, as for logged calls and the kernels inside a call."""
-        found = self.values().get(CPU_SECONDS) if CPU_SECONDS in self.fields else None
+        is_there = self.kind in _KINDS_WITH_CPU_TIME and CPU_SECONDS in self.fields
+        found = decode_fields(self.fields).get(CPU_SECONDS) if is_there else None
         return found if isinstance(found, float) else None
 
     @property
@@ -51,7 +54,11 @@ class Row(NamedTuple):
         return self.started, self.id
 
     def values(self) -> dict[str, Any]:
-        return decode_fields(self.fields)
+        """Its fields. The processor time is stored among them, but belongs with the entry's other times."""
+        values = decode_fields(self.fields)
+        if self.kind in _KINDS_WITH_CPU_TIME:
+            values.pop(CPU_SECONDS, None)
+        return values
 
 
 class IdSet:
