@@ -92,7 +92,8 @@ class Touch:
 class Hazard:
     """`touches` are in the order in which they ran, and `reason` says what is wrong with them.
 
-    It stands for `count` cases, whose last touches are at the `sites`.
+    It stands for `count` cases, whose last touches are at the `sites`. For an access out of bounds, `shape` is the
+    buffer's.
     """
 
     kind: HazardKind
@@ -100,7 +101,14 @@ class Hazard:
     reason: str
     count: int = 1
     has_loaded_index: bool = False
+    shape: tuple[int, ...] = ()
     sites: list[Site] = dataclasses.field(default_factory=list)
+
+    @property
+    def stray_indices(self) -> set[tuple[int, int]]:
+        """Each index that is outside its axis, after the number of that axis."""
+        pairs = enumerate(zip(self.subject.index or (), self.shape, strict=False))
+        return {(axis, index) for axis, (index, extent) in pairs if not 0 <= index < extent}
 
     @property
     def subject(self) -> Touch:
@@ -167,6 +175,8 @@ class Checks:
         self.not_checked: list[str] = []
         self.has_equal_stores = False  # Threads stored to one element, and only their values being equal excused it.
         self.depends_on_data = False  # An index, a condition or an extent is loaded from memory.
+        self.led_by_data: dict[tuple[str, int], Site] = {}  # The bodies of the branches and loops that data controls.
+        self.reached: set[tuple[str, int]] = set()  # Those of them that ran.
 
     @property
     def has_skipped_blocks(self) -> bool:

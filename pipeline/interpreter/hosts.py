@@ -22,7 +22,7 @@ from tracer.pipeline.interpreter.hazards import WARP, Site
 from tracer.pipeline.interpreter.loops import Loop
 from tracer.pipeline.interpreter.parallel import CheckedAccess, HostChecks, LoggedLoop, ParallelLoop
 from tracer.pipeline.interpreter.rules import Rules
-from tracer.pipeline.interpreter.sites import LEAVES, SiteStatements
+from tracer.pipeline.interpreter.sites import BRANCHES, LEAVES, SiteStatements
 from tracer.pipeline.interpreter.statements import CallFunction
 
 _LAUNCHES = ("call_ffi_kernel", "tvm_call_packed", "tvm_call_packed_lowered")
@@ -62,7 +62,7 @@ class HostStatements(SiteStatements):
         if self._checks is None:
             return super()._at_site(node, site)
         kind = kind_of(node)
-        if kind in ("IfThenElse", "While", "For"):
+        if kind in BRANCHES:
             self.controlling([node.min, node.extent] if kind == "For" else [node.condition])
         if kind == "SBlockRealize":
             self._block_buffers += node.block.alloc_buffers

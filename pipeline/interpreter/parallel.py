@@ -73,7 +73,7 @@ class HostChecks:
         self.checks = checks
         self.parallel: ParallelLoop | None = None
         self.reported: set[tuple[Site, str, str | None]] = set()
-        self._has_loaded_index = False
+        self._has_loaded_index, self._shape = False, tuple[int, ...]()  # Of the latest access with a fault.
 
     def step(self, code: Code, site: Site) -> Code:
         """Only a fault outside all batches is real. It is reported, and then the statement tolerates it."""
@@ -96,13 +96,14 @@ class HostChecks:
         loop = self.parallel
         hazard = hazard_of(fault, site, Iteration(loop.name, int(frame.values[loop.loop.slot])) if loop else None)
         hazard.has_loaded_index |= self._has_loaded_index
+        hazard.shape = self._shape
         self.checks.report(hazard)
         frame.mask = frame.selected = frame.pending_fault = None
         if fault.kind == "undefined":
             frame.arbitrary = lambda dtype: dtype.type(0)
 
     def tolerates(self, kind: str, access: MemoryAccess) -> bool:
-        self._has_loaded_index = access.has_loaded_index
+        self._has_loaded_index, self._shape = access.has_loaded_index, access.buffer.shape
         return (self.site, kind, access.buffer.name) in self.reported
 
     def run_parallel(self, parallel: ParallelLoop, frame: Frame) -> None:

@@ -4,13 +4,15 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
+from tracer.adapter.versions import ir
 from tracer.pipeline.interpreter.faults import Fault, HazardKind
-from tracer.pipeline.interpreter.frames import Code
+from tracer.pipeline.interpreter.frames import Code, Frame
 from tracer.pipeline.interpreter.hazards import Hazard, Iteration, Site, Thread, Touch
 from tracer.pipeline.interpreter.rules import Rules
 from tracer.pipeline.interpreter.statements import CallFunction, Statements
 
 LEAVES = ("BufferStore", "Bind", "Evaluate")
+BRANCHES = ("IfThenElse", "While", "For")
 _KINDS: dict[str, HazardKind] = {"out_of_bounds": "out_of_bounds", "uninitialised": "uninitialised"}
 
 
@@ -21,14 +23,27 @@ class SiteStatements(Statements):
         self._site_numbers = itertools.count()
         self.depends_on_data = False
         self._data_reads = 0
+        self._controlled_by_data: set[Site] = set()
 
     def _statement(self, node: Any) -> Code:
         outer = self.site
         self.site = Site(self.function, next(self._site_numbers), node, outer if outer.node is not None else None)
         try:
-            return self._at_site(node, self.site)
+            code = self._at_site(node, self.site)
+            return self._noting_entry(code) if outer in self._controlled_by_data else code
         finally:
             self.site = outer
+
+    def _noting_entry(self, code: Code) -> Code:
+        if (checks := self.rules.checks) is None:
+            return code
+        checks.led_by_data[key := self.site.key] = self.site
+
+        def run(frame: Frame) -> Any:
+            checks.reached.add(key)
+            return code(frame)
+
+        return run
 
     def _at_site(self, node: Any, site: Site) -> Code:
         return super()._statement(node)
@@ -47,6 +62,8 @@ class SiteStatements(Statements):
         codes = [self.expression(each) for each in nodes]
         is_loaded = self._data_reads > before
         self.depends_on_data |= is_loaded
+        if is_loaded and self.site.node is not None and ir.kind_of(self.site.node) in BRANCHES:
+            self._controlled_by_data.add(self.site)
         return codes, is_loaded
 
 

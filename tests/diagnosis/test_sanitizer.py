@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 import tvm
@@ -151,6 +153,38 @@ def test_symbolic_sizes_are_awkward_unless_given_or_assumed():
 )
 def test_made_up_indices_cause_no_finding(body, status):
     assert compiled(gpu_kernel(body, more=', I: T.Buffer((64,), "int32")')).status == status
+
+
+@pytest.mark.parametrize("loop", ['T.thread_binding(8, thread="threadIdx.x")', "T.parallel(8)"])
+def test_an_index_that_strays_beside_a_made_up_one_is_found(loop):
+    target = "llvm" if "parallel" in loop else CUDA
+    (finding,) = compiled(cpu_kernel(f"for i in {loop}: B[0, i] = A[I[0], i + 1]"), target).findings
+    assert (finding.kind, finding.buffer, finding.index[1]) == ("out_of_bounds", "A", 8)
+
+
+@pytest.mark.parametrize("loop", ['T.thread_binding(8, thread="threadIdx.x")', "T.parallel(8)"])
+@pytest.mark.parametrize(("threshold", "status"), [(0, 0), (100, 3)])
+def test_a_branch_that_seeded_data_never_takes_is_not_clean(loop, threshold, status):
+    kernel = cpu_kernel(f"for i in {loop}:\n if A[0, i] > {threshold}:\n  B[1, i] = 7")
+    report = compiled(kernel, "llvm" if "parallel" in loop else CUDA)
+    assert report.status == status and all("7.0" in each.reason for each in report.not_checked)
+
+
+def test_a_made_up_divisor_of_zero_does_not_end_the_check():
+    assert compiled(gpu_kernel("B[tx] = B[tx] // A[tx]", dtype="int32")).status == 0
+    assert summary(compiled(gpu_kernel("B[0] = tx // A[tx]", dtype="int32"))) == [("race", "B", None)]
+
+
+@pytest.mark.parametrize("shapes", [{"n": [32, 32]}, {"A": [32, 1]}, {"n": 64, "A": [32]}])
+def test_a_shape_that_fits_no_kernel_is_listed(shapes):
+    report = compiled(prim_func(UNGUARDED.format("assert n % 32 == 0, 'whole tiles'")), shapes=shapes)
+    assert report.status == 3 and "can be that" in report.not_checked[0].reason
+
+
+def test_a_given_size_is_checked_though_the_kernel_is_called():
+    kernel = prim_func(re.sub(r'T.thread_binding\((.*), thread=".*"', r"range(\1", UNGUARDED.format("")))
+    arrays = [tvm.runtime.tensor(np.zeros(32, "float32")) for _ in range(2)]
+    assert checked(lambda: tvm.compile(kernel, "llvm")(*arrays), shapes={"n": 70}).findings[0].index == [70]
 
 
 def test_what_cannot_be_evaluated_is_not_clean():

@@ -186,7 +186,7 @@ class DeviceAccess(MemoryAccess):
 
 
 def _hazard(kind: HazardKind, use: Use, reason: str, position: int, count: int = 1) -> Hazard:
-    return Hazard(kind, (use.touch(position),), reason, count, use.access.has_loaded_index)
+    return Hazard(kind, (use.touch(position),), reason, count, use.access.has_loaded_index, use.access.buffer.shape)
 
 
 def _limit(buffer: Buffer) -> str:

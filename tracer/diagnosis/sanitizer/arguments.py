@@ -16,7 +16,7 @@ from tracer.pipeline.interpreter.rules import Rules
 from tracer.pipeline.nodes import operator_name, variables_in
 from tracer.store.format.arrays import Array, is_float
 
-Filling = Literal["random", "zeros", "ones", "counting"]
+Filling = Literal["random", "zeros", "ones", "counting", "positive"]
 """Of integers, which may be indices, lengths or offsets. Floats are always random."""
 
 OTHER_FILLINGS: Sequence[Filling] = "zeros", "ones", "counting"
@@ -58,12 +58,32 @@ class Signature:
         self._shapes = [list(ir.type_of(each).shape) if ir.is_buffer(each) else None for each in self._parameters]
         sizes = [size for shape in self._shapes for size in shape or ()]
         self.symbols = sorted({ir.name_of(each) for size in sizes for each in variables_in(size)})
-        named = {name: shape[0] for name, shape in shapes.items() if len(shape) == 1 and self._is_number(name)}
-        self.given = self._sizes_in([shapes.get(name) for name in self.names]) | named
+        self.given: dict[str, int] = {}
+        self.fitting: set[str] = set()  # The names among the `shapes` that apply to this kernel.
+        self._take(shapes)
         self.has_open_sizes = not self.given.keys() >= set(self.symbols)
 
-    def _is_number(self, name: str) -> bool:
-        return name in self.symbols or (name in self.names and self._shapes[self.names.index(name)] is None)
+    def _take(self, shapes: Mapping[str, Sequence[int]]) -> None:
+        """Another kernel may have a buffer of the same name, so a shape that this one cannot have is passed over."""
+        buffers = {name: each for name, each in zip(self.names, self._shapes, strict=True) if each is not None}
+        for name, shape in shapes.items():
+            if len(shape) == 1 and name not in buffers and self._can_be(name, shape[0]):
+                self.given[name] = shape[0]
+                self.fitting.add(name)
+        for name in (each for each in shapes if each in buffers and len(buffers[each]) == len(shapes[each])):
+            sizes = self._sizes_in([shapes[name] if each == name else None for each in self.names]) | self.given
+            is_known = all(ir.name_of(each) in sizes for size in buffers[name] for each in variables_in(size))
+            if is_known and [_value_of(size, sizes) for size in buffers[name]] == list(shapes[name]):
+                self.given = sizes
+                self.fitting.add(name)
+
+    def _can_be(self, name: str, value: int) -> bool:
+        """Whether a size or a parameter has this name, and its type holds the value."""
+        parameter = self._parameters[self.names.index(name)] if name in self.names else None
+        if parameter is None or not ir.is_number(parameter):
+            return name in self.symbols
+        dtype = type_of(parameter)[0]
+        return dtype.kind not in "iu" or value <= np.iinfo(dtype).max
 
     def _sizes_in(self, shapes: Sequence[Sequence[int] | None]) -> dict[str, int]:
         return {
@@ -114,7 +134,7 @@ class Signature:
             return dtype.type(sizes.get(name, 0.5))
         extents = [int(_value_of(each, sizes)) for shape in self._shapes for each in shape or ()]
         plausible = min(min((each for each in extents if each > 1), default=1), np.iinfo(dtype).max)
-        return dtype.type({"random": plausible, "zeros": 0, "ones": 1, "counting": 2}[filling])
+        return dtype.type({"zeros": 0, "ones": 1, "counting": 2}.get(filling, plausible))
 
     def _array(self, at: int, shape: Sequence[int], dtype: np.dtype[Any], filling: Filling) -> Array:
         count, generator = math.prod(shape), np.random.default_rng([self._seed, at, len(filling)])
@@ -126,6 +146,8 @@ class Signature:
             values: Array = generator.standard_normal(min(count, _DRAWN))
         elif filling == "random" or dtype.kind == "b":
             values = generator.integers(0, 2, min(count, _DRAWN))
+        elif filling == "positive":
+            values = generator.integers(1, 4, min(count, _DRAWN))
         else:
             values = np.arange(count) if filling == "counting" else np.full(min(count, _DRAWN), filling == "ones")
         return np.resize(values.astype(dtype), shape)

@@ -42,7 +42,7 @@ class Source:
         first, step = beginning.hazard, beginning.stage.step
         accesses = [self._access(each, first.subject) for each in first.touches]
         subject = accesses[first.touches.index(first.subject)]
-        lowered = [_statement(each.site) for each in hazard.touches]
+        lowered = [statement_of(each.site) for each in hazard.touches]
         placed = (each for each in (subject.statement, *(each.statement for each in accesses), *lowered) if each.file)
         file, line = next(((each.file, each.line) for each in placed), None) or self._nearest_line(beginning)
         made_by = step if step and beginning.origin == "pass" else None
@@ -66,7 +66,7 @@ class Source:
             accesses=accesses,
             lowered=lowered,
             seen_after=next(filter(None, (_use_of(each.step) for each in self._kernel.stages[at::-1])), None),
-            cure=Cure(_statement(cure[0]), len(cure) - 1) if cure else None,
+            cure=Cure(statement_of(cure[0]), len(cure) - 1) if cure else None,
         )
 
     def _nearest_line(self, beginning: Beginning) -> tuple[str | None, int | None]:
@@ -88,7 +88,7 @@ class Source:
         index = None if touch.index is None else unflattened(touch.index)
         pattern = [(thread, unflattened(each)) for thread, each in touch.neighbours]
         return Access(
-            str(touch.thread or "the kernel"), touch.verb, name, index, _statement(touch.site), touch.number, pattern
+            str(touch.thread or "the kernel"), touch.verb, name, index, statement_of(touch.site), touch.number, pattern
         )
 
     def _name(self, touch: Touch) -> str | None:
@@ -104,6 +104,6 @@ def _use_of(step: Step | None) -> str | None:
     return f"{step.name}#{step.use}" if step and step.kind == "pass" and step.use else None
 
 
-def _statement(site: Site) -> Statement:
+def statement_of(site: Site) -> Statement:
     place = site.place if site.place and not is_library_file(site.place[0]) else (None, None)
     return Statement(site.text, site.function, *place)

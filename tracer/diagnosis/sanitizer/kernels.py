@@ -10,14 +10,14 @@ from tracer.adapter.pass_names import FLATTENS_BUFFERS, LOWERS_TILES
 from tracer.adapter.versions import ir
 from tracer.adapter.versions.traversal import find_all
 from tracer.diagnosis.sanitizer.arguments import OTHER_FILLINGS, Arguments, Signature
-from tracer.diagnosis.sanitizer.findings import Source
+from tracer.diagnosis.sanitizer.findings import Source, statement_of
 from tracer.diagnosis.sanitizer.histories import KernelHistory, Stage
 from tracer.diagnosis.sanitizer.origins import Beginning, History
 from tracer.diagnosis.sanitizer.report import Checked, NotChecked, Options, Report
 from tracer.diagnosis.sanitizer.trials import Trial, run_trial
 from tracer.pipeline.interpreter import Fault, Unsupported
-from tracer.pipeline.interpreter.hazards import Hazard
-from tracer.text.words import listed
+from tracer.pipeline.interpreter.hazards import Checks, Hazard
+from tracer.text.words import counted, listed
 
 _AWKWARD_SIZES = 37, 1, 130
 _ROUND_SIZES = 128, 256, 1024  # For a kernel that refuses all of those.
@@ -43,6 +43,7 @@ class KernelCheck:
         self.signature = Signature(kernel.stages[-1].host, kernel.stages[0].host, options.shapes, options.seed)
         self.depends_on_data = False
         self._known: set[tuple[Any, ...]] = set()
+        self._finished: list[Checks] = []  # Of the last stage, from each trial that counts as a check.
 
     def leave_out(self, reason: str) -> None:
         if (entry := NotChecked(self.kernel.name, reason)) not in self.report.not_checked:
@@ -66,6 +67,7 @@ class KernelCheck:
                 refusals = [self._with_sizes(each) for each in choices if signature.allows(each)]
                 if not all(refusals):
                     self._with_different_sizes()
+                    self._note_unreached()
                     return
                 refusal = next(iter(refusals), refusal)
             self.leave_out(f"{refusal}; give its sizes with --shape")
@@ -79,6 +81,9 @@ class KernelCheck:
         except Fault as fault:
             return f"it {fault.event}"
         last, seen = self._examine(arguments)
+        if last.fault == "division_by_zero" and arguments.made_up:
+            arguments = self.signature.seeded(sizes, "positive")
+            last, seen = self._examine(arguments)
         if last.has_refused:
             return last.obstacle
         self._note(arguments, last, list(self._whatever_the_values(arguments, seen)))
@@ -98,6 +103,16 @@ class KernelCheck:
         for each in self._whatever_the_values(arguments, self._examine(arguments)[1]):
             given = ", ".join(f"{name} = {size}" for name, size in sizes.items())
             self.leave_out(f"with {given} it {each.hazard.as_fault().event}; if sizes may differ so, give --shape")
+
+    def _note_unreached(self) -> None:
+        """Seeded data may never take a branch that real data does."""
+        reached = {key for each in self._finished for key in each.reached}
+        sites = {key: site for each in self._finished for key, site in each.led_by_data.items() if key not in reached}
+        if sites:
+            first, others = statement_of(sites[min(sites)]), len(sites) - 1
+            place = f" ({first.place})" if first.place else ""
+            more = f" and {counted(others, 'more such statement')}" if others else ""
+            self.leave_out(f"`{first.text}`{place}{more}, to which no seeded values lead; a call on real ones may")
 
     def _whatever_the_values(self, arguments: Arguments, seen: list[_Seen]) -> Iterator[_Seen]:
         """The hazards that made-up values have not caused: those that other values leave at the same element."""
@@ -146,6 +161,7 @@ class KernelCheck:
         for reason in filter(None, [last.obstacle, *last.checks.not_checked]):
             self.leave_out(reason)
         if not last.obstacle:
+            self._finished.append(last.checks)
             blocks = [sum(each[at] for each in last.checks.coverage) for at in range(2)]
             is_relevant = self.depends_on_data
             made_up = [name for name in arguments.made_up if is_relevant or name not in arguments.shapes]
@@ -170,8 +186,10 @@ class KernelCheck:
 
 
 def _is_at_same_element(a: Hazard, b: Hazard) -> bool:
+    """Or as far outside the same axis, whatever the indices into the others."""
     has_same_operands = a.kind != "undefined" or a.reason == b.reason
-    return a.key == b.key and a.subject.index == b.subject.index and has_same_operands
+    strays_alike = a.kind == "out_of_bounds" and bool(a.stray_indices & b.stray_indices)
+    return a.key == b.key and (a.subject.index == b.subject.index or strays_alike) and has_same_operands
 
 
 def _needs_no_barrier(hazard: Hazard) -> bool:

@@ -9,6 +9,7 @@ from tracer.diagnosis.sanitizer.arguments import Arguments
 from tracer.diagnosis.sanitizer.histories import Stage
 from tracer.diagnosis.sanitizer.report import Options
 from tracer.pipeline.interpreter import Fault, Interpreter, Unsupported
+from tracer.pipeline.interpreter.faults import FaultKind
 from tracer.pipeline.interpreter.hazards import Checks, Hazard
 from tracer.pipeline.interpreter.rules import Rules
 
@@ -17,11 +18,16 @@ _MOST_WORK = 2e7  # About half a second for a launch.
 
 @dataclasses.dataclass
 class Trial:
-    """`obstacle` is what ended it early. If that was an assertion, the kernel has `refused` its arguments."""
+    """`obstacle` is what ended it early. If that was a fault of the kernel's, `fault` is its kind."""
 
     checks: Checks
     obstacle: str = ""
-    has_refused: bool = False
+    fault: FaultKind | None = None
+
+    @property
+    def has_refused(self) -> bool:
+        """Whether an assertion of the kernel's has turned its arguments down."""
+        return self.fault == "assertion"
 
     @property
     def hazards(self) -> list[Hazard]:
@@ -48,7 +54,7 @@ def run_trial(
     except Unsupported as error:
         return Trial(checks, f"tracer cannot evaluate {error.construct.removesuffix(',')}")
     except Fault as fault:
-        return Trial(checks, f"the check ended where it {fault.event}", fault.kind == "assertion")
+        return Trial(checks, f"the check ended where it {fault.event}", fault.kind)
     except TooSlow:
         return Trial(checks, f"the check took over {options.timeout:g} s, which --timeout raises")
     except Exception as error:  # IR that nothing foresaw must not end the program, nor pass for clean.

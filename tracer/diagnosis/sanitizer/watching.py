@@ -22,6 +22,7 @@ from tracer.adapter.tensors import argument_array
 from tracer.diagnosis.evidence import Step, StepKind
 from tracer.diagnosis.modules import symbol_of
 from tracer.diagnosis.sanitizer import histories
+from tracer.diagnosis.sanitizer.arguments import Signature
 from tracer.diagnosis.sanitizer.histories import ChangeLog, Functions, KernelHistory, body_of, kernels_of
 from tracer.diagnosis.sanitizer.kernels import KernelCheck
 from tracer.diagnosis.sanitizer.report import NotChecked, Options, Report
@@ -37,7 +38,7 @@ class _Kernel:
     check: KernelCheck
     process: int = dataclasses.field(default_factory=os.getpid)
     calls: set[bytes] = dataclasses.field(default_factory=set)
-    is_done: bool = False
+    was_checked: bool = False
 
 
 @dataclasses.dataclass
@@ -84,21 +85,32 @@ class Sanitizer:
         passes.watch_current_context()
 
     def finish(self) -> None:
-        """Check the kernels that were never called, each only once however often it was compiled."""
+        """Check the kernels that were never called or were given sizes; each once, however often it was compiled."""
         self._is_watching = False
         own = [each for each in self._kernels if each.process == os.getpid()]
-        done = {_identity(each.check.kernel) for each in own if each.is_done}
+        waiting = [each for each in own if not each.was_checked or each.check.signature.given]
+        done = {_identity(each.check.kernel) for each in own if each not in waiting}
         with dispatch.Muted():
-            for kernel in (each for each in own if not each.is_done):
+            for kernel in waiting:
                 if (identity := _identity(kernel.check.kernel)) not in done:
                     done.add(identity)
                     with _noting_failure(kernel.check.leave_out):
                         kernel.check.with_seeded()
                 self._deliver(kernel.number, kernel.check.report)
-        names = {name for each in own for name in (*each.check.signature.names, *each.check.signature.symbols)}
-        if own and (unused := [name for name in self.options.shapes if name not in names]):
-            self._leave_out(None, f"--shape {unused[0]}=…, since no kernel has a parameter or a size of that name")
+        if own:
+            self._note_unused_shapes([each.check.signature for each in own])
         self.stop()
+
+    def _note_unused_shapes(self, signatures: list[Signature]) -> None:
+        for name, shape in self.options.shapes.items():
+            if not any(name in each.fitting for each in signatures):
+                is_known = any(name in (*each.names, *each.symbols) for each in signatures)
+                why = (
+                    f"no kernel's {name} can be that"
+                    if is_known
+                    else "no kernel has a parameter or a size of that name"
+                )
+                self._leave_out(None, f"--shape {name}={','.join(map(str, shape))}, since {why}")
 
     def stop(self) -> None:
         self._is_watching = False
@@ -196,7 +208,7 @@ class Sanitizer:
         if len(kernel.calls) < _MOST_CALLS:
             check.with_real(values)
             kernel.calls.add(_digest(values, check.depends_on_data))
-            kernel.is_done = True
+            kernel.was_checked = True
         else:
             check.leave_out(f"its calls after the first {_MOST_CALLS} that differed in their shapes or indices")
         self._deliver(kernel.number, check.report)

@@ -100,7 +100,7 @@ class _Search:
         check.with_seeded()
         yield from _first_hazard(check)
         self.unjudged += map(str, check.report.not_checked)
-        if check.first_arguments and not check.report.not_checked:
+        if check.first_arguments and check.report.checked:
             try:
                 yield from self._wrong_values(check.kernel, check.first_arguments.values)
             except Undecided as doubt:
