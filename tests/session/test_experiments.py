@@ -277,3 +277,11 @@ def test_uses_and_builds_are_counted_across_processes(project):
     last_build = "".join(plain.code().partition("; build 3 of 3")[1:])
     edited(project, last_build, "7.000000e+00", "9.000000e+00")
     assert project.tracer("run", "--replace", "code=edit.txt", "program.py").stdout.split() == ["3", "5", "9"]
+
+
+def test_functions_beside_an_edit_keep_their_code(project):
+    plain = project.run(PROGRAM.replace("R.multiply(add, add)", "R.nn.softmax(R.multiply(add, add))"))
+    edited(project, plain.ir(after="FlattenBuffer"), "T.exp(", "T.exp2(")
+    project.tracer("run", "--replace", "FlattenBuffer=edit.txt", "program.py")
+    assert "the experiment replaces fused_softmax_add after" in project.tracer("show", "--all").stdout
+    assert project.json("diff", status=1)["code"] == {"function": "fused_softmax_add"}

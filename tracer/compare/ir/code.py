@@ -78,7 +78,8 @@ def _changes(pair: Pair, a: Listing, b: Listing) -> Iterator[FunctionChange]:
             continue
         names = name if a.named(name) else None, name if b.named(name) else None
         if old == new:
-            pair.note("some generated code differs only in what diff_ignore_pattern_pcre matches")
+            if pair.ignore_pattern:
+                pair.note("some generated code differs only in what diff_ignore_pattern_pcre matches")
         elif unnumbered("\n".join(old)) == unnumbered("\n".join(new)):
             renumbered = renumbered or (names, old, new)
         else:

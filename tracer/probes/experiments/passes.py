@@ -73,23 +73,25 @@ def _replace(recorder: Recorder, change: Change, event: PassRun) -> list[str]:
     variables = {str(each.name_hint): each for each in module.functions}
     if variables.keys().isdisjoint(texts):
         return []
-    for name, text in texts.items():
+    printed = {name: str(module[variables[name]].script(name=name)) for name in texts if name in variables}
+    edited = [name for name in texts if name not in printed or _is_edited(name, texts[name], printed[name], variables)]
+    # Parsing renames variables, which diff would show beside the edit. A file with no edit is a test of the parser.
+    for name in edited or texts:
+        text = texts[name]
         if name not in variables:
             variables[name] = tvm.ir.GlobalVar(name)
             _put(module, variables[name], parsing.parse(text, variables, {}))
             continue
-        live = module[variables[name]]
-        printed = str(live.script(name=name))
-        metadata = parsing.metadata_of(live, printed)
-        if (obstacle := parsing.obstacle(name, printed, variables, metadata)) is None:
+        metadata = parsing.metadata_of(module[variables[name]], printed[name])
+        if (obstacle := parsing.obstacle(name, printed[name], variables, metadata)) is None:
             _put(module, variables[name], parsing.parse(text, variables, metadata))
-        elif _is_edited(name, text, printed, variables):
+        elif edited:
             refuse(
                 recorder,
                 f"TVM cannot parse {name} as it is after {event.name}, even unedited: {obstacle}. "
                 f"`tracer edit --after {event.name} --function {name}` names the nearest pass at which it can.",
             )
-    return list(texts)
+    return edited or list(texts)
 
 
 def _is_edited(name: str, text: FunctionText, printed: str, variables: dict[str, Any]) -> bool:
