@@ -1,3 +1,5 @@
+from pathlib import Path
+
 from harness import ROOT
 
 GPU = f"""
@@ -19,6 +21,7 @@ def test_a_missing_barrier_is_named_with_no_gpu(blame):
     """)  # fmt: skip
     assert named(verdict) == ("culprit", "pass", "s_tir.ThreadSync", "main")
     assert verdict["summary"].startswith("race on S") and "did not run" in verdict["summary"]
+    assert "disabled_pass=['s_tir.ThreadSync']" in Path(verdict["reproducer"]).read_text()
 
 
 def test_a_rule_that_changes_the_result_is_named(blame):
@@ -47,6 +50,20 @@ def test_a_pass_on_device_code_is_named_and_a_right_kernel_is_not(blame):
     tirx.transform.LowerWarpMemory = lambda: tvm.transform.Sequential([original(), faulty])
     """, *program)  # fmt: skip
     assert named(verdict) == ("culprit", "pass", "Subtract", "main")
+
+
+def test_a_gpu_kernel_gets_a_workaround_and_a_reproducer(blame):
+    verdict = blame(GPU, """
+    @tvm.transform.module_pass(opt_level=0, name="Shift")
+    def shift(module, context):
+        text = module["main"].script().replace("A[tx]", "A[tx + 1]")
+        return tvm.IRModule({"main": tvm.script.from_source(text)})
+
+    tvm.compile(shift(tvm.IRModule({"main": gpu_kernel("B[tx] = A[tx]")})), CUDA)
+    """)  # fmt: skip
+    assert named(verdict) == ("culprit", "pass", "Shift", "main") and "program.py" in verdict["place"]
+    assert verdict["workaround"].startswith("leave out Shift") and verdict["workaround_check"] == "seeded"
+    assert named(blame(Path(verdict["reproducer"]).read_text())) == named(verdict)
 
 
 def test_a_race_on_a_cpu_need_not_show(blame):

@@ -12,6 +12,7 @@ from tracer.diagnosis.collect import limit_memory
 from tracer.diagnosis.collect.exceptions import error_text
 from tracer.diagnosis.evidence import Evidence, Request, Step, count_reruns
 from tracer.diagnosis.investigation import Investigation, ProgramRun
+from tracer.diagnosis.reproduce.gpu_kernels import GpuReproducer
 from tracer.diagnosis.reproduce.reproducers import Reproducer
 from tracer.diagnosis.search.endings import diagnose
 from tracer.diagnosis.search.narrowing import narrow
@@ -53,13 +54,13 @@ def analyse(investigation: Investigation, run: ProgramRun, deliver: Callable[[Ve
     finding = diagnose(investigation, run)
     check_for_a_race(investigation, finding, run)
     check_rejected_code(investigation, finding, run)
-    if (finding := judge_threads(investigation, run.evidence, finding)).is_final and finding.verdict.summary:
-        deliver(finding.verdict.redacted(investigation.request.redactor))
-        return
-    verdict, reproducer = finding.verdict, Reproducer(investigation, finding)
+    finding = judge_threads(investigation, run.evidence, finding)
+    verdict = finding.verdict
+    reproducer = (GpuReproducer if finding.is_interpreted else Reproducer)(investigation, finding)
+    own_summary = verdict.summary if finding.is_interpreted else ""
 
     def so_far() -> Verdict:
-        verdict.summary, verdict.reruns = _summary(verdict), count_reruns(investigation.folder)
+        verdict.summary, verdict.reruns = own_summary or _summary(verdict), count_reruns(investigation.folder)
         return verdict.redacted(investigation.request.redactor)
 
     tasks: dict[str, Callable[[], object]] = {
@@ -68,7 +69,9 @@ def analyse(investigation: Investigation, run: ProgramRun, deliver: Callable[[Ve
         "looking for a workaround": lambda: find_workaround(investigation, finding, run),
         "saving the reproducer": lambda: reproducer.finish(so_far()),
     }
-    if finding.history and finding.history.built_by:
+    if finding.is_interpreted:
+        tasks = dict(list(tasks.items())[1:]) if finding.history else {}
+    elif finding.history and finding.history.built_by:
         tasks = dict([next(iter(tasks.items()))])
         verdict.build_run = _number_of_run(investigation.request.database, finding.history.built_by)
         verdict.details += [_BUILT_EARLIER] * (verdict.outcome == "culprit")

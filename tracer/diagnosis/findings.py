@@ -45,6 +45,7 @@ class Case:
     tolerances: Sequence[Array] = ()
     is_lowered: bool = False
     import_options: str | None = None
+    disabled_passes: Sequence[str] = ()
     is_race: bool = False
     script: str = ""
     remark: str = ""  # What is undefined. With the goal "show", the script makes the call and need not fail.
@@ -76,7 +77,7 @@ class Finding:
     judge: Judge | None = None
     mismatch: Mismatch | None = None
     is_race: bool = False
-    is_final: bool = False  # It rests on no call, so there is nothing to narrow, reproduce or work around.
+    is_interpreted: bool = False  # No call has shown it. With a `history`, it is in a GPU kernel.
     cases: list[Case] = dataclasses.field(default_factory=list)  # Candidates for the reproducer, the smallest first.
     reduce: Callable[[], None] | None = None  # Finds the cases and a workaround, in place of the usual search.
 

@@ -55,6 +55,11 @@ class Investigation:
         status = self._run_with_collector(lambda: exit_of(replay.run), options, folder, isolated_in=self.folder)
         return ProgramRun(Evidence(folder, replay.graph), status)
 
+    def run_reproducer(self, script: Path) -> ProgramRun:
+        folder = self.new_folder()
+        status = self._run_with_collector(lambda: run_script((str(script),)), RerunOptions(), folder, self.folder)
+        return ProgramRun(Evidence(folder), status)
+
     def _run_with_collector(
         self, work: Callable[[], Exit], options: RerunOptions, folder: Path, isolated_in: Path | None = None
     ) -> int | None:

@@ -14,7 +14,7 @@ from tvm.tirx.build import split_host_device_mods, tir_to_runtime
 from tracer.adapter.builds import compiling
 from tracer.adapter.events import Compile
 from tracer.adapter.kernels import remember
-from tracer.adapter.pass_names import LEGALIZES
+from tracer.adapter.pass_names import LEGALIZES, SELECTS_FUNCTIONS
 from tracer.diagnosis.evidence import KeptCall, Step, StepSource
 from tracer.diagnosis.history import LoadedHistory
 from tracer.diagnosis.kept_values import ShapeArgument
@@ -37,6 +37,11 @@ def start_for(history: LoadedHistory, skip: frozenset[str]) -> int:
     return max((each.before for each in _actions_of(history) if each.before < first <= each.after), default=first - 1)
 
 
+def end_of_whole_module(history: LoadedHistory) -> int:
+    """The first revision that has only the host's functions or only the device's; else the length of the history."""
+    return next((at for at, step in enumerate(history.steps) if step.name == SELECTS_FUNCTIONS), len(history))
+
+
 class Replay:
     """From the revision `start` to the end. `obstacle` is a step that is needed, and has no source.
 
@@ -44,20 +49,23 @@ class Replay:
     """
 
     def __init__(self, history: LoadedHistory, call: KeptCall | None, start: int, skip: frozenset[str]) -> None:
-        self._history, self._call, self._start = history, call, start
+        end = len(history) if call else end_of_whole_module(history)
+        self._history, self._call, self._start = history, call, min(start, end - 1)
         self._target, self._has_graph = tvm.target.Target(history.target), history.last_graph >= 0
-        self._has_ended_in_a_step = call is None and history[-1].step.kind != "codegen"
+        self._has_ended_in_a_step = call is None and history[end - 1].step.kind != "codegen"
         self._has_ended_with_graph = history.last_graph == len(history) - 1  # No kernel had been lowered yet.
         self.graph = history[history.last_graph].module if self._has_graph else None
-        self._all = _actions_of(history)
+        self._all = [each for each in _actions_of(history) if each.after < end]
         # Steps that are part of a larger one, such as a schedule, are left out by the collector as they come.
-        self._actions = [each for each in self._all if each.before >= start and not _is_left_out(each.step, skip)]
+        self._actions = [each for each in self._all if each.before >= self._start and not _is_left_out(each.step, skip)]
         self.obstacle = next((each.step for each in self._actions if each.step.source is None), None)
 
     def run(self) -> None:
         with compiling(Compile("replay", self._target)) as event:
             executable = self._executable()
         remember(executable.mod, event.build)
+        if self._call is None and "gpu" in self._target.keys:  # There may be no device to load it on.
+            return
         if self._has_graph:
             self._call_function(relax.VirtualMachine(executable, tvm.cpu()))
         else:

@@ -17,12 +17,13 @@ from tracer.text.words import counted, element, listed, path_text, printable, wi
 
 FailureKind = Literal["wrong_result", "exception", "crash", "hang"]
 CulpritStage = Literal["importer", "function", "schedule", "pass", "codegen", "runtime"]
-CheckKind = Literal["kept_inputs", "kept_module", "model", "node", "rerun"]
+CheckKind = Literal["kept_inputs", "kept_module", "seeded", "model", "node", "rerun"]
 
 VERBS = {"wrong_result": "breaks", "exception": "raises on", "crash": "crashes on", "hang": "stalls on"}
 _CHECKS = {
     "kept_inputs": "the kept module gives the right result for the kept inputs",
     "kept_module": "the kept module compiles, though no result was checked",
+    "seeded": "the kernel, compiled again, shows no fault on seeded arguments",
     "model": "the model, compiled again, gives the right result",
     "node": "the operator alone gives PyTorch's result",
     "rerun": "the program was run again, came to the same calls and steps, and was right",

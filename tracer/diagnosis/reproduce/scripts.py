@@ -127,8 +127,10 @@ class Script:
         steps += [each.format(module) for each in (_CHECKERS[case.goal] if case.goal in _CHECKERS else self._compile())]
         if case.goal == "check_bounds":
             return "\n".join([self._comment(case.remark), *steps])
-        has_options = history is not None and history.context not in ("", _DEFAULT_CONTEXT)
-        contexts = [self._redactor.source(history.context)] if history and has_options else []
+        context = (history.context if history else "") or _DEFAULT_CONTEXT
+        if case.disabled_passes:
+            context = f"{context.removesuffix(')')}, disabled_pass={list(case.disabled_passes)})"
+        contexts = [] if context == _DEFAULT_CONTEXT else [self._redactor.source(context)]
         contexts += ["target"] if case.sources else []
         if contexts:
             steps = [f"with {', '.join(contexts)}:", *(textwrap.indent(each, "    ") for each in steps)]

@@ -105,5 +105,7 @@ def _use_of(step: Step | None) -> str | None:
 
 
 def statement_of(site: Site) -> Statement:
-    place = site.place if site.place and not is_library_file(site.place[0]) else (None, None)
+    """IR that was parsed from a string has lines in `<str>`, which nobody can open."""
+    is_users = site.place and not (is_library_file(site.place[0]) or site.place[0].startswith("<"))
+    place = site.place if site.place and is_users else (None, None)
     return Statement(site.text, site.function, *place)

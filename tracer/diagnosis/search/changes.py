@@ -13,6 +13,7 @@ from tracer.diagnosis.investigation import Investigation, ProgramRun
 from tracer.diagnosis.replay import Replay, start_for
 from tracer.diagnosis.search.calls import judge_calls
 from tracer.diagnosis.search.results import outputs_of
+from tracer.diagnosis.search.threads import judge_again
 from tracer.diagnosis.search.unseen_results import obtain_result
 from tracer.diagnosis.tilelang_replay import TileReplay
 from tracer.diagnosis.trials import STOPPED
@@ -160,6 +161,28 @@ class ChangeTester:
         """A replay does not know the script's lines."""
         idle = [each for steps in self._history.idle_passes.values() for each in steps]
         return next((each for each in [*self._history.steps, *idle] if each.name == step.name), step)
+
+
+class GpuChangeTester(ChangeTester):
+    """For a fault that no call has shown. The interpreter judges what a replay makes of the kernel."""
+
+    def test(self, options: RerunOptions, *, finds_next_culprit: bool = False) -> ChangeResult:
+        start = start_for(self._history, options.skip)
+        if obstacle := self._replay_from(start, options.skip).obstacle:
+            self.first_obstacle = self.first_obstacle or f"{obstacle} cannot be made again outside the program"
+            return ChangeResult()
+        _, is_right = self._judged(start, options)
+        return ChangeResult("seeded" if is_right and self._shows_fault(start) else None)
+
+    def _unchanged_replay_shows_fault(self, start: int) -> bool:
+        return bool(self._replay_from(start, frozenset()).obstacle or self._judged(start, RerunOptions())[0])
+
+    def _judged(self, start: int, options: RerunOptions) -> tuple[Finding | None, bool]:
+        self._investigation.progress(f"compiling the kept module {_described(options) or 'as the program did'}")
+        evidence, status = self._investigation.replay(self._replay_from(start, options.skip), options)
+        return (
+            judge_again(self._investigation, evidence, self._verdict.function or "") if status == 0 else (None, False)
+        )
 
 
 def _described(options: RerunOptions) -> str:

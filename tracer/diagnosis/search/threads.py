@@ -28,6 +28,8 @@ from tracer.pipeline.interpreter.rules import Rules
 from tracer.pipeline.nodes import has_gpu_threads
 from tracer.text.words import counted
 
+_NO_REPRODUCER = "that need not show in a run, so there is no reproducer; tracer sanitize tells more"
+
 
 def judge_threads(investigation: Investigation, evidence: Evidence, earlier: Finding) -> Finding:
     """The `earlier` finding, unless that has named nobody, or only the code generator, and this finds a fault."""
@@ -45,9 +47,16 @@ def judge_threads(investigation: Investigation, evidence: Evidence, earlier: Fin
     return found
 
 
+def judge_again(investigation: Investigation, evidence: Evidence, kernel: str) -> tuple[Finding | None, bool]:
+    """What a trial's compile has made of a GPU kernel: its fault, and whether all of it was judged right."""
+    search = _Search(investigation, evidence, kernel)
+    found = next(search.findings(), None)
+    return found, found is None and search.gpu_kernels > 0 and not search.unjudged
+
+
 class _Search:
-    def __init__(self, investigation: Investigation, evidence: Evidence) -> None:
-        self._investigation, self._evidence = investigation, evidence
+    def __init__(self, investigation: Investigation, evidence: Evidence, only: str | None = None) -> None:
+        self._investigation, self._evidence, self._only = investigation, evidence, only
         self._options = Options(timeout=investigation.timeout)
         self.unjudged: list[str] = []
         self.gpu_kernels = 0
@@ -57,9 +66,11 @@ class _Search:
             yield from self._in_parallel_loops(call)
         for saved in self._evidence.gpu_builds:
             history = self._investigation.load(self._evidence, saved)
-            for kernel in (each for each in _kernels_in(history) if each.is_for_gpu):
+            for kernel in (
+                each for each in _kernels_in(history) if each.is_for_gpu and self._only in (None, each.name)
+            ):
                 self._investigation.progress(f"checking the GPU kernel {kernel.name}")
-                yield from self._in_a_gpu_kernel(KernelCheck(kernel, self._options))
+                yield from self._in_a_gpu_kernel(KernelCheck(kernel, self._options), history)
 
     def _in_parallel_loops(self, call: KeptCall) -> Iterator[Finding]:
         """One evaluation of the whole call shows which kernel races, and on which arguments."""
@@ -93,20 +104,22 @@ class _Search:
             symbol = symbol_of(module[function]) or function
             for kernel in (each for each in _kernels_in(history) if each.name == symbol and function in latest):
                 (check := KernelCheck(kernel, self._options)).with_real(copy.deepcopy(latest[function]))
-                yield from _first_hazard(check, "race")
+                for finding in _first_hazard(check, None, "race"):
+                    finding.verdict.details.append(_NO_REPRODUCER)
+                    yield finding
             self.unjudged.append(f"which step has made {function} race")
 
-    def _in_a_gpu_kernel(self, check: KernelCheck) -> Iterator[Finding]:
+    def _in_a_gpu_kernel(self, check: KernelCheck, history: LoadedHistory) -> Iterator[Finding]:
         check.with_seeded()
-        yield from _first_hazard(check)
+        yield from _first_hazard(check, history)
         self.unjudged += map(str, check.report.not_checked)
         if check.first_arguments and check.report.checked:
             try:
-                yield from self._wrong_values(check.kernel, check.first_arguments.values)
+                yield from self._wrong_values(check.kernel, history, check.first_arguments.values)
             except Undecided as doubt:
                 self.unjudged.append(str(doubt))
 
-    def _wrong_values(self, kernel: KernelHistory, arguments: list[Any]) -> Iterator[Finding]:
+    def _wrong_values(self, kernel: KernelHistory, history: LoadedHistory, arguments: list[Any]) -> Iterator[Finding]:
         judge, stages = Judge(kernel.name, arguments, self._investigation.timeout, short_circuits=True), kernel.stages
         right, last = (judge.outcome(each.module) for each in (stages[0], stages[-1]))
         if right.values is None or last.values is None:
@@ -125,7 +138,7 @@ class _Search:
             self.gpu_kernels += 1
             return
         at = bisect.bisect(stages, False, key=lambda stage: mismatch(stage) is not None)
-        finding = _blaming(kernel, stages[at])
+        finding = _blaming(kernel, stages[at], history)
         name = tensor_names(stages[-1].host, arguments)[wrong.difference.output]
         finding.report(wrong, name, last.values)
         verdict = finding.verdict
@@ -137,24 +150,25 @@ class _Search:
         yield finding
 
 
-def _first_hazard(check: KernelCheck, kind: str = "") -> Iterator[Finding]:
+def _first_hazard(check: KernelCheck, history: LoadedHistory | None, kind: str = "") -> Iterator[Finding]:
     for found, beginning in zip(check.report.findings, check.beginnings, strict=True):
         if kind in ("", found.kind):
-            finding = _blaming(check.kernel, beginning.stage)
+            finding = _blaming(check.kernel, beginning.stage, history)
             verdict = finding.verdict
             verdict.summary = f"{found.title}: {found.cause}"
             verdict.details.append(" and ".join(found.clauses))
             verdict.details += [f"the cure is {found.cure}"] if found.cure else []
-            verdict.details.append("that need not show in a run, so there is no reproducer; tracer sanitize tells more")
             verdict.place = f"{found.file}:{found.line}" if found.file else verdict.place
             if beginning.origin == "unknown":
                 finding.verdict = Verdict("unknown", "", "wrong_result", details=[verdict.summary, *verdict.details])
             yield finding
 
 
-def _blaming(kernel: KernelHistory, stage: Stage) -> Finding:
-    finding = Finding(Verdict("culprit", "", "wrong_result", function=kernel.name), is_final=True)
-    finding.blame(stage.step or THE_PROGRAM, 0)
+def _blaming(kernel: KernelHistory, stage: Stage, history: LoadedHistory | None) -> Finding:
+    """The finding is at the revision 0 if its step has changed nothing, as a pass that left out a barrier."""
+    finding = Finding(Verdict("culprit", "", "wrong_result", function=kernel.name), history, is_interpreted=True)
+    steps = history.steps if history else []
+    finding.blame(stage.step or THE_PROGRAM, steps.index(stage.step) if stage.step and stage.step in steps else 0)
     if stage.step and (rule := stage.step.rules.get(kernel.name) or stage.step.rules.get(stage.entry)):
         finding.verdict.details.append(f"it scheduled the kernel with the rule {rule}")
     before = kernel.stages[max(kernel.stages.index(stage) - 1, 0)]

@@ -16,7 +16,7 @@ from tracer.diagnosis.findings import Finding
 from tracer.diagnosis.history import LoadedHistory
 from tracer.diagnosis.investigation import Investigation, ProgramRun
 from tracer.diagnosis.modules import changed_functions, entry_of, has_threads
-from tracer.diagnosis.search.changes import ChangeTester
+from tracer.diagnosis.search.changes import ChangeTester, GpuChangeTester
 from tracer.diagnosis.search.excerpts import changed_lines
 from tracer.diagnosis.verdict import Verdict
 from tracer.pipeline.nodes import functions_of
@@ -38,7 +38,8 @@ class _Workarounds:
     def __init__(self, investigation: Investigation, finding: Finding, run: ProgramRun) -> None:
         assert finding.history
         self._investigation, self._finding, self._verdict = investigation, finding, finding.verdict
-        self._history, self._tester = finding.history, ChangeTester(investigation, finding, run)
+        tester = GpuChangeTester if finding.is_interpreted else ChangeTester
+        self._history, self._tester = finding.history, tester(investigation, finding, run)
 
     def find(self) -> None:
         verdict = self._verdict
@@ -47,11 +48,12 @@ class _Workarounds:
         elif verdict.stage == "codegen":
             self._change_the_target()
             self._find_exposing_step()
-        else:
+        elif self._finding.at or not self._finding.is_interpreted:
             self._leave_out_the_culprit()
             self._find_exposing_step()
         if self._tester.first_obstacle and not verdict.workaround:
-            hint = "" if self._investigation.may_run_again else "; --rerun tries the program itself"
+            may_help = not (self._investigation.may_run_again or self._finding.is_interpreted)
+            hint = "; --rerun tries the program itself" if may_help else ""
             verdict.not_evaluated.append(f"a workaround, since {self._tester.first_obstacle}{hint}")
 
     def _leave_out_the_culprit(self) -> None:
