@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import re
+from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
 from tracer.adapter.versions import ir
@@ -31,6 +32,13 @@ class Site:
     @property
     def only_encloses(self) -> bool:
         return ir.kind_of(self.node) in ("SeqStmt", "AttrStmt")
+
+    def outwards(self) -> Iterator["Site"]:
+        """This one, and those around it."""
+        site: Site | None = self
+        while site:
+            yield site
+            site = site.parent
 
     @functools.cached_property
     def place(self) -> tuple[str, int] | None:

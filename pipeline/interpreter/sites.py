@@ -21,9 +21,13 @@ class SiteStatements(Statements):
         super().__init__(function, call_function, rules)
         self.site: Site = Site(function, -1, None, None)
         self._site_numbers = itertools.count()
-        self.depends_on_data = False
+        self.first_use_of_data: Site | None = None  # In an index, a condition or an extent.
         self._data_reads = 0
         self._controlled_by_data: set[Site] = set()
+
+    @property
+    def depends_on_data(self) -> bool:
+        return self.first_use_of_data is not None
 
     def _statement(self, node: Any) -> Code:
         outer = self.site
@@ -61,7 +65,8 @@ class SiteStatements(Statements):
         before = self._data_reads
         codes = [self.expression(each) for each in nodes]
         is_loaded = self._data_reads > before
-        self.depends_on_data |= is_loaded
+        if is_loaded:
+            self.first_use_of_data = self.first_use_of_data or self.site
         if is_loaded and self.site.node is not None and ir.kind_of(self.site.node) in BRANCHES:
             self._controlled_by_data.add(self.site)
         return codes, is_loaded

@@ -42,9 +42,8 @@ def checked(function, **config):
     return checking.finish()
 
 
-@pytest.mark.parametrize("last_pass", [None, "tl.LayoutInference", "tl.LowerTileOp", "tl.ThreadSync"])
-def test_tile_operations_and_their_lowering_give_numpys_result(last_pass):
-    modules = {None: tvm.IRModule({"main": row_sums_of_product()})}
+def module_after(function, last_pass):
+    modules = {None: tvm.IRModule({"main": function})}
 
     @tvm.instrument.pass_instrument
     class Keep:
@@ -52,9 +51,14 @@ def test_tile_operations_and_their_lowering_give_numpys_result(last_pass):
             modules[info.name] = module.clone()
 
     if last_pass:
-        lowered(modules[None]["main"], [Keep()])
+        lowered(function, [Keep()])
+    return modules[last_pass]
+
+
+@pytest.mark.parametrize("last_pass", [None, "tl.LayoutInference", "tl.LowerTileOp", "tl.ThreadSync"])
+def test_tile_operations_and_their_lowering_give_numpys_result(last_pass):
     a, b = (np.random.default_rng(rows).integers(-2, 3, (rows, 96)).astype("float16") for rows in (50, 64))
-    Interpreter(modules[last_pass]).call("main", a, b, c := np.ones(50, "float32"))
+    Interpreter(module_after(row_sums_of_product(), last_pass)).call("main", a, b, c := np.ones(50, "float32"))
     np.testing.assert_array_equal(c, 1 + (a.astype("float32") @ b.T).sum(1))
 
 
@@ -70,7 +74,28 @@ def test_a_scan_and_a_copy_of_tiles():
     a = np.arange(128, dtype="float32").reshape(4, 32)
     Interpreter(tvm.IRModule({"main": main})).call("main", a, b := np.ones_like(a))
     np.testing.assert_array_equal(b, 1 + a[:, ::-1].cumsum(1)[:, ::-1])
-    assert "CumSum" in checked(main).not_checked[0].reason
+    assert checked(main).status == 0
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+@pytest.mark.parametrize(
+    ("name", "shape", "axis"), [("cummax", (100,), 0), ("cumsum", (5, 70), 1), ("cummax", (40, 3), 0)]
+)
+def test_a_lowered_scan_gives_numpys_result_and_needs_its_barriers(name, shape, axis, reverse):
+    @T.prim_func
+    def main(A: T.Tensor(shape, "float32"), B: T.Tensor(shape, "float32")):
+        with T.Kernel(1, threads=64):
+            tile = T.alloc_shared(shape, "float32")
+            T.copy(A, tile)
+            getattr(T, name)(tile, dim=axis, reverse=reverse)
+            T.copy(tile, B)
+
+    a = np.random.default_rng(0).integers(-99, 9, shape).astype("float32")
+    Interpreter(module_after(main, "tl.ThreadSync")).call("main", a, b := np.empty_like(a))
+    turned = (lambda each: np.flip(each, axis)) if reverse else (lambda each: each)
+    np.testing.assert_array_equal(b, turned((np.add if name == "cumsum" else np.maximum).accumulate(turned(a), axis)))
+    findings = checked(main, **{"tl.disable_thread_storage_sync": True}).findings
+    assert {(each.kind, each.buffer) for each in findings} == {("race", "tile")}
 
 
 def test_a_pipelined_product_is_clean_only_with_its_barriers():

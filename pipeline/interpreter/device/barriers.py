@@ -65,11 +65,15 @@ def require_whole_warps(frame: DeviceFrame) -> None:
     frame.steps += _STEPS_OF_A_MATRIX
     if lanes.per_block % WARP:
         raise Unsupported(f"a matrix instruction in a block of {lanes.per_block} threads")
+    check_whole_warps(frame, "and all threads of a warp must run a matrix instruction")
+    sync_warp(frame)
+
+
+def check_whole_warps(frame: DeviceFrame, reason: str) -> None:
     if frame.mask is not None:
         warps = frame.running.reshape(-1, WARP)
-        if (missed := (~warps & warps.any(1, keepdims=True)).reshape(lanes.shape)).any():
-            report_divergence(frame, missed, lanes.warp_of, "and all threads of a warp must run a matrix instruction")
-    sync_warp(frame)
+        if (missed := (~warps & warps.any(1, keepdims=True)).reshape(frame.lanes.shape)).any():
+            report_divergence(frame, missed, frame.lanes.warp_of, reason)
 
 
 def report_divergence(frame: DeviceFrame, missed: Array, groups: Array, reason: str) -> None:

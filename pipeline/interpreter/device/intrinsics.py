@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from tracer.pipeline.interpreter.device import atomics, barriers, copies, matrices, reductions, warps
+from tracer.pipeline.interpreter.device import atomics, barriers, copies, matrices, reductions, scans, warps
 from tracer.pipeline.interpreter.device.frames import DeviceCode
 from tracer.pipeline.interpreter.expressions import callee_name
 from tracer.pipeline.interpreter.frames import nothing
@@ -75,6 +75,8 @@ def intrinsic(convert: SiteStatements, call: Any) -> DeviceCode | None:
         return atomics.atomic(convert, match[1].lower(), arguments, int(match[2] or 1))
     if match := reductions.ALL_REDUCE.fullmatch(name):
         return reductions.template_all_reduce(convert, match, arguments)
+    if match := scans.SCAN.fullmatch(name):
+        return scans.Scan(convert, match, arguments)
     if name.startswith("warp_reduce_") and (reducer := name.removeprefix("warp_reduce_")) in reductions.REDUCERS:
         return reductions.warp_reduce(convert, reducer, arguments[0])
     return None

@@ -39,7 +39,7 @@ class Launch:
         if grid.thread_count > _MOST_THREADS:
             raise Unsupported(f"a block of {grid.thread_count:,} threads")
         implies_barriers = not self._is_split_off if checks.implies_barriers is None else checks.implies_barriers
-        ordering = Ordering(checks, implies_barriers, self._convert.has_fences)
+        ordering = Ordering(checks, implies_barriers, self._convert.first_of_a_handshake)
         try:
             self._run(host, grid, checks, ordering)
         except MemoryError:

@@ -19,12 +19,13 @@ class Ordering:
     """A barrier that all threads pass ends the logs of the blocks. Any other one only advances the `clock`.
 
     With `implies_barriers`, a later pass will put barriers between statements, so shared memory can only race in one.
+    From the statement with the number `first_fenced` on, a fence may order accesses to global memory.
     """
 
     lanes: Lanes
 
-    def __init__(self, checks: Checks, implies_barriers: bool, has_fences: bool) -> None:
-        self._checks, self.implies_barriers, self._has_fences = checks, implies_barriers, has_fences
+    def __init__(self, checks: Checks, implies_barriers: bool, first_fenced: float) -> None:
+        self._checks, self.implies_barriers, self._first_fenced = checks, implies_barriers, first_fenced
         self.shared: dict[int, Log] = collections.defaultdict(Log)
         self._in_blocks: dict[int, Log] = collections.defaultdict(Log)  # Of global memory.
         self._in_grid: dict[int, Log] = collections.defaultdict(Log)
@@ -100,7 +101,7 @@ class Ordering:
             self._report(uses, _BETWEEN, self.lanes.per_block, None)
 
     def _report(self, uses: list[Use], *how: Any) -> bool:
-        if not self._has_fences:
+        if self._first_fenced == np.inf:
             return report_races(self._checks, uses, *how)
         found = Checks()
         have_met = report_races(found, uses, *how)
@@ -109,7 +110,7 @@ class Ordering:
         return have_met
 
     def _report_unless_fenced(self, hazard: Hazard, scope: str) -> None:
-        if scope == "global":
+        if scope == "global" and any(each.site.number >= self._first_fenced for each in hazard.touches):
             self._checks.leave_out(f"races on {hazard.subject.buffer}, which fences and atomics may put in order")
         else:
             self._checks.report(hazard)

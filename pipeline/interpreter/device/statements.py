@@ -52,7 +52,7 @@ class DeviceStatements(SiteStatements):
         self._scope, self._slots, self._site_numbers = dict(host._scope), host._slots, host._site_numbers
         self.extents: list[tuple[str, Code]] = []
         self.allocations: list[tuple[str, int]] = []  # The scope and bytes of those whose size is constant.
-        self.has_fences = False
+        self._first_fence: Site | None = None
         self._is_split_off, self._warp_size = is_split_off, warp_size
         self._added_barriers = host.rules.checks.added_barriers if host.rules.checks else frozenset()
         self._inputs: dict[Code, frozenset[int]] = {}  # The variables in each steady expression.
@@ -75,6 +75,18 @@ class DeviceStatements(SiteStatements):
         with self.scope():
             yield
         self._open_loops -= 1
+
+    @property
+    def first_of_a_handshake(self) -> float:
+        """The number of the first statement that a fence may put in order; infinite if there is none.
+
+        That takes a flag, which one thread sets after the fence, and on whose value another one then acts.
+        """
+        if not (self._first_fence and self.first_use_of_data):
+            return np.inf
+        around = [each for site in (self._first_fence, self.first_use_of_data) for each in site.outwards()]
+        loops = [each for each in around if kind_of(each.node) in ("For", "While") and not thread_axis(each.node)]
+        return min(each.number for each in (self._first_fence, self.first_use_of_data, *loops))
 
     # Expressions
 
@@ -183,7 +195,8 @@ class DeviceStatements(SiteStatements):
         if kind_of(node.op) == "GlobalVar":
             raise Unsupported(f"a call of {node.op.name_hint} from device code")
         name = callee_name(node)
-        self.has_fences |= intrinsics.name_of(node)[0] in intrinsics.FENCES
+        if intrinsics.name_of(node)[0] in intrinsics.FENCES:
+            self._first_fence = self._first_fence or self.site
         if name in _JUMPS:
             return control.jump(_JUMPS[name])
         if self._warp_size != WARP and intrinsics.is_for_a_warp(node):

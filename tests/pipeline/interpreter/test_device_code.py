@@ -101,10 +101,22 @@ def test_a_barrier_that_whole_blocks_skip_still_orders_the_others():
     assert found(run(gpu_kernel(body, blocks=2))[1]) == []
 
 
-def test_memory_behind_a_fence_is_not_judged():
-    body = 'if bx == 0: B[tx] = A[tx]\nT.call_extern("int32", "__threadfence")\nif bx == 1: A[tx] = B[tx]'
+FENCE = 'T.call_extern("int32", "__threadfence")'
+HANDSHAKE = f"if bx == 0: B[tx] = A[tx]\n{FENCE}\nif bx == 1 and A[tx] > -99: r[0] = B[tx]"
+
+
+@pytest.mark.parametrize(
+    ("body", "races", "unjudged"),
+    [
+        (HANDSHAKE, 0, 1),
+        (HANDSHAKE.replace(" and A[tx] > -99", ""), 1, 0),
+        (f"B[tx] = bx\n{FENCE}\nif A[tx] > 0: r[0] = 1", 1, 0),
+        (f"for i in range(2):\n B[tx] = bx\n {FENCE}\n if A[tx] > 0: r[0] = 1", 0, 1),
+    ],
+)
+def test_only_what_a_fence_and_a_flag_may_order_is_not_judged(body, races, unjudged):
     checks = run(gpu_kernel(body, blocks=2))[1]
-    assert found(checks) == [] and "fences" in checks.not_checked[0]
+    assert (len(checks.hazards), sum("fences" in each for each in checks.not_checked)) == (races, unjudged)
 
 
 def test_an_unknown_intrinsic_is_refused():

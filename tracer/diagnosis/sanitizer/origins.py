@@ -92,10 +92,10 @@ def _likeness(a: Hazard, b: Hazard) -> tuple[int, ...]:
 
 def _candidates(hazard: Hazard) -> Iterator[list[Site]]:
     """Outside as many loops and branches as possible; then further in; then also before each unrolled copy."""
-    around_first = set(_outwards(hazard.touches[0].site))
+    around_first = set(hazard.touches[0].site.outwards())
 
     def apart(site: Site) -> list[Site]:
-        chain = [each for each in _outwards(site) if not each.only_encloses]
+        chain = [each for each in site.outwards() if not each.only_encloses]
         return [each for each in chain if each not in around_first][::-1] or chain[:1]
 
     chains = [apart(each) for each in hazard.sites]
@@ -103,12 +103,6 @@ def _candidates(hazard: Hazard) -> Iterator[list[Site]]:
         yield [chains[0][depth]]
         if len(everywhere := list(dict.fromkeys(each[min(depth, len(each) - 1)] for each in chains))) > 1:
             yield everywhere
-
-
-def _outwards(site: Site | None) -> Iterator[Site]:
-    while site:
-        yield site
-        site = site.parent
 
 
 def _cause(stage: Stage, hazard: Hazard) -> tuple[Origin, str]:
