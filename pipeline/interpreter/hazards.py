@@ -183,8 +183,9 @@ class Checks:
         self.not_checked: list[str] = []
         self.has_equal_stores = False  # Threads stored to one element, and only their values being equal excused it.
         self.depends_on_data = False  # An index, a condition or an extent is loaded from memory.
-        self.led_by_data: dict[tuple[str, int], Site] = {}  # The bodies of the branches and loops that data controls.
-        self.reached: set[tuple[str, int]] = set()  # Those of them that ran.
+        self.branches: dict[tuple[str, int], Site] = {}  # The arms of branches, and the loop bodies that data controls.
+        self.led_by_data: set[tuple[str, int]] = set()  # Among those.
+        self.reached: set[tuple[str, int]] = set()
 
     @property
     def has_skipped_blocks(self) -> bool:

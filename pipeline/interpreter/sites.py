@@ -7,7 +7,7 @@ from typing import Any
 from tracer.adapter.versions import ir
 from tracer.pipeline.interpreter.faults import Fault, HazardKind
 from tracer.pipeline.interpreter.frames import Code, Frame
-from tracer.pipeline.interpreter.hazards import Hazard, Iteration, Site, Thread, Touch
+from tracer.pipeline.interpreter.hazards import Checks, Hazard, Iteration, Site, Thread, Touch
 from tracer.pipeline.interpreter.rules import Rules
 from tracer.pipeline.interpreter.statements import CallFunction, Statements
 
@@ -34,14 +34,16 @@ class SiteStatements(Statements):
         self.site = Site(self.function, next(self._site_numbers), node, outer if outer.node is not None else None)
         try:
             code = self._at_site(node, self.site)
-            return self._noting_entry(code) if outer in self._controlled_by_data else code
+            return code if self.rules.checks is None else self._noting_entry(code, self.site, self.rules.checks)
         finally:
             self.site = outer
 
-    def _noting_entry(self, code: Code) -> Code:
-        if (checks := self.rules.checks) is None:
+    def _noting_entry(self, code: Code, site: Site, checks: Checks) -> Code:
+        if site.parent in self._controlled_by_data:
+            checks.led_by_data.add(site.key)
+        elif site.parent is None or ir.kind_of(site.parent.node) != "IfThenElse":
             return code
-        checks.led_by_data[key := self.site.key] = self.site
+        checks.branches[key := site.key] = site
 
         def run(frame: Frame) -> Any:
             checks.reached.add(key)

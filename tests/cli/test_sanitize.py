@@ -59,6 +59,21 @@ def test_what_the_end_of_the_program_hides_is_not_clean(project, program, how, r
     assert reason in project.tracer("sanitize", "program.py", how, status=3).stdout
 
 
+def test_a_kernel_that_a_pool_compiles_is_checked(project, program):
+    source = """
+        import multiprocessing
+        import program
+
+        def build(has_barriers):
+            program.build(has_barriers)
+
+        with multiprocessing.get_context("fork").Pool(1) as pool:
+            pool.map(build, [True, False])
+    """
+    report = tracer.sanitize(project.write("pool.py", source))
+    assert ([each.buffer for each in report.findings], len(report.checked), report.not_checked) == (["tile"], 2, [])
+
+
 def test_a_program_with_no_kernel_is_not_clean(project):
     project.write("empty.py", "pass")
     assert "compiled no kernel" in project.tracer("sanitize", "empty.py", status=3).stdout

@@ -240,6 +240,28 @@ def test_parallel_loops_are_checked_though_the_data_hides_the_race(body, racy):
     assert report.checked[0].arguments == "real" and not report.not_checked
 
 
+def test_equal_integers_hide_no_race():
+    assert summary(called(cpu_kernel("for i in T.parallel(8): B[0, 0] = I[i]"), [0] * 8)) == [("race", "B", None)]
+
+
+def test_a_later_call_whose_floats_take_another_branch_is_checked():
+    def program():
+        kernel = tvm.compile(cpu_kernel("for i in T.parallel(8):\n if A[0, i] > 0: B[0, 0] = i"), "llvm")
+        for value in (0, 0, 1, 2):
+            a, b = np.full((8, 8), value, "float32"), np.zeros((8, 8), "float32")
+            kernel(*map(tvm.runtime.tensor, [a, np.zeros(8, "int32"), b]))
+
+    report = checked(program)
+    assert summary(report) == [("race", "B", None)] and len(report.checked) == 2
+
+
+def test_branches_on_sizes_and_numbers_are_taken_or_listed():
+    quick_path = UNGUARDED.format("").replace("B[i * 32 + j] = A[0]", "if n % 32 == 0: B[i * 32 + j + 1] = A[0]")
+    assert compiled(prim_func(quick_path)).findings[0].index == [128]
+    flagged = gpu_kernel("if mode == 3: B[tx + 1] = 0", more=", mode: T.int32")
+    assert [compiled(flagged, shapes=each).status for each in ({}, {"mode": 2}, {"mode": 3})] == [3, 0, 1]
+
+
 def test_real_indices_decide():
     scatter = cpu_kernel("for i in T.parallel(8): B[I[i], 0] = B[I[i], 0] + A[i, 0]")
     assert called(scatter, range(8)).status == 0

@@ -62,6 +62,8 @@ class Signature:
         self.fitting: set[str] = set()  # The names among the `shapes` that apply to this kernel.
         self._take(shapes)
         self.has_open_sizes = not self.given.keys() >= set(self.symbols)
+        numbers = (name for name, shape in zip(self.names, self._shapes, strict=True) if shape is None)
+        self.has_open_numbers = not self.given.keys() >= {*self.symbols, *numbers}
 
     def _take(self, shapes: Mapping[str, Sequence[int]]) -> None:
         """Another kernel may have a buffer of the same name, so a shape that this one cannot have is passed over."""
@@ -108,10 +110,10 @@ class Signature:
         filled = [self._value(at, sizes, "zeros") if each is None else each for at, each in enumerate(values)]
         return Arguments(self.names, filled, True, sizes=sizes)
 
-    def with_random_floats(self, real: Arguments) -> Arguments:
+    def with_distinct_values(self, real: Arguments, *, integers_too: bool) -> Arguments:
         def changed(at: int, value: Any) -> Any:
-            is_changed = isinstance(value, np.ndarray) and is_float(value.dtype)
-            return self._array(at, value.shape, value.dtype, "random") if is_changed else value
+            is_changed = isinstance(value, np.ndarray) and (integers_too or is_float(value.dtype))
+            return self._array(at, value.shape, value.dtype, "counting") if is_changed else value
 
         made = {id(each): changed(at, each) for at, each in enumerate(real.values)}
         return dataclasses.replace(real, values=[made[id(each)] for each in real.values], is_real=False)

@@ -1,6 +1,7 @@
 """Checks one kernel, on real arguments or on seeded ones."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -16,7 +17,9 @@ from tracer.diagnosis.sanitizer.origins import Beginning, History
 from tracer.diagnosis.sanitizer.report import Checked, NotChecked, Options, Report
 from tracer.diagnosis.sanitizer.trials import Trial, run_trial
 from tracer.pipeline.interpreter import Fault, Unsupported
-from tracer.pipeline.interpreter.hazards import Checks, Hazard
+from tracer.pipeline.interpreter.expressions import type_of
+from tracer.pipeline.interpreter.hazards import Checks, Hazard, Site
+from tracer.store.format.arrays import is_float
 from tracer.text.words import counted, listed
 
 _AWKWARD_SIZES = 37, 1, 130
@@ -45,17 +48,30 @@ class KernelCheck:
         self._known: set[tuple[Any, ...]] = set()
         self._finished: list[Checks] = []  # Of the last stage, from each trial that counts as a check.
 
+    @property
+    def depends_on_floats(self) -> bool:
+        """Whether a call that differs only in those may run another branch, or compute an index from them."""
+        return self.depends_on_data and (self._makes_integers_of_floats or bool(self._unreached(by_data_alone=True)))
+
+    @functools.cached_property
+    def _makes_integers_of_floats(self) -> bool:
+        casts = find_all(self.kernel.stages[0].host, tirx.Cast)
+        return any(type_of(each)[0].kind in "iu" and is_float(type_of(each.value)[0]) for each in casts)
+
     def leave_out(self, reason: str) -> None:
         if (entry := NotChecked(self.kernel.name, reason)) not in self.report.not_checked:
             self.report.not_checked.append(entry)
 
     def with_real(self, values: Sequence[Any]) -> None:
-        """Real data is often all zeros or ones, and then threads that race store the same value by luck."""
         arguments = self.signature.real(values)
         last, seen = self._examine(arguments)
         self._note(arguments, last, seen)
+        self._with_distinct_values(arguments, last)
+
+    def _with_distinct_values(self, arguments: Arguments, last: Trial) -> None:
+        """Data is often all zeros or ones, and then threads that race store the same value by luck."""
         if last.checks.has_equal_stores:
-            varied = self.signature.with_random_floats(arguments)
+            varied = self.signature.with_distinct_values(arguments, integers_too=not self.depends_on_data)
             races = [each for each in self._examine(varied)[1] if each.hazard.kind == "race"]
             self._add(varied, [each for each in races if not each.hazard.has_loaded_index])
 
@@ -66,6 +82,8 @@ class KernelCheck:
                 choices = [dict.fromkeys(signature.symbols, each) | signature.given for each in candidates]
                 refusals = [self._with_sizes(each) for each in choices if signature.allows(each)]
                 if not all(refusals):
+                    if candidates is _AWKWARD_SIZES:
+                        self._with_sizes_for_other_branches()
                     self._with_different_sizes()
                     self._note_unreached()
                     return
@@ -87,7 +105,17 @@ class KernelCheck:
         if last.has_refused:
             return last.obstacle
         self._note(arguments, last, list(self._whatever_the_values(arguments, seen)))
+        if arguments.made_up and not self.depends_on_data and set(arguments.made_up) <= arguments.shapes.keys():
+            self._with_distinct_values(arguments, last)
         return ""
+
+    def _with_sizes_for_other_branches(self) -> None:
+        """Such as a quick path for whole tiles."""
+        for size in _ROUND_SIZES:
+            sizes = dict.fromkeys(self.signature.symbols, size) | self.signature.given
+            is_wanted = len(self._unreached(by_data_alone=False)) > len(self._unreached(by_data_alone=True))
+            if is_wanted and self.signature.allows(sizes):
+                self._with_sizes(sizes)
 
     def _with_different_sizes(self) -> None:
         """A kernel may need two of its sizes to be equal without saying so. So what this alone finds is no finding."""
@@ -104,15 +132,23 @@ class KernelCheck:
             given = ", ".join(f"{name} = {size}" for name, size in sizes.items())
             self.leave_out(f"with {given} it {each.hazard.as_fault().event}; if sizes may differ so, give --shape")
 
-    def _note_unreached(self) -> None:
-        """Seeded data may never take a branch that real data does."""
+    def _unreached(self, *, by_data_alone: bool) -> list[Site]:
+        """The branches that no check has taken, and that other values might."""
         reached = {key for each in self._finished for key in each.reached}
-        sites = {key: site for each in self._finished for key, site in each.led_by_data.items() if key not in reached}
-        if sites:
-            first, others = statement_of(sites[min(sites)]), len(sites) - 1
+        sites = {
+            key: site
+            for each in self._finished
+            for key, site in each.branches.items()
+            if key not in reached and (key in each.led_by_data or not by_data_alone)
+        }
+        return [sites[key] for key in sorted(sites)]
+
+    def _note_unreached(self) -> None:
+        if sites := self._unreached(by_data_alone=not self.signature.has_open_numbers):
+            first = statement_of(sites[0])
             place = f" ({first.place})" if first.place else ""
-            more = f" and {counted(others, 'more such statement')}" if others else ""
-            self.leave_out(f"`{first.text}`{place}{more}, to which no seeded values lead; a call on real ones may")
+            more = f" and {counted(len(sites) - 1, 'more such statement')}" if sites[1:] else ""
+            self.leave_out(f"`{first.text}`{place}{more}, to which no seeded values lead; a real call or --shape may")
 
     def _whatever_the_values(self, arguments: Arguments, seen: list[_Seen]) -> Iterator[_Seen]:
         """The hazards that made-up values have not caused: those that other values leave at the same element."""

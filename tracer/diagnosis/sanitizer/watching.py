@@ -5,6 +5,7 @@ import contextlib
 import dataclasses
 import functools
 import itertools
+import multiprocessing
 import os
 import threading
 from collections.abc import Callable, Iterator
@@ -38,7 +39,11 @@ class _Kernel:
     check: KernelCheck
     process: int = dataclasses.field(default_factory=os.getpid)
     calls: set[bytes] = dataclasses.field(default_factory=set)
-    was_checked: bool = False
+    was_checked_early: bool = False
+
+    @property
+    def awaits_seeded_arguments(self) -> bool:
+        return bool(self.check.signature.given) if self.calls else not self.was_checked_early
 
 
 @dataclasses.dataclass
@@ -88,7 +93,7 @@ class Sanitizer:
         """Check the kernels that were never called or were given sizes; each once, however often it was compiled."""
         self._is_watching = False
         own = [each for each in self._kernels if each.process == os.getpid()]
-        waiting = [each for each in own if not each.was_checked or each.check.signature.given]
+        waiting = [each for each in own if each.awaits_seeded_arguments]
         done = {_identity(each.check.kernel) for each in own if each not in waiting}
         with dispatch.Muted():
             for kernel in waiting:
@@ -148,6 +153,17 @@ class Sanitizer:
         build.lowering.clear()
         if event.error is not None and not build.has_packed:
             self._leave_out(None, f"a compile that failed with {type(event.error).__name__} before it had any kernel")
+        if multiprocessing.parent_process():
+            for kernel in build.kernels.values():
+                self._check_early(kernel)
+
+    def _check_early(self, kernel: _Kernel) -> None:
+        """A worker of a pool ends with no time for that. If the kernel is called after all, that check counts."""
+        check = KernelCheck(kernel.check.kernel, self.options)
+        with self._lock, dispatch.Muted(), _noting_failure(check.leave_out):
+            check.with_seeded()
+        kernel.was_checked_early = True
+        self._deliver(kernel.number, check.report)
 
     def _compile_again(self, event: events.CacheHit) -> None:
         event.compiles_again = event.is_from_disk
@@ -203,14 +219,15 @@ class Sanitizer:
         check, values = kernel.check, _values_of(given)
         if values is None or len(values) != len(check.signature.names):
             return
-        if _digest(values, check.depends_on_data) in kernel.calls:
+        if _digest(values, check) in kernel.calls:
             return
         if len(kernel.calls) < _MOST_CALLS:
             check.with_real(values)
-            kernel.calls.add(_digest(values, check.depends_on_data))
-            kernel.was_checked = True
+            kernel.calls.add(_digest(values, check))
         else:
-            check.leave_out(f"its calls after the first {_MOST_CALLS} that differed in their shapes or indices")
+            check.leave_out(
+                f"its calls after the first {_MOST_CALLS} that differed in their shapes or in data that steers it"
+            )
         self._deliver(kernel.number, check.report)
 
 
@@ -260,13 +277,14 @@ def _values_of(arguments: Any) -> list[Any] | None:
     return values
 
 
-def _digest(values: list[Any], with_integers: bool) -> bytes:
+def _digest(values: list[Any], check: KernelCheck) -> bytes:
     """Of what can change which elements a call touches."""
-    digest = xxhash.xxh3_128()
+    digest, with_floats = xxhash.xxh3_128(), check.depends_on_floats
     for each in values:
         is_array = isinstance(each, np.ndarray)
         twin = next(at for at, other in enumerate(values) if other is each)
-        digest.update(repr((each.shape, twin) if is_array else None if isinstance(each, float) else each).encode())
-        if is_array and with_integers and each.dtype.kind in "iub":
+        is_mere_data = isinstance(each, float) and not with_floats
+        digest.update(repr((each.shape, twin) if is_array else None if is_mere_data else each).encode())
+        if is_array and (check.depends_on_data if each.dtype.kind in "iub" else with_floats):
             digest.update(each.tobytes())
     return digest.digest()
