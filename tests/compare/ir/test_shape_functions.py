@@ -3,12 +3,13 @@ from programs import module_pass
 from tvm import relax, tirx
 
 import tracer
+from tracer.adapter.versions.ir import TensorType
 
 
 def build(order, factor=3):
     """TVM's own order is up to chance, so a pass puts the stores in one."""
     n = tvm.te.var("n", "int64")
-    x, builder = relax.Var("x", relax.TensorType([n], "float32")), relax.BlockBuilder()
+    x, builder = relax.Var("x", TensorType([n], "float32")), relax.BlockBuilder()
     with builder.function("main", [x]):
         builder.emit_func_output(relax.ShapeExpr([(n + 1) * 2, (n + 1) * factor, (n + 7) * 5, (n + 7) * 9]))
 
