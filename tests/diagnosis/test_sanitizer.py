@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 import tvm
 from gpu_programs import CUDA, by_dlight, gpu_kernel, pipelined_copy, product, wmma_product
-from programs import prim_func
-from tvm import te, tirx
+from programs import graph, machine, prim_func
+from tvm import relax, te, tirx
 from tvm.s_tir import dlight
 
 from tracer.diagnosis.sanitizer.report import Options
@@ -260,6 +260,14 @@ def test_branches_on_sizes_and_numbers_are_taken_or_listed():
     assert compiled(prim_func(quick_path)).findings[0].index == [128]
     flagged = gpu_kernel("if mode == 3: B[tx + 1] = 0", more=", mode: T.int32")
     assert [compiled(flagged, shapes=each).status for each in ({}, {"mode": 2}, {"mode": 3})] == [3, 0, 1]
+
+
+def test_a_bad_index_in_the_input_is_not_put_down_to_the_pass_that_made_the_kernel():
+    table, indices = np.zeros((4, 2), "float32"), np.array([1, 4])
+    module = graph(lambda table, at: relax.op.take(table, at, 0), table=((4, 2), "float32"), at=((2,), "int64"))
+    report = checked(lambda: machine(module)["main"](*map(tvm.runtime.tensor, [table, indices])))
+    (finding,) = report.findings
+    assert (finding.index, finding.origin, finding.pass_name) == ([4, 0], "unknown", None)
 
 
 def test_real_indices_decide():

@@ -95,7 +95,9 @@ def check_program(request: Request, configuration: Configuration, database: Path
             run.spool.set_ending(ending)
             report = journal.read()
             has_kernels = bool(report.findings or report.checked or any(each.kernel for each in report.not_checked))
-            refusal = None if has_kernels else refusal
+            if refusal and has_kernels:  # Such as a model's want of a GPU. Its kernels are checked all the same.
+                say(refusal)
+                refusal = None
             report.not_checked += [NotChecked(None, each) for each in _unseen(run, status, has_kernels)]
             _keep(report, run)
         finally:

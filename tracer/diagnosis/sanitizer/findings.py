@@ -73,7 +73,7 @@ class Source:
         """For a kernel that nobody wrote as text: where the script called the step at fault, or compiled it."""
         step = beginning.stage.step
         file, _, line = ((step.place if step else "") or self._kernel.place).rpartition(":")
-        return (file, int(line)) if file else (None, None)
+        return (file, int(line)) if _is_users(file) else (None, None)
 
     def _access(self, touch: Touch, subject: Touch) -> Access:
         name = self._name(subject) if touch.buffer == subject.buffer else touch.buffer
@@ -104,8 +104,11 @@ def _use_of(step: Step | None) -> str | None:
     return f"{step.name}#{step.use}" if step and step.kind == "pass" and step.use else None
 
 
+def _is_users(file: str) -> bool:
+    """Code that came from a string has a file such as `<str>`, which nobody can open."""
+    return bool(file) and not (is_library_file(file) or file.startswith("<"))
+
+
 def statement_of(site: Site) -> Statement:
-    """IR that was parsed from a string has lines in `<str>`, which nobody can open."""
-    is_users = site.place and not (is_library_file(site.place[0]) or site.place[0].startswith("<"))
-    place = site.place if site.place and is_users else (None, None)
+    place = site.place if site.place and _is_users(site.place[0]) else (None, None)
     return Statement(site.text, site.function, *place)

@@ -28,7 +28,7 @@ class History:
     """Some stages of a kernel on one set of arguments. `last` is the trial of the last of them."""
 
     def __init__(self, stages: list[Stage], arguments: Arguments, options: Options, last: Trial) -> None:
-        self._stages, self._last = stages, last
+        self._stages, self._last, self._is_real = stages, last, arguments.is_real
         self._run = functools.partial(run_trial, arguments=arguments, options=options)
         self._trials = {len(stages) - 1: last}
 
@@ -54,6 +54,11 @@ class History:
             else:
                 good = at
         stage = self._stages[bad]
+        if bad == 0 and stage.step and self._is_real and form.kind == "out_of_bounds" and form.has_loaded_index:
+            cause = (
+                f"the index comes from the call's data. Either that is wrong, or {stage.step} should have guarded it"
+            )
+            return Beginning("unknown", cause, stage, form)
         if bad == good + 1:
             return Beginning(*_cause(stage, hazard), stage, form)
         suspects = [str(each.step or "the source") for each in self._stages[good + 1 : bad + 1]]
