@@ -94,3 +94,16 @@ def test_a_name_that_tvm_lacks_turns_off_only_what_needs_it(project, removal, lo
     assert len(run.passes()) > 50 and all(each.ir_recorded for each in run.passes())
     assert len(run.tensors()) >= 3
     project.tracer("diff", status=diff_status)
+
+
+def test_the_constants_of_a_graph_can_be_rewritten():
+    def tensors(root):
+        values = (ir.value_of(each) for each in traversal.find_all(root, ir.GenericConst))
+        return [each.numpy() for each in values if isinstance(each, tvm_ffi.Tensor)]
+
+    def doubled(constant):
+        return relax.const(2 * tensors(constant)[0]) if tensors(constant) else constant
+
+    function = random_module(2)["main"]
+    old, new = tensors(function), tensors(traversal.rewrite(function, [(ir.GenericConst, doubled)]))
+    assert old and np.array_equal(new, 2 * np.array(old))

@@ -53,7 +53,7 @@ def test_a_late_pass_on_large_inputs_gives_one_script_that_passes_once_it_is_men
     run(project, text.replace("node.b - node.a", "node.a - node.b"))
 
 
-@needs_tvm(26, "a script cannot rewrite a graph with structural_map")
+@needs_tvm(27, "its pass cannot map over a constant")
 def test_the_constants_of_a_graph_are_in_the_script(blame, project):
     verdict = blame("""
     @relax.transform.function_pass(opt_level=0, name="Swap")

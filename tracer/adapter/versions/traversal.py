@@ -11,6 +11,7 @@ from tracer.adapter.versions.names import Absent
 from tracer.adapter.versions.reflection import Rules
 
 _IS_NATIVE = ir.HAS_ONE_KIND_OF_VARIABLE and hasattr(tvm_ffi, "structural_map")
+_COPIES_TENSORS = ir.CONSTANT_KEY == "ir.GenericConst"  # On 0.26, `structural_map` fails at the tensor of a constant.
 
 # A visitor returns one of these to leave out a node's children, or to end the walk.
 SKIP, STOP = (tvm_ffi.WalkResult.SKIP, tvm_ffi.VisitInterrupt()) if _IS_NATIVE else (reflection.SKIP, reflection.STOP)
@@ -30,7 +31,7 @@ def find_all(root: Any, kind: Any) -> list[Any]:
 
 
 def rewrite(root: Any, rules: Rules, *, parents_first: bool = False) -> Any:
-    if _IS_NATIVE:
+    if _IS_NATIVE and (_COPIES_TENSORS or not walk(root, [(tvm_ffi.Tensor, lambda _: STOP)])):
         return tvm_ffi.structural_map(root, _by_class(rules), order="pre" if parents_first else "post")
     return reflection.rewrite(root, _by_class(rules), parents_first)
 
