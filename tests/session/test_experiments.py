@@ -274,7 +274,7 @@ def test_uses_and_builds_are_counted_across_processes(project):
     edited(project, plain.ir(after="FlattenBuffer#2"), "(5.0)", "(9.0)")
     for target, expected in [("FlattenBuffer#2", "3 9 7"), ("FlattenBuffer", "9 5 7")]:
         assert project.tracer("run", "--replace", f"{target}=edit.txt", "program.py").stdout.split() == expected.split()
-    last_build = "".join(plain.code().partition("; build 3 of 3")[1:])
+    last_build = "".join(plain.code().partition("; build 3 of 3")[1:]).replace("\n", " \t\n")
     edited(project, last_build, "7.000000e+00", "9.000000e+00")
     assert project.tracer("run", "--replace", "code=edit.txt", "program.py").stdout.split() == ["3", "5", "9"]
 

@@ -71,6 +71,7 @@ def _stands_for(recorder: Recorder, change: int, section: _Section, build: str) 
 
 
 def _sections(text: str) -> list[_Section]:
+    text = "\n".join(map(str.rstrip, text.split("\n")))  # Functions are found by the braces that end their lines.
     marks = list(BUILD_MARK.finditer(text))
     starts, ends = [0, *(each.end() for each in marks)], [*(each.start() for each in marks), len(text)]
     builds = [1, *(int(each[0].split()[2][:9]) for each in marks)]
