@@ -80,7 +80,7 @@ def equal() -> None:
 
 
 def round_trips() -> None:
-    """Each pass that changes MiniLM's IR, and its code. An editor that changes nothing would make no run at all."""
+    """After each pass that changes MiniLM's IR, and for its code."""
     program = [*programs()["MiniLM"], "--call"]
     plain, outcomes = record(*program), Counter[str]()
     stages = {each.reference: ["ir", plain.id, "--after", each.reference] for each in plain.passes() if each.changed}
@@ -88,8 +88,11 @@ def round_trips() -> None:
         Path("edit.txt").write_text(output([*TRACER, *command], Path.cwd()))
         output([*TRACER, "run", "--replace", f"{stage}=edit.txt", *program], Path.cwd(), ok=[0, 2])
         again = tracer.open().run()
-        is_same = again.status == "ok" and tracer.diff(plain, again, only="values").same
-        outcome = "the same bits" if is_same else "other values" if again.status == "ok" else "refused"
+        outcome = "the same bits" if tracer.diff(plain, again, only="values").same else "other values"
+        if again.status != "ok":
+            outcome = "refused"
+        elif any("TVM cannot parse" in each.text for each in again.entries()):
+            outcome += ", though TVM cannot parse some functions"
         outcomes[outcome] += 1
         print(f"{stage}: {outcome}", flush=True)
     print_table(["MiniLM's round trips", "stages"], ([name, str(count)] for name, count in outcomes.items()))

@@ -9,6 +9,7 @@ VERSION = next(
     (tuple(map(int, each.version.split(".")[:2])) for each in importlib.metadata.distributions(name="apache-tvm")), ()
 )
 
+CAN_SAVE_IR = importlib.metadata.version("apache-tvm-ffi").split(".")[:3] < ["0", "1", "15"]
 HAS_SOURCE_LINES = VERSION >= (0, 26)
 
 _FOR_26 = {

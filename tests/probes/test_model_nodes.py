@@ -17,7 +17,7 @@ from tvm.relax.frontend.onnx import from_onnx
 from tvm.s_tir import dlight, meta_schedule
 from tvm.script import ir as I
 from tvm.script import relax as R
-from tvm_versions import needs_tvm
+from tvm_versions import CAN_SAVE_IR, needs_tvm
 
 import tracer
 from tracer import pipeline
@@ -292,5 +292,8 @@ def test_the_rule_or_record_that_scheduled_each_kernel(record):
         call(module, X, fuse=False)
 
     schedules = reader_of(record(program)).nodes.schedules()
-    assert schedules.pop("add") == [f"tuning record of workload {workloads[0].as_json()[0]}, 2 ms when tuned"]
+    (tuned,) = schedules.pop("add")
+    assert tuned.startswith("tuning record of workload ") and tuned.endswith(", 2 ms when tuned")
+    if CAN_SAVE_IR:
+        assert f" {workloads[0].as_json()[0]}," in tuned
     assert schedules == {"softmax": ["dlight Softmaxes"], "tir_log": [None]}

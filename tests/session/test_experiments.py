@@ -194,6 +194,13 @@ def test_edit_says_before_the_editor_opens_that_a_stage_does_not_parse(project):
     assert not (project.folder / "opened").exists()
 
 
+def test_a_file_of_which_nothing_parses_is_no_plain_run(project):
+    project.run(PROGRAM)
+    project.write("edit.txt", project.tracer("ir", "--after", "MakePackedAPI").stdout)
+    done = project.tracer("run", "--replace", "MakePackedAPI=edit.txt", "program.py", status=2)
+    assert "TVM cannot parse fused_add_multiply_add as it is after tirx.MakePackedAPI, even unedited" in done.stderr
+
+
 def test_edit_asks_before_it_runs_anything_from_another_database(project):
     project.run(PROGRAM)
     shutil.copy(project.last().path, "theirs.db")

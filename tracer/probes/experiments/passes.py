@@ -76,6 +76,7 @@ def _replace(recorder: Recorder, change: Change, event: PassRun) -> list[str]:
     printed = {name: str(module[variables[name]].script(name=name)) for name in texts if name in variables}
     edited = [name for name in texts if name not in printed or _is_edited(name, texts[name], printed[name], variables)]
     # Parsing renames variables, which diff would show beside the edit. A file with no edit is a test of the parser.
+    obstacles = {}
     for name in edited or texts:
         text = texts[name]
         if name not in variables:
@@ -85,13 +86,19 @@ def _replace(recorder: Recorder, change: Change, event: PassRun) -> list[str]:
         metadata = parsing.metadata_of(module[variables[name]], printed[name])
         if (obstacle := parsing.obstacle(name, printed[name], variables, metadata)) is None:
             _put(module, variables[name], parsing.parse(text, variables, metadata))
-        elif edited:
-            refuse(
-                recorder,
-                f"TVM cannot parse {name} as it is after {event.name}, even unedited: {obstacle}. "
-                f"`tracer edit --after {event.name} --function {name}` names the nearest pass at which it can.",
-            )
-    return edited or list(texts)
+        else:
+            obstacles[name] = obstacle
+    replaced = [name for name in edited or texts if name not in obstacles]
+    if obstacles and (edited or not replaced):
+        name, obstacle = next(iter(obstacles.items()))
+        refuse(
+            recorder,
+            f"TVM cannot parse {name} as it is after {event.name}, even unedited: {obstacle}. "
+            f"`tracer edit --after {event.name} --function {name}` names the nearest pass at which it can.",
+        )
+    if obstacles:
+        recorder.note(f"the experiment leaves {listed(list(obstacles))} as they are, since TVM cannot parse them")
+    return replaced
 
 
 def _is_edited(name: str, text: FunctionText, printed: str, variables: dict[str, Any]) -> bool:
