@@ -1,4 +1,4 @@
-"""`tracer view` as a real server."""
+"""`tracer view` as a real server, and its page as a user has it."""
 
 import contextlib
 import json
@@ -9,7 +9,31 @@ import urllib.parse
 import urllib.request
 
 import pytest
-from harness import TRACER
+from harness import TRACER, wait_until
+from playwright.sync_api import expect
+
+LOGGING = {"log_level": 2, "debug_log_from_routines": True}
+# Counts the requests that are under way, and notes what is written on a canvas.
+_SPIES = """{
+    const [fetched, pen] = [fetch, CanvasRenderingContext2D.prototype];
+    const {fillText, scale} = pen;
+    Object.assign(window, {waiting: 0, lastAnswer: 0});
+    window.fetch = (address, options) => {
+        if (address.includes("revision")) return fetched(address, options);
+        waiting++;
+        return fetched(address, options).finally(() => (waiting--, lastAnswer = performance.now()));
+    };
+    pen.scale = function (...factors) {  // Each drawing begins with this.
+        this.canvas.written = [];
+        scale.apply(this, factors);
+    };
+    pen.fillText = function (text, ...place) {
+        this.canvas.written.push(text);
+        fillText.call(this, text, ...place);
+    };
+}"""
+
+expect.set_options(timeout=30_000)
 
 
 class Viewer:
@@ -54,3 +78,61 @@ def serve(project):
 
     with contextlib.ExitStack() as stack:
         yield serve
+
+
+@pytest.fixture
+def visit(serve, page):
+    """Opens an address of a new server. The pages close before the server does."""
+    page.context.add_init_script(_SPIES)
+
+    def visit(address="", *options):
+        page.viewer = serve(*options)
+        page.goto(f"{page.viewer.address}#/{address}")
+        return page
+
+    yield visit
+    for each in page.context.pages:
+        each.close()
+
+
+def go(page, address):
+    page.evaluate("address => location.hash = `#/${address}`", address)
+
+
+def press(page, *keys):
+    for key in keys:
+        page.keyboard.press(key)
+
+
+def click(page, name):
+    page.get_by_role("link", name=name).first.click()
+
+
+def rows(page):
+    return page.locator(".row .text")
+
+
+def chosen(page):
+    return page.locator(".row.chosen")
+
+
+def marked_line(page):
+    return page.locator(".half.chosen")
+
+
+def figures(page):
+    return dict(page.locator(".figure").evaluate_all("all => all.map(each => each.innerText.split('\\n'))"))
+
+
+def on_canvas(page):
+    return set(page.locator("canvas").evaluate("canvas => canvas.written"))
+
+
+def settle(page):
+    """Waits until the page has had all its answers for a while."""
+    page.evaluate("lastAnswer = performance.now()")
+    wait_until(lambda: page.evaluate("!waiting && performance.now() - lastAnswer > 300"))
+
+
+def forget_failed_requests(page):
+    page.errors[:] = [error for error in page.errors if not error.startswith("Failed to load resource")]

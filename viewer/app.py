@@ -17,8 +17,9 @@ from tracer.errors import TracerError
 from tracer.text.as_json import dumps
 from tracer.text.words import printable
 from tracer.viewer.guards import HOSTS, same_origin_only, token_required
-from tracer.viewer.request import ApiRequest
-from tracer.viewer.routes import comparisons, findings, passes, runs, timeline, tree, values
+from tracer.viewer.request import ApiRequest, DatabaseUnavailable
+from tracer.viewer.routes import comparisons, findings, model, passes, runs, timeline, tree, values
+from tracer.viewer.wording import in_page_words
 
 _PAGE = Path(__file__).parent / "page"
 _TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
@@ -32,6 +33,7 @@ ROUTES: dict[str, Handler] = {
     "children": tree.children,
     "stores": tree.stores,
     "entry": tree.entry,
+    "links": tree.links,
     "search": tree.search,
     "passes": passes.listed,
     "diff_rows": passes.diff_rows,
@@ -41,12 +43,17 @@ ROUTES: dict[str, Handler] = {
     "finding": findings.described,
     "comparison": comparisons.summary,
     "differences": comparisons.differences,
+    "causes": comparisons.causes,
     "difference": comparisons.diff_rows,
     "tensors": values.listed,
+    "nonfinite": values.nonfinite,
     "plane": values.plane,
     "cell": values.cell,
     "spans": timeline.spans,
+    "costs": timeline.costs,
+    "slowdown": comparisons.slowdown,
     "sizes": timeline.sizes,
+    "model": model.described,
 }
 
 
@@ -73,7 +80,10 @@ def _endpoint(database: Path, handler: Handler) -> Callable[[HttpRequest], Await
             with request:
                 body, status = handler(request), 200
         except TracerError as error:
-            body, status = {"error": printable(str(error))}, 400
+            body, status = (
+                {"error": printable(in_page_words(str(error)))},
+                503 if isinstance(error, DatabaseUnavailable) else 400,
+            )
         return Response(dumps(body), status, media_type="application/json")
 
     async def endpoint(http_request: HttpRequest) -> Response:

@@ -14,6 +14,7 @@ from tracer.api.database import Database, connection_of
 from tracer.api.runs import Run, reader_of
 from tracer.errors import TracerError
 from tracer.settings import process
+from tracer.store.database import catalog
 from tracer.store.read.reader import RunReader
 from tracer.text.lines import Line, Styled, all_styled
 from tracer.text.words import printable
@@ -21,6 +22,10 @@ from tracer.text.words import printable
 T = TypeVar("T")
 _REQUIRED: Any = object()
 _LARGEST = 2**62  # SQLite's integers have 64 bits.
+
+
+class DatabaseUnavailable(TracerError):
+    """The database cannot be opened just now. The page shows the view again once it can."""
 
 
 class ApiRequest(contextlib.ExitStack):
@@ -48,7 +53,13 @@ class ApiRequest(contextlib.ExitStack):
         paths = [self.path] if snapshot is None else [each for each in self.snapshots() if each.name == snapshot]
         if not paths:
             raise TracerError(f"there is no snapshot {snapshot} of {self.path.name}. Choose from the list of runs.")
-        database = self.enter_context(Database(paths[0], read_only=True))
+        try:
+            database = self.enter_context(Database(paths[0], read_only=True))
+        except TracerError as error:
+            if snapshot:
+                raise
+            gone = f"the database {self.path} is gone. The page goes on when it is back."
+            raise DatabaseUnavailable(str(error) if self.path.exists() else gone) from None
         connection_of(database).stop_when(self.cancelled.is_set)
         return database
 
@@ -67,6 +78,13 @@ class ApiRequest(contextlib.ExitStack):
         named = {each.name: each for folder in reversed(folders) for each in (folder / "snapshots").glob("*.db")}
         files = sorted(named.values(), key=lambda each: (len(each.name), each.name))
         return {each: int(found[1]) for each in files if (found := name.fullmatch(each.name)) and not each.is_symlink()}
+
+
+def edition_of(reader: RunReader) -> Hashable:
+    """It changes whenever the run does: as it grows, ends or is pruned."""
+    run, logged = reader.info, sum(each.entries for each in reader.logged.heads)
+    progress = catalog.progress(reader.connection, run.id), logged, reader.count("note"), reader.count("truncated")
+    return reader.path, run.key, run.status, run.seconds, run.unread, progress
 
 
 def pieces(line: Line) -> list[Styled]:

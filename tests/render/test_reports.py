@@ -6,7 +6,7 @@ from pathlib import Path
 
 import onnx
 import pytest
-from browser import chromium, page  # noqa: F401
+from browser import browsers, page  # noqa: F401
 from harness import ROOT, refusal
 from markdown_it import MarkdownIt
 from programs import call_graph, layer

@@ -7,48 +7,20 @@ import threading
 
 import named_models
 import numpy as np
-import pytest
 import tvm
-from browser import chromium, page  # noqa: F401
+from browser import browsers, in_both_browsers, page  # noqa: F401
 from harness import TRACER, wait_until
 from loops import loop, outputs
 from playwright.sync_api import expect
 from programs import WEIGHTS, X, call_graph, call_kernel, layer, scale_function
 from tvm.relax.frontend.onnx import from_onnx
-from viewing import serve  # noqa: F401
+from viewing import LOGGING, chosen, marked_line, press, rows, serve, visit  # noqa: F401
 
 import tracer
 
 # ruff: noqa: F811
-expect.set_options(timeout=30_000)
 log = tracer.get_logger()
-LOGGING = {"log_level": 2, "debug_log_from_routines": True}
 MARKUP = "<img src=x onerror=alert(1)>\x1b[31m"
-
-
-@pytest.fixture
-def visit(serve, page):
-    """The page closes before the server does."""
-
-    def visit(address="", *options):
-        page.goto(f"{serve(*options).address}#/{address}")
-        return page
-
-    yield visit
-    page.close()
-
-
-def press(page, *keys):
-    for key in keys:
-        page.keyboard.press(key)
-
-
-def rows(page):
-    return page.locator(".row .text")
-
-
-def chosen(page):
-    return page.locator(".row.chosen")
 
 
 def epochs(count=3, steps=4):
@@ -58,6 +30,7 @@ def epochs(count=3, steps=4):
                 log.info(f"step{epoch}.{step}")
 
 
+@in_both_browsers
 def test_runs_are_listed_filtered_and_picked_for_comparing(record, visit):
     record(epochs, label="first")
     record(epochs, 2, label="second", log_level=2)
@@ -123,6 +96,7 @@ def test_the_settings_of_the_command_start_the_tree(record, visit):
     expect(visit("tree", "--debug-highlight-pcre=p2[.]1").locator(".match")).to_have_text("p2.1")
 
 
+@in_both_browsers
 def test_a_long_tree_is_paged_searched_and_walked_by_keys(record, visit):
     record(epochs, 700, 3)
     page = visit("tree")
@@ -190,6 +164,7 @@ def test_a_crashed_run_opens_where_it_died(project, visit):
     expect(page.locator("header")).to_contain_text("crashed by SIGABRT")
 
 
+@in_both_browsers
 def test_logged_text_stays_text(record, visit):
     def program():
         with tracer.scope(MARKUP, **{MARKUP: MARKUP}):
@@ -198,7 +173,7 @@ def test_logged_text_stays_text(record, visit):
     record(program, label="plain")
     record(lambda: [program(), log.info(MARKUP)], label=MARKUP)
     page = visit()
-    for address in ("runs", "tree?entry=1", "compare", "values", "time?entry=1"):
+    for address in ("runs", "tree?entry=1", "compare", "values", "time?entry=1&with=1"):
         page.evaluate("address => location.hash = `#/${address}`", address)
         expect(page.locator("nav a[aria-current=page]")).to_have_text(address.partition("?")[0])
         expect(page.locator("main")).to_contain_text(r"<img src=x onerror=alert(1)>\x1b[31m")
@@ -215,6 +190,7 @@ def test_routine_lines_open_under_their_call(record, visit):
     expect(page.locator(".store").last).to_have_text("C[59, 3]{=0.00} = 478.00 = A[59, 3]{=239.00} * B[3]{=2.00}")
 
 
+@in_both_browsers
 def test_passes_a_history_and_the_origin_of_a_line(record, visit):
     run = record(call_graph, layer())
     page = visit("passes")
@@ -234,6 +210,7 @@ def test_passes_a_history_and_the_origin_of_a_line(record, visit):
     page.reload()
     page.locator(".origin a").click()
     expect(page.locator("h1")).to_have_text("tirx.BindTarget")
+    expect(marked_line(page)).to_contain_text("T.func_attr")
     page.locator(".item").last.click()
     expect(page.locator(".diff-rows")).to_contain_text("@__tvm_ffi_relu(")
 
@@ -253,6 +230,7 @@ def test_a_long_diff_is_folded_and_only_partly_in_the_page(project, visit):
     assert page.locator(".pair").count() < 150
 
 
+@in_both_browsers
 def test_a_comparison_steps_from_the_first_difference_to_an_element(record, visit):
     other = WEIGHTS.copy()
     other[1, 5] += 1
@@ -265,15 +243,16 @@ def test_a_comparison_steps_from_the_first_difference_to_an_element(record, visi
     expect(page.locator(".stage h1")).to_have_text("matmul")
     press(page, "j")
     expect(page.locator(".stage h1")).to_have_text("relu")
-    page.get_by_role("link", name="Open in Values").click()
-    expect(page.locator(".banner")).to_contain_text("2 of 16 elements differ")
+    page.locator(".stage").get_by_role("link", name="in Values").click()
+    expect(page.locator(".difference")).to_contain_text("2 of 16 elements differ")
     expect(page.locator(".cell h2")).to_contain_text(f"[0, 5] = {(X @ other)[0, 5]}  and {(X @ WEIGHTS)[0, 5]}")
     page.go_back()
-    page.get_by_label("atol").fill("100")
-    press(page, "Enter")
+    expect(page.get_by_label("atol")).to_have_value("0")
+    page.get_by_label("atol").press_sequentially("100\n")
     expect(page.locator(".report")).to_contain_text("only within the tolerance")
 
 
+@in_both_browsers
 def test_a_click_on_a_nan_shows_its_stores_and_why(record, visit):
     a = np.ones((4, 4), "float32")
     a[2, 3] = np.nan
@@ -294,14 +273,15 @@ def test_a_click_on_a_nan_shows_its_stores_and_why(record, visit):
     expect(page.locator(".cell h2")).to_have_text("C[2, 2] = 3.0")
     page.get_by_role("button", name="Compare with another").click()
     page.locator(".item", has_text="A").first.click()
-    expect(page.locator(".banner")).to_contain_text("15 of 16 elements differ")
+    expect(page.locator(".difference")).to_contain_text("15 of 16 elements differ")
 
 
+@in_both_browsers
 def test_the_flame_chart_zooms_and_leads_to_a_pass(record, visit):
     run = record(tvm.compile, layer(), "llvm")
     page = visit("time")
     page.locator("canvas").click(position={"x": 700, "y": 60})
-    expect(page.locator(".toolbar")).to_contain_text("compile")
+    expect(page.locator(".toolbar").last).to_contain_text("compile")
     press(page, "w")
     expect(page).to_have_url(re.compile(r"from=\d+&to=\d+"))
     lines = len(run.ir(after="LegalizeOps").splitlines())
@@ -336,7 +316,7 @@ def test_a_failed_run_opens_at_its_error(project, visit):
 def test_a_difference_of_samples_says_so(record, visit):
     for _ in range(2):
         record(lambda: log.info("values", values=np.zeros(5000)), max_tensor_bytes=100)
-    expect(visit("values?with=1&against=1:field:0").locator(".banner")).to_contain_text("sampled elements differ")
+    expect(visit("values?with=1&against=1:field:0").locator(".difference")).to_contain_text("sampled elements differ")
 
 
 def test_a_long_loop_is_folded_and_a_hashed_tensor_says_how_to_keep_it(visit):
@@ -353,13 +333,14 @@ def test_back_resets_a_field_that_has_the_focus(record, visit):
     for count in (2, 3):
         record(epochs, count)
     page = visit()
-    for view, label in [("tree", "truncate"), ("compare", "atol")]:
+    for view, label, default in [("tree", "truncate", ""), ("compare", "atol", "0")]:
         page.evaluate("view => location.hash = `#/${view}`", view)
+        expect(page.get_by_label(label, exact=True)).to_have_value(default)
         page.get_by_label(label, exact=True).fill("2")
         press(page, "Enter")
         expect(page).to_have_url(re.compile(f"{label}=2"))
         page.go_back()
-        expect(page.get_by_label(label, exact=True)).to_have_value("")
+        expect(page.get_by_label(label, exact=True)).to_have_value(default)
     expect(page.locator(".report")).to_contain_text("+ epoch2")
     page.get_by_label("atol", exact=True).evaluate("""field => {
         const address = location.hash;
@@ -368,7 +349,7 @@ def test_back_resets_a_field_that_has_the_focus(record, visit):
         field.dispatchEvent(new Event("change", {bubbles: true}));
         location.hash = address;  // Before the page has seen the edit.
     }""")
-    expect(page.get_by_label("atol", exact=True)).to_have_value("")
+    expect(page.get_by_label("atol", exact=True)).to_have_value("0")
 
 
 def test_the_wheel_scrolls_through_a_thousand_threads(record, visit):
@@ -393,7 +374,7 @@ def test_a_narrow_window_holds_every_view(record, visit):
         record(call_graph, layer(weights), label="a-label-of-some-length")
     page = visit()
     page.set_viewport_size({"width": 600, "height": 700})
-    for key, part in zip("r12345", [".runs", ".row", ".half", ".half", ".heat", ".flame"], strict=True):
+    for key, part in zip("r123456", [".runs", ".row", ".half", ".half", ".heat", ".flame", ".model"], strict=True):
         press(page, key)
         expect(page.locator(part).first).to_be_visible()
         expect(page.locator("html")).to_have_js_property("scrollWidth", 600)
@@ -425,7 +406,7 @@ def test_the_models_names_are_shown_and_found(record, visit):
     expect(page.locator(".list h3")).to_have_text(["main", "/layer1/Softmax", "/layer2/Log +1"])
     page.locator(".list a", has_text="layer2.bias").last.click()
     expect(page.locator(".nodes pre")).to_have_text("layer2.bias in layer2 (parameter)")
-    page.get_by_role("link", name="Tree").click()
+    page.get_by_role("link", name="tree", exact=True).click()
     page.get_by_label("Search", exact=True).fill("layer2/Soft")
     press(page, "Enter")
     expect(chosen(page)).to_contain_text("call /layer2/Softmax")

@@ -177,7 +177,9 @@ def test_no_address_makes_a_route_fail(record, serve):
     values = ["", "0", "1", "5", "-1", "9" * 30, "1e999", "nan", "x", "(", "1,0", "-1,-1", "main", "\0", call["key"]]
     for route in ROUTES:
         for _ in range(40):
-            more = rng.sample([*names.split(), *"window prune truncate highlight regex text atol run".split()], 3)
+            more = rng.sample(
+                [*names.split(), *"window prune truncate highlight regex text atol run since with".split()], 3
+            )
             sound = {"run": 2, "with": 1, "pass": 3, "entry": 3, "tensor": call["key"], "function": "main", "line": 1}
             sound |= {"call": call["call"], "text": "a", "side": "b", "step": 0}
             query = urllib.parse.urlencode(sound | {name: rng.choice(values) for name in more})
@@ -222,7 +224,7 @@ def test_every_element_that_differs_is_counted(record, serve):
         record(lambda sign=sign: log.info("values", big=np.array([2**62 + sign, 5]), zero=np.array([0.0 * sign, 1])))
     viewer = serve()
     big, zero = (viewer.ask("plane", run=1, with_=2, tensor=key, against=key) for key in ("1:field:0", "1:field:1"))
-    assert (big["differing"], big["cells"], zero["differing"]) == (1, [[2, 0]], 1)
+    assert (big["differing"], big["cells"], zero["differing"]) == (1, [["2", "0"]], 1)
 
 
 def test_the_size_of_a_dump_is_that_of_all_its_functions(project, serve):

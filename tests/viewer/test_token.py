@@ -12,7 +12,7 @@ import urllib.parse
 from pathlib import Path
 
 import pytest
-from browser import chromium, page  # noqa: F401
+from browser import browsers, page  # noqa: F401
 from harness import TRACER, wait_until
 from playwright.sync_api import expect
 from viewing import Viewer, serve  # noqa: F401
@@ -72,7 +72,7 @@ def test_no_route_answers_without_the_token(serve):
 def test_a_visitor_without_the_token_is_told_what_to_do(serve, page):
     page.goto(f"{serve().root}#/tree")
     shows(page, "Open the whole address that tracer view printed")
-    expect(page.locator("header")).to_contain_text("open the address")
+    expect(page.locator(".trouble")).to_contain_text("Open the whole address")
     assert "private words" not in page.content() and "debug.db" not in page.content()
     forget_refusals(page)
 

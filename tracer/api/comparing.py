@@ -14,6 +14,8 @@ from tracer.render.diff.layout import report_lines
 from tracer.render.diff.summary import report_of
 from tracer.render.html.markup import cell_html
 from tracer.settings import process
+from tracer.settings.schema import Settings
+from tracer.store.database.catalog import RunInfo
 from tracer.text.lines import Line, plain_text
 
 _WIDTH = 120
@@ -56,10 +58,15 @@ def diff(
     if invalid := [name for name in settings if name not in SETTINGS_OF_DIFF]:
         raise unknown("setting of tracer.diff()", invalid[0], SETTINGS_OF_DIFF)
     focus = Focus(only, pass_name, function, kernel, everything, node)
-    given = process.current().with_arguments(settings)
     old, new = reader_of(a, fresh=True), reader_of(b, fresh=True)
-    newer = max(old.info, new.info, key=lambda info: (info.started, info.id))
+    chosen = settings_between(old.info, new.info, settings)
+    return DiffResult(*msgspec.structs.astuple(compare_runs(old, new, chosen, focus)))
+
+
+def settings_between(a: RunInfo, b: RunInfo, arguments: dict[str, Any]) -> Settings:
+    """A setting of the diff that is given nowhere is that of the newer run."""
+    given = process.current().with_arguments(arguments)
+    newer = max(a, b, key=lambda info: (info.started, info.id))
     # Ids mean something for one pair of runs only.
     inherited = [name for name in SETTINGS_OF_DIFF if name not in (*given.sources, "debug_scope_id_pairs")]
-    chosen = msgspec.structs.replace(given.settings, **{name: newer.setting(name) for name in inherited})
-    return DiffResult(*msgspec.structs.astuple(compare_runs(old, new, chosen, focus)))
+    return msgspec.structs.replace(given.settings, **{name: newer.setting(name) for name in inherited})

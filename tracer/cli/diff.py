@@ -105,7 +105,7 @@ def command(
     if as_json:
         write_text([dumps(result.as_dict(), indent=2)], output, [old.path, new.path])
     elif form == "html":
-        write_text(map(with_tilde, page.page_lines(report)), output, [old.path, new.path])
+        write_text(map(with_tilde, page.page_lines(report, (result.a, result.b), names)), output, [old.path, new.path])
     elif output:
         write_text(map(with_tilde, map(line_text, lines)), output, [old.path, new.path])
     else:

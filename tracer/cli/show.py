@@ -11,7 +11,7 @@ from tracer.errors import TracerError, unknown
 from tracer.query.following import follow
 from tracer.render.run.descriptions import Describer
 from tracer.render.run.filters import filtered, is_chosen, with_warnings_folded, without_unshown_records
-from tracer.render.run.heading import circumstances, title
+from tracer.render.run.heading import title
 from tracer.render.run.tree import event_lines, tree_lines
 from tracer.render.run.view import View, Walk
 from tracer.settings.schema import Settings, Severity
@@ -21,6 +21,7 @@ from tracer.store.read.reader import RunReader
 from tracer.text.items import Item, Omission
 from tracer.text.lines import dim
 from tracer.text.settings import shown_settings
+from tracer.text.words import circumstances
 
 _KINDS = "scope log output compile pass codegen call transfer error note truncated".split()
 _MOST_LINES = 5

@@ -21,6 +21,13 @@ class FunctionVersion(NamedTuple):
     after: Parts
 
 
+class Origin(NamedTuple):
+    """`line` counts from 0, in the function as the pass left it."""
+
+    node: PassNode
+    line: int
+
+
 def versions(reader: RunReader, tree: PassTree, function: str) -> list[FunctionVersion]:
     """The passes that changed a function, in the order they ended; not a wrapper whose inner passes did it all."""
 
@@ -45,7 +52,7 @@ def versions(reader: RunReader, tree: PassTree, function: str) -> list[FunctionV
 
 def origin(
     reader: RunReader, tree: PassTree, function: str, listing: Listing, line: int, until: PassNode
-) -> PassNode | None:
+) -> Origin | None:
     """The last pass up to `until` that wrote a line (from 0) of a function; None if the record shows no such pass.
 
     A pass that only indented the line, or renamed its variables, did not write it.
@@ -70,7 +77,7 @@ def origin(
         else:  # A dump does not show every change, and the line may be older than one that it lacks.
             writer, earlier = None, past[-1].after
         if (found := line_in(earlier)) is None:
-            return writer
+            return Origin(writer, line) if writer else None
         parts, line = earlier, found
     return None
 

@@ -67,11 +67,12 @@ class Stats(msgspec.Struct, frozen=True):
     launches: list[CallCost] = []
 
 
-class _Calls(NamedTuple):
-    """The calls of one kernel for the same nodes. `place` is that of the first."""
+class KernelCalls(NamedTuple):
+    """The calls of one kernel for the same nodes. `first` is the id of the first, and `place` its place."""
 
     kernel: str
     nodes: tuple[ModelNode, ...]
+    first: int
     place: int
     number: int
     seconds: float
@@ -80,6 +81,10 @@ class _Calls(NamedTuple):
 def stats_of(reader: RunReader, chosen: NodeFilter | None = None) -> Stats:
     """With `chosen`, it has only the kernels' calls behind those nodes."""
     return _with_cpu_time(reader, _by_nodes(reader, chosen))
+
+
+def kernel_calls(reader: RunReader) -> list[KernelCalls]:
+    return _named_calls(reader, _totals(reader).kernels)
 
 
 def _by_nodes(reader: RunReader, chosen: NodeFilter | None) -> Stats:
@@ -114,30 +119,30 @@ def _schedules(reader: RunReader) -> dict[str, str | None]:
     return {name: each[0] if len(each) == 1 else " or ".join(one or "none" for one in each) for name, each in found}
 
 
-def _named_calls(reader: RunReader, kernels: list[CallCost]) -> list[_Calls]:
+def _named_calls(reader: RunReader, kernels: list[CallCost]) -> list[KernelCalls]:
     names, callers = {each.name for each in kernels}, reader.callers()
     rows = (row for row in reader.rows_of_kind("call") if row.id not in callers)
     calls = itertools.chain(
         ((row, len(row.times), sum(row.times)) for row in rows),
         ((each.example, each.calls, each.nanoseconds / 1e9) for each in reader.logged.totals if not each.holds_calls),
     )
-    found: dict[tuple[str, tuple[ModelNode, ...]], _Calls] = {}
+    found: dict[tuple[str, tuple[ModelNode, ...]], KernelCalls] = {}
     for row, count, seconds in calls:
         if row.text in names and row.ended is not None and not row.is_launch:
             key = row.text, tuple(reader.nodes.of_call(row))
-            known = found.get(key) or _Calls(*key, row.place, 0, 0.0)
-            found[key] = _Calls(*key, known.place, known.number + count, known.seconds + seconds)
+            known = found.get(key) or KernelCalls(*key, row.id, row.place, 0, 0.0)
+            found[key] = known._replace(number=known.number + count, seconds=known.seconds + seconds)
     return list(found.values())
 
 
-def _grouped(calls: list[_Calls], key: Callable[[_Calls], Key]) -> dict[Key, list[_Calls]]:
+def _grouped(calls: list[KernelCalls], key: Callable[[KernelCalls], Key]) -> dict[Key, list[KernelCalls]]:
     groups = defaultdict(list)
     for each in calls:
         groups[key(each)].append(each)
     return groups
 
 
-def _added_up(calls: list[_Calls]) -> tuple[int, float, list[ModelNode]]:
+def _added_up(calls: list[KernelCalls]) -> tuple[int, float, list[ModelNode]]:
     nodes = distinct(node for each in calls for node in each.nodes)
     return sum(each.number for each in calls), sum(each.seconds for each in calls), nodes
 

@@ -54,14 +54,40 @@ def difference(a: Array, b: Array) -> Array:
         return np.where(unequal(a, b), real(subtracted(b, a)), 0.0)
 
 
-def pooled(plane: Array) -> tuple[Array, tuple[int, int]]:
-    """Blocks of cells as one, with the size of a block. A block shows a NaN, else its value farthest from 0."""
+def extremes(plane: Array) -> tuple[Array, Array, tuple[int, int]]:
+    """The row and the column of the element that stands for each block of cells, and the size of a block.
+
+    That is a NaN, else the value farthest from 0.
+    """
     down, across = (math.ceil(size / most) for size, most in zip(plane.shape, _MOST_CELLS, strict=True))
     padded = np.pad(plane, [(0, -plane.shape[0] % down), (0, -plane.shape[1] % across)])
     tiles = padded.reshape(-1, down, padded.shape[1] // across, across).swapaxes(1, 2)
-    blocks = tiles.reshape(*tiles.shape[:2], -1)
-    farthest = np.abs(blocks).argmax(axis=2, keepdims=True)  # For argmax, NaN is the greatest of all.
-    return np.take_along_axis(blocks, farthest, axis=2)[:, :, 0], (down, across)
+    farthest = np.abs(tiles.reshape(*tiles.shape[:2], -1)).argmax(axis=2)  # For argmax, NaN is the greatest of all.
+    rows, columns = np.indices(farthest.shape)
+    return rows * down + farthest // across, columns * across + farthest % across, (down, across)
+
+
+def steps_among(marked: Array, plane: Plane) -> dict[str, Any]:
+    """Where the plane's element stands among the `marked` ones, and the next of those. The last leads to the first."""
+    shape, places = marked.shape or (1,), np.flatnonzero(marked)
+    indices, here = np.unravel_index(places, shape), np.ravel_multi_index(plane.at or (0,), shape)
+    planes, own = np.zeros(len(places), int), 0
+    for axis in (axis for axis in range(marked.ndim) if axis not in plane.axes):
+        planes, own = planes * shape[axis] + indices[axis], own * shape[axis] + plane.at[axis]
+    distinct, firsts = np.unique(planes, return_index=True)
+    before, after = (int(places.searchsorted(here, side)) for side in ("left", "right"))
+
+    def index(position: int) -> list[int]:
+        return [int(each[position % len(places)]) for each in indices[: marked.ndim]]
+
+    return {
+        "count": len(places),
+        "position": after if after > before else None,
+        "previous": index(before - 1),
+        "next": index(after),
+        "planes": len(distinct),
+        "next_plane": index(firsts[distinct.searchsorted(own, "right") % len(distinct)]),
+    }
 
 
 def histogram(values: Array) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from tracer.store.database.catalog import RunInfo
 from tracer.store.read.passes import Pass
 from tracer.store.read.sources import tensor_type
 from tracer.store.read.steps import Steps
+from tracer.store.read.tensor_search import first_made
 from tracer.store.read.tensors import Tensor
 from tracer.text.lines import Line, Styled, dim, status_word, table
 from tracer.text.model_nodes import kernel_text, last_node_text, nodes_text
@@ -111,8 +112,7 @@ def nonfinite_lines(tensors: list[Tensor], naming: Naming, steps: Steps) -> Iter
 
     made = [each for each in tensors if each.makes_nonfinite]
     first_nan = next((each for each in tensors if each.nan), None)
-    first = next((each for each in made if each.nan), made[0] if made else None)
-    if first is None:
+    if (first := first_made(tensors)) is None:
         verdict, shown = Styled("no kernel turned finite inputs into NaN or inf", "bold"), first_nan or tensors[0]
         yield [verdict, f"; in {shown.kernel}, the {shown.role} {counts(shown)}"]
         if shown.nodes:

@@ -111,6 +111,19 @@ def outcome_text(run: "RunInfo") -> str:
     return f"{run.status} by {name}"
 
 
+def circumstances(run: "RunInfo") -> str:
+    facts = run.facts
+    about = [
+        clock_time(run.started) + " UTC",
+        facts.get("tvm") and f"TVM {facts['tvm']}",
+        facts.get("tilelang") and f"tilelang {facts['tilelang']}",
+        facts.get("python") and f"Python {facts['python']}",
+        facts.get("host") and f"on {facts['host']}",
+        facts.get("git_commit") and f"commit {facts['git_commit'][:10]}",
+    ]
+    return phrases(about, ", ")
+
+
 def with_tilde(text: str) -> str:
     """For plain text, Markdown and HTML."""
     for home in _spellings(os.environ.get("HOME")):

@@ -29,6 +29,31 @@ export function adjust(parts) {
   location.replace(changed(parts));
 }
 
+/** For what the view shows already, such as an opened branch. It is lost if the user has left the `view` meanwhile. */
+export function remember(view, parts) {
+  if (here().view === view) history.replaceState(null, "", changed(parts));
+}
+
+/** Another view of a run. The other run and the tolerance stay chosen. */
+export function elsewhere(run, parts) {
+  const { with: other, atol, rtol } = here();
+  const target = `${parts.run ?? run}`;
+  return addressOf({ view: parts.view, run, with: other === target ? null : other, atol, rtol, ...parts });
+}
+
+/** A tab of a run. The pass and the function stay chosen too. */
+export function tab(run, view) {
+  const { pass, function: name, entry, of, view: from } = here();
+  const chosen = from !== "runs" && { pass, function: name };
+  const marked = ["tree", "time"].includes(view) && chosen && { entry: (!of && entry) || pass };
+  return elsewhere(run, { view, ...chosen, ...marked });
+}
+
+/** The parts that choose an entry of the tree, or one of its stores. The tree then scrolls there. */
+export function atEntry(entry, store = null) {
+  return { entry, store, top: null };
+}
+
 export function numbers(text) {
   return text ? text.split(",").map(Number) : [];
 }

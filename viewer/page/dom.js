@@ -1,5 +1,7 @@
 // Building elements. Text only ever becomes text nodes, so nothing that was logged can act as markup.
 
+import { restoreFocus } from "./focus.js";
+
 /** `h("a.link", {href}, "text")`. Attributes that are false or absent are left out; `onclick` and the like listen. */
 export function h(selector, ...content) {
   const [tag, ...classes] = selector.split(".");
@@ -8,10 +10,11 @@ export function h(selector, ...content) {
   return filled(element, content);
 }
 
-/** Replaces an element's children, with the same leniency as `h`. */
+/** Replaces an element's children, with the same leniency as `h`. The focus moves to the new control of its name. */
 export function show(element, ...content) {
   element.replaceChildren();
-  return filled(element, content);
+  restoreFocus(filled(element, content));
+  return element;
 }
 
 /** Like `show`; but controls that are in use stay, unless their `state` has changed by other means, such as Back. */

@@ -1,6 +1,7 @@
 // The keyboard, and the overlay that explains it. A key is [names, what it does, action].
 
 import { button, h, show } from "./dom.js";
+import { forgetFocus } from "./focus.js";
 
 const NAMES = { ArrowUp: "↑", ArrowDown: "↓", ArrowLeft: "←", ArrowRight: "→" };
 const overlay = h("dialog.help", {
@@ -27,6 +28,7 @@ addEventListener("keydown", (event) => {
   if (event.target.matches("input:not([type=checkbox]), select")) {
     if (event.key !== "Escape") return;
     event.preventDefault(); // It would clear a search field.
+    forgetFocus();
     return event.target.blur();
   }
   if (event.key === "Enter" && event.target.matches("a, button, summary")) return;

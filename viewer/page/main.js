@@ -2,17 +2,20 @@
 //
 // A view is a function of {run, life}. It gives an `element`, its `keys`, and `update(place, state)`, which is called
 // for each new address and whenever the database has changed. `life` is a signal that ends with the view.
+// `state.version` changes with the run. All else that a view shows follows from the address, so a reload gives the same.
 
-import { addressOf, here } from "./address.js";
+import { here, tab } from "./address.js";
 import { ask, watch } from "./api.js";
+import { showTrouble, showVerdict } from "./banners.js";
 import { h, show } from "./dom.js";
-import { showHeader, showReached, TABS } from "./header.js";
+import { forgetFocus } from "./focus.js";
+import { showHeader, TABS } from "./header.js";
 import { setKeys, showHelp } from "./keys.js";
 import { failure, notice } from "./pane.js";
 import { applyTheme, toggleTheme } from "./theme.js";
 import { runTitle } from "./words.js";
 
-const VIEWS = ["runs", ...TABS, "findings"];
+const VIEWS = ["runs", ...TABS, "findings", "cause"];
 const main = document.querySelector("main");
 
 const modules = {};
@@ -22,7 +25,7 @@ let refreshes = 0;
 
 const everywhere = [
   ["r", "the list of runs", () => location.hash = "#/runs"],
-  ["1 2 3 4 5", TABS.join(", "), (key) => location.hash = addressOf({ view: TABS[key - 1], run: lastRun })],
+  ["1 2 3 4 5 6", TABS.join(", "), (key) => location.hash = tab(lastRun, TABS[key - 1])],
   ["t", "light or dark", toggleTheme],
   ["?", "these keys", showHelp],
 ];
@@ -39,12 +42,18 @@ async function update() {
     document.title = [run && runTitle(run), place.view, "tracer"].filter(Boolean).join(" – ");
     // `last` may come to mean another run, so the view is tied to the number.
     const fixed = run && (name.endsWith(".db") ? name : `${run.id}`);
-    mount(place.view, fixed, make).update(place, { list, about: run, version: run?.live ? refreshes : run?.took });
+    showVerdict(fixed, run?.verdict, place.view);
+    const view = mount(place.view, fixed, make);
+    const hasJustStopped = Boolean(shown.wasLive && !run?.live);
+    shown.wasLive = run?.live;
+    const state = { list, about: run, version: run?.live ? refreshes : run?.edition, refreshes, hasJustStopped };
+    await view.update(place, state);
   } catch (error) {
     if (ordinal !== updates) return;
     listing = described = undefined;
     unmount();
     showHeader(place, [], undefined, undefined);
+    showVerdict();
     show(main, failure(error, update));
   }
 }
@@ -72,6 +81,7 @@ function mount(name, run, make) {
 function unmount() {
   shown?.life.abort();
   shown = undefined;
+  if (!document.activeElement.closest("header")) forgetFocus();
   setKeys({ everywhere });
 }
 
@@ -83,7 +93,8 @@ function missing() {
   };
 }
 
-function refresh() {
+function refresh(isBack) {
+  if (isBack) unmount(); // Any part of it may have failed.
   listing = described = undefined;
   refreshes++;
   return update();
@@ -92,6 +103,6 @@ function refresh() {
 applyTheme();
 addEventListener("hashchange", update);
 update();
-watch(refresh, showReached);
+watch(refresh, showTrouble);
 // The first view does not wait for the others. They come soon after, since a browser never retries a module that failed.
 setTimeout(() => Promise.allSettled(VIEWS.map(load)), 1000);

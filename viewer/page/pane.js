@@ -21,7 +21,8 @@ export class Pane {
     this.#key = undefined;
   }
 
-  /** Shows what `make` gives, unless the pane already shows that `key`. `make` gets a function to ask the server with. */
+  /** Shows what `make` gives, unless the pane already shows that `key`. `make` gets a function to ask the server with.
+   * It gives whether that is shown: not if it failed, was cancelled, or gave way to a later load. */
   load(key, make, waiting = "Loading…") {
     if (this.#key !== JSON.stringify(key)) this.#loading = this.#show(make, waiting);
     this.#key = JSON.stringify(key);
@@ -47,9 +48,11 @@ export class Pane {
     try {
       const content = await make((route, parameters) => ask(route, parameters, signal), signal);
       if (!signal.aborted) show(this.element, content);
+      return !signal.aborted;
     } catch (error) {
       // What it waited for may have been another pane's, and cancelled.
       if (!signal.aborted && error.name !== "AbortError") show(this.element, failure(error, again));
+      return false;
     } finally {
       clearTimeout(timer);
     }

@@ -13,10 +13,16 @@ export function duration(nanoseconds) {
   return `${Number((nanoseconds / size).toPrecision(3))} ${unit}`;
 }
 
+/** No digit before the point is rounded away. Whole numbers come from the server as text, and stay as they are. */
 export function number(value, digits = 4) {
   if (typeof value !== "number") return `${value ?? "none"}`;
-  const isPlain = value === 0 || (Math.abs(value) >= 1e-3 && Math.abs(value) < 1e5);
-  return isPlain ? `${Number(value.toPrecision(digits))}` : value.toExponential(digits - 2);
+  const size = Math.abs(value);
+  if (size !== 0 && (size < 1e-3 || size >= 1e7)) return value.toExponential(digits - 1);
+  return `${Number(value.toPrecision(Math.max(digits, size.toFixed(0).length)))}`;
+}
+
+export function seconds(value) {
+  return value == null ? "" : duration(value * 1e9);
 }
 
 export function statusBadge(status, text = status) {
@@ -24,7 +30,16 @@ export function statusBadge(status, text = status) {
 }
 
 export function runTitle(run) {
-  return `run ${run.id}${run.label ? ` · ${run.label}` : ""}`;
+  return [`run ${run.id}`, run.label, run.experiment && "experiment"].filter(Boolean).join(" · ");
+}
+
+export function experimentChip({ experiment }) {
+  return experiment && h("span.chip.experiment", `experiment: ${experiment}`);
+}
+
+/** `who` is blame or the sanitizer. */
+export function accusedBadge(who) {
+  return who && h("span.badge.accused", `✕ named by ${who}`);
 }
 
 /** For a menu of runs and their snapshots. */

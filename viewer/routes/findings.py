@@ -1,6 +1,5 @@
 """What `tracer sanitize` found in a run, and where that is in the IR."""
 
-import contextlib
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -10,18 +9,17 @@ from tracer.store.read.passes import PassNode, PassTree
 from tracer.store.read.reader import Row, RunReader
 from tracer.text.words import printable
 from tracer.viewer.diff_rows import in_colour
+from tracer.viewer.ir_lines import IRLine
+from tracer.viewer.links import ir_link, pass_named
 from tracer.viewer.request import ApiRequest
+from tracer.viewer.verdicts import finding_links, findings_in
 
 _CONTEXT, _MOST_MARKS = 3, 4
 _UNSTABLE = re.compile(r"_\d+\b|\s+|…$")  # The printer numbers equal names by the scope that it prints.
 
 
-def notes_of(reader: RunReader) -> list[Row]:
-    return [row for row in reader.top_notes() if "finding" in row.values()]
-
-
 def listed(request: ApiRequest) -> dict[str, Any]:
-    notes = sorted(notes_of(request.reader()), key=Row.order)
+    notes = sorted(findings_in(request.reader()), key=Row.order)
     return {
         "findings": [{"id": row.id, "title": printable(row.text.partition(", at ")[0].split("\n")[0])} for row in notes]
     }
@@ -30,27 +28,30 @@ def listed(request: ApiRequest) -> dict[str, Any]:
 def described(request: ApiRequest) -> dict[str, Any]:
     """With the lines of IR around its statements, after the pass that it was `seen_after`."""
     reader, wanted = request.reader(), request.get("finding", int)
-    if (note := next((row for row in notes_of(reader) if row.id == wanted), None)) is None:
+    if (note := next((row for row in findings_in(reader) if row.id == wanted), None)) is None:
         raise TracerError(f"run {reader.info.id} has no finding {wanted}. Choose one from the list.")
     finding = note.values()["finding"]
-    node = _pass_of(PassTree(reader), finding)
+    node = pass_named(PassTree(reader), finding["seen_after"])
+    function, ir = finding["lowered"][0]["function"], list(_excerpt(reader, node, finding)) if node else []
+    first = next((IRLine(function, "b", each["line"], "") for each in ir if each["marked"]), None)
     return {
         "text": list(map(printable, note.text.split("\n"))),
         "accesses": finding["accesses"],
-        "pass": node and {"id": node.row.id, "name": printable(node.reference)},
-        "function": finding["lowered"][0]["function"],
-        "ir": list(_excerpt(reader, node, finding)) if node else [],
+        "links": finding_links(reader, note),
+        "pass": node and ir_link(node.reference, node.row.id, function, first),
+        "function": printable(function),
+        "ir": ir,
     }
 
 
 def mark_rows(reader: RunReader, entry: int, rows: list[dict[str, Any]]) -> None:
     """Give each side of a pass's rows the `finding` that is about its line. Another compile may have the same line."""
-    if not (notes := notes_of(reader)) or (shown := reader.entry(entry)) is None:
+    if not (notes := findings_in(reader)) or (shown := reader.entry(entry)) is None:
         return
     tree = PassTree(reader)
     for note in notes:
         finding = note.values()["finding"]
-        node = _pass_of(tree, finding)
+        node = pass_named(tree, finding["seen_after"])
         if node is None or _compile_of(reader, node.row) != _compile_of(reader, shown):
             continue
         statements = [*finding["lowered"], *(each["statement"] for each in finding["accesses"])]
@@ -58,12 +59,6 @@ def mark_rows(reader: RunReader, entry: int, rows: list[dict[str, Any]]) -> None
         for side in (row[name] for row in rows if row["function"] in functions for name in "ab" if row[name]):
             if _is_among("".join(piece[0] for piece in side["pieces"]), statements):
                 side["finding"] = note.id
-
-
-def _pass_of(tree: PassTree, finding: dict[str, Any]) -> PassNode | None:
-    with contextlib.suppress(TracerError):
-        return tree.find(finding["seen_after"]) if finding["seen_after"] else None
-    return None
 
 
 def _compile_of(reader: RunReader, row: Row) -> int | None:

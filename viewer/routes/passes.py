@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from tracer.errors import TracerError, unknown
+from tracer.errors import TracerError
 from tracer.query import lineage
 from tracer.render.diff.texts import function_stretches
 from tracer.store.format.listings import MODULE, Listing, changed_functions
@@ -27,17 +27,14 @@ def listed(request: ApiRequest) -> dict[str, Any]:
 
 
 def diff_rows(request: ApiRequest) -> dict[str, Any]:
-    """One `function`, or those that the pass changed; all, if it changed none."""
+    """One `function`, or those that the pass changed if it lacks that; all, if it changed none."""
     reader, function = request.reader(), request.optional("function", str)
     sides = _sides(reader, request.get("pass", int))
     before, after = map(reader.listing, sides)
     changed, names = changed_functions(before, after), list(dict.fromkeys(after.names() + before.names()))
-    if function is not None and function not in names:
-        raise unknown("function", function, names, "the IR at this pass")
-    limit = fill_limit_for(reader)
+    chosen, limit = [function] if function in names else changed or names, fill_limit_for(reader)
 
     def make() -> DiffRows:
-        chosen = [function] if function else changed or names
         functions = ((name, function_stretches(reader, (before, after), name, limit)) for name in chosen)
         return DiffRows(after.language, functions)
 
@@ -47,7 +44,7 @@ def diff_rows(request: ApiRequest) -> dict[str, Any]:
         return answer
     sites = reader.nodes.at(row) if (row := reader.entry(request.get("pass", int))) else None
     nodes = [(name, text) for name in names if sites and (text := nodes_text(sites.of_kernel(name), 60))]
-    return answer | {"changed": changed, "functions": sorted(names), "nodes": nodes}
+    return answer | {"shown": chosen, "changed": changed, "functions": sorted(names), "nodes": nodes}
 
 
 def history(request: ApiRequest) -> dict[str, Any]:
@@ -59,20 +56,21 @@ def history(request: ApiRequest) -> dict[str, Any]:
 
 
 def origin(request: ApiRequest) -> dict[str, Any]:
-    """The pass that wrote a `line` of the IR on one `side` of a pass; null if the record shows none."""
+    """The pass that wrote a `line` of the IR on one `side` of a pass, and the line's number there."""
     reader, function = request.reader(), request.get("function", str)
     tree = PassTree(reader)
     node = tree.find(request.get("pass", int))
     module = _sides(reader, node.row.id)[request.get("side", str) == "b"]
     found = lineage.origin(reader, tree, function, reader.listing(module), request.get("line", int) - 1, node)
-    return {"pass": found and _item(reader, found)}
+    return {"pass": found and _item(reader, found.node), "line": found and found.line + 1}
 
 
 def _sides(reader: RunReader, entry: int) -> tuple[bytes, bytes]:
     """Where only one side is in the record, it stands for both."""
     before, after, code = (reader.attachments.get((entry, role)) for role in ("before", "after", "code"))
     if not (known := before or after or code):
-        raise TracerError(f"run {reader.info.id} holds no IR for entry {entry}. The tree has a note that says why.")
+        why = "It is not stored yet." if reader.info.is_live else "The tree has a note that says why."
+        raise TracerError(f"run {reader.info.id} holds no IR for entry {entry}. {why}")
     return known, after or known
 
 

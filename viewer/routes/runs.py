@@ -5,14 +5,15 @@ from collections.abc import Iterator
 from typing import Any
 
 from tracer.api.database import connection_of
-from tracer.render.run.heading import circumstances, last_path, verdict_text
+from tracer.render.run.heading import last_path
 from tracer.settings.values import shown
 from tracer.store.database import catalog
 from tracer.store.database.catalog import RunInfo
 from tracer.store.read.gaps import gaps_in
-from tracer.text.words import duration, outcome_text, printable
-from tracer.viewer.request import ApiRequest
-from tracer.viewer.routes.findings import notes_of
+from tracer.store.read.reader import RunReader
+from tracer.text.words import circumstances, duration, outcome_text, printable
+from tracer.viewer import verdicts
+from tracer.viewer.request import ApiRequest, edition_of
 from tracer.viewer.routes.tree import controls
 
 
@@ -27,35 +28,56 @@ def listed(request: ApiRequest) -> dict[str, Any]:
     snapshots: dict[int, list[str]] = {}
     for path, number in request.snapshots().items():
         snapshots.setdefault(number, []).append(path.name)
-    runs = catalog.readable_runs(connection_of(request.database()))[0][::-1]
+    connection = connection_of(request.database())
+    runs = catalog.readable_runs(connection)[0][::-1]
     given = [_given_settings(run) for run in runs]
     shared = set.intersection(*given) if len(runs) > 1 else set()
+    judged, previous = catalog.judged_runs(connection), dict(_previous_runs(runs))
     found = [
-        _header(run) | {"settings": sorted(settings - shared), "snapshots": snapshots.get(run.id, [])}
+        _header(run)
+        | {
+            "settings": sorted(settings - shared),
+            "snapshots": snapshots.get(run.id, []),
+            "previous": previous[run.id],
+            "verdict": verdicts.headline(RunReader(connection, run)) if run.id in judged else None,
+        }
         for run, settings in zip(runs, given, strict=True)
     ]
     return {"database": printable(str(request.path)), "runs": found}
 
 
 def described(request: ApiRequest) -> dict[str, Any]:
-    """With what the record lacks, blame's verdict, and the entry in which the run stopped."""
+    """With what the record lacks, the verdict of blame or the sanitizer, and the entry in which the run stopped."""
     reader = request.reader()
     run = reader.info
     path = last_path(reader) if run.status != "ok" else []
     path = path or (list(reader.of_kind("error")) if run.status == "failed" else [])
     before = catalog.run_before(reader.connection, run)
     return _header(run) | {
+        "edition": str(hash(edition_of(reader))),
         "circumstances": printable(circumstances(run)),
         "previous": before and before.id,
         "gaps": list(map(printable, gaps_in(reader))),
-        "verdict": list(map(printable, verdict_text(reader).splitlines())),
-        "findings": len(notes_of(reader)),
+        "verdict": verdicts.described(reader),
+        "accused": verdicts.accused_passes(reader),
+        "findings": len(verdicts.findings_in(reader)),
         "controls": controls(reader),
         "stopped_in": path[-1].id if path else None,
+        "stopped_in_pass": next((row.id for row in reversed(path) if row.kind == "pass"), None),
     }
 
 
+def _previous_runs(newest_first: list[RunInfo]) -> Iterator[tuple[int, int | None]]:
+    """Each run with the last earlier run of its program that is no experiment."""
+    latest: dict[str, int] = {}
+    for run in reversed(newest_first):
+        yield run.id, latest.get(run.program)
+        if not run.experiment:
+            latest[run.program] = run.id
+
+
 def _header(run: RunInfo) -> dict[str, Any]:
+    experiment = run.experiment
     return {
         "id": run.id,
         "label": run.label and printable(run.label),
@@ -63,7 +85,8 @@ def _header(run: RunInfo) -> dict[str, Any]:
         "outcome": "snapshot" if run.is_snapshot else outcome_text(run),
         "live": run.is_live,
         "pinned": run.pinned,
-        "command": printable(run.command),
+        "experiment": experiment and printable(" ".join(map(str, experiment.changes))),
+        "command": printable(experiment.command if experiment else run.command),
         "started": run.started,
         "took": duration(run.seconds),
     }

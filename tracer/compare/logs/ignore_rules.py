@@ -2,7 +2,9 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterator
 
+import msgspec
 import numpy as np
 
 from tracer.compare.logs.tree import HOLDS_A_TENSOR, Keys, LogTree
@@ -74,13 +76,14 @@ class IgnoreRules:
         for reason, count in self._counts.items():
             self._pair.note(f"{counted_with(count, 'line', 'differs', 'differ')} {reason}")
 
-    def logged_tensor_difference(self, a: int, b: int) -> ValueDifference | None:
-        old, new = (
-            tensors_of(tree.run, row) if (row := tree.run.entry(int(tree.outline.ids[line]))) else []
-            for tree, line in zip(self.trees, (a, b), strict=True)
-        )
-        found = (tensor_difference(self._pair, x, y) for x, y in zip(old, new, strict=False))
-        return next((each for each in found if each and not each.is_tolerated), None)
+    def logged_tensor_differences(self, a: int, b: int) -> Iterator[ValueDifference]:
+        rows = [
+            (tree.run, tree.run.entry(int(tree.outline.ids[at]))) for tree, at in zip(self.trees, (a, b), strict=True)
+        ]
+        old, new = (tensors_of(run, row) if row else [] for run, row in rows)
+        for x, y in zip(old, new, strict=False):
+            if (found := tensor_difference(self._pair, x, y)) and not found.is_tolerated:
+                yield msgspec.structs.replace(found, tensors=(x.key, y.key))
 
     def _keep_if_masked(self, a: int, b: int, reason: str) -> None:
         old, new = self.trees
@@ -139,7 +142,7 @@ class IgnoreRules:
             return _VOLATILE if is_volatile else _IGNORED
         if not self._pair.tolerance or not self._numbers_agree(_TENSOR.sub(r"\1", x), _TENSOR.sub(r"\1", y)):
             return None
-        return None if holds_tensors and self.logged_tensor_difference(a, b) else _TOLERATED
+        return None if holds_tensors and any(self.logged_tensor_differences(a, b)) else _TOLERATED
 
     def _numbers_agree(self, a: str, b: str) -> bool:
         old, new = _NUMBER.split(a), _NUMBER.split(b)

@@ -38,12 +38,12 @@ def compare_logs(pair: Pair) -> tuple[LogDifference | None, ValueDifference | No
         by_root = TreeAligner(pair, trees, keys, rules.ignores, sort_key).edits_under(roots)
         rules.report()
     edits = list(itertools.chain(*sorted(by_root, key=lambda edits: _when(trees, edits[0]))))
-    value = _first_logged_tensor(trees, edits, rules) if pair.focus.only != "logs" else None
-    if value:
-        pair.result.tensors.append(value)
+    logged = _logged_tensors(trees, edits, rules) if pair.focus.only != "logs" else ()
+    values = list(itertools.islice(logged, None if pair.focus.everything else 1))
+    pair.result.tensors += values
     if not pair.focus.covers("logs") and (count := _unpaired_tensors(trees, edits)):
         pair.not_compared(f"{counted(count, 'logged tensor')} with no counterpart in the other run")
-    return _summary(pair, trees, edits) if edits and pair.focus.covers("logs") else None, value
+    return _summary(pair, trees, edits) if edits and pair.focus.covers("logs") else None, next(iter(values), None)
 
 
 def _trees(pair: Pair) -> tuple[Trees, list[tuple[int, int]]]:
@@ -141,11 +141,11 @@ def _when(trees: Trees, edit: LineEdit) -> float:
     return sum(row.started / (run.info.seconds or 1) for run, row in rows if row) / len(rows)
 
 
-def _first_logged_tensor(trees: Trees, edits: list[LineEdit], rules: IgnoreRules) -> ValueDifference | None:
+def _logged_tensors(trees: Trees, edits: list[LineEdit], rules: IgnoreRules) -> Iterator[ValueDifference]:
     if not edits or not (holders := set(trees[0].outline.fields.containing(HOLDS_A_TENSOR).tolist())):
-        return None
+        return iter(())
     pairs = ((a, b) for edit in edits for a, b in zip(edit.a, edit.b, strict=False) if a in holders)
-    return next(filter(None, itertools.starmap(rules.logged_tensor_difference, pairs)), None)
+    return itertools.chain.from_iterable(itertools.starmap(rules.logged_tensor_differences, pairs))
 
 
 def _unpaired_tensors(trees: Trees, edits: list[LineEdit]) -> int:

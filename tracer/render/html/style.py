@@ -46,6 +46,9 @@ dl { display: grid; grid-template-columns: max-content minmax(0, 1fr); gap: .6re
 .diff details { border-top: 1px solid var(--rule); padding: .7rem 0 } summary { cursor: pointer }
 .diff pre { white-space: pre; overflow-x: auto } .diff table { width: 100%; table-layout: fixed; margin: .1rem 0 }
 .diff td { white-space: pre-wrap; overflow-wrap: anywhere; vertical-align: top; padding: 0 .5rem }
+.diff th { padding: 0 .5rem; text-align: left; vertical-align: top }
+.diff thead { position: sticky; top: 0; background: Canvas }
+.diff .runs { margin: 1rem 0 } .diff .runs tr > :first-child { width: 7ch; padding-left: 0 }
 .diff td + td { border-left: 1px solid var(--rule) }
 mark { background: #ffd33d; color: #000; border-radius: 2px }
 .highlighted, .part:has(.highlighted) > summary { background: #ffd33d26 }

@@ -15,7 +15,7 @@ from tracer.store.format.records import TOP
 from tracer.store.read.reader import Row, RunReader
 from tracer.text.items import Item, Omission, Shown
 from tracer.text.lines import Line, Styled, dim, status_word
-from tracer.text.words import clock_time, counted_with, duration, outcome_text, phrases, shortened
+from tracer.text.words import circumstances, counted_with, duration, outcome_text, shortened
 
 _LAST_CHILDREN = 200
 _MOST_STEPS = 8
@@ -42,19 +42,6 @@ def run_name(run: RunInfo) -> str:
 def title(run: RunInfo) -> Line:
     outcome = status_word(run.status, outcome_text(run))
     return [Styled(run_name(run), "bold"), f"  {run.command}  ", outcome, dim(f"  {duration(run.seconds)}".rstrip())]
-
-
-def circumstances(run: RunInfo) -> str:
-    facts = run.facts
-    about = [
-        clock_time(run.started) + " UTC",
-        facts.get("tvm") and f"TVM {facts['tvm']}",
-        facts.get("tilelang") and f"tilelang {facts['tilelang']}",
-        facts.get("python") and f"Python {facts['python']}",
-        facts.get("host") and f"on {facts['host']}",
-        facts.get("git_commit") and f"commit {facts['git_commit'][:10]}",
-    ]
-    return phrases(about, ", ")
 
 
 def verdict_text(reader: RunReader) -> str:

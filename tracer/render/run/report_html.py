@@ -9,13 +9,14 @@ from tracer.render import stats
 from tracer.render.html.markup import details_tag, diff_line_html, escaped, line_html
 from tracer.render.html.style import HEAD
 from tracer.render.run.descriptions import Describer
-from tracer.render.run.heading import circumstances, is_verdict, remark_lines, run_name, title_of, toc_of, verdict_text
+from tracer.render.run.heading import is_verdict, remark_lines, run_name, title_of, toc_of, verdict_text
 from tracer.render.run.ir_excerpts import Excerpts
+from tracer.render.run.nonfinite_calls import NonfiniteCalls
 from tracer.render.run.view import View, Walk
 from tracer.text.entries import signs_of
 from tracer.text.items import Item, Omission, Shown
 from tracer.text.lines import Styled, status_word
-from tracer.text.words import outcome_text, phrases, shortened
+from tracer.text.words import circumstances, outcome_text, phrases, shortened
 
 _IR_BUDGET = 3_000_000
 _DEEPEST_IN_TOC = 8
@@ -38,9 +39,12 @@ def html_lines(describer: Describer, *, everything: bool) -> Iterator[str]:
     if verdict := verdict_text(view.reader):
         yield from ['<pre class="verdict">', *map(escaped, verdict.split("\n")), "</pre>"]
     yield from (f"<p>{line_html(line)}</p>" for line in remark_lines(describer))
+    nonfinite = NonfiniteCalls(view.reader)
+    yield from nonfinite.remarks()
     yield from _costs(costs)
     yield f'<h2 id="entries">Entries</h2><div id="tree" class="{escaped(view.settings.time_tagged)}">'
-    yield from _Tree(describer, Excerpts(view, None if everything else _IR_BUDGET, markup=12)).lines(view.walk())
+    excerpts = Excerpts(view, None if everything else _IR_BUDGET, markup=12)
+    yield from _Tree(describer, excerpts, nonfinite).lines(view.walk())
     yield "</div></main></html>"
 
 
@@ -83,8 +87,8 @@ class _Level:
 class _Tree:
     """The entries as nested `<details>`. A browser lays out only what is open, so little is."""
 
-    def __init__(self, describer: Describer, excerpts: Excerpts) -> None:
-        self._describer, self._excerpts = describer, excerpts
+    def __init__(self, describer: Describer, excerpts: Excerpts, nonfinite: NonfiniteCalls) -> None:
+        self._describer, self._excerpts, self._nonfinite = describer, excerpts, nonfinite
         self._open_lines = 0
 
     def lines(self, walk: Walk, top: int = 1, *, is_open: bool = True) -> Iterator[str]:
@@ -130,7 +134,7 @@ class _Tree:
 
     def _head(self, tag: str, depth: int, item: Item) -> str:
         attributes = time = ""
-        line = self._describer.line(item)
+        line = [*self._nonfinite.mark(item), *self._describer.line(item)]
         if isinstance(item, Shown):
             attributes = f' id="e{item.row.id}"' if item.row.status else ""
             time = (text := self._describer.wording.time_tag(item.row.started)) and f"<time>{text}</time>"

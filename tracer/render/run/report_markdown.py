@@ -12,7 +12,6 @@ from tracer.query.stats import stats_of
 from tracer.render import stats
 from tracer.render.run.descriptions import Describer
 from tracer.render.run.heading import (
-    circumstances,
     has_thresholds,
     is_verdict,
     remark_lines,
@@ -23,7 +22,7 @@ from tracer.render.run.heading import (
 from tracer.render.run.ir_excerpts import Excerpts
 from tracer.text.items import Item, Shown
 from tracer.text.lines import Line, Link, Styled, all_styled, line_text
-from tracer.text.words import duration, outcome_text, phrases, printable
+from tracer.text.words import circumstances, duration, outcome_text, phrases, printable
 
 LONGEST_ISSUE = 65_536
 _IR_BUDGET = 40_000

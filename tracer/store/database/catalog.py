@@ -120,6 +120,18 @@ def run_before(connection: Connection, run: RunInfo) -> RunInfo | None:
     return same_program or _newest(connection, earlier, run.id)
 
 
+def judged_runs(connection: Connection) -> set[int]:
+    """Those that may have a note with the verdict of blame or of the sanitizer. Of a damaged file, none."""
+    query = """
+        SELECT DISTINCT runs.id FROM runs CROSS JOIN entries INDEXED BY entries_by_kind ON run = runs.id
+        WHERE kind = 'note' AND kind != 'log' AND (instr(fields, '"blame":') OR instr(fields, '"sanitize":'))
+    """
+    try:
+        return {number for (number,) in connection.rows(query)}
+    except Damaged:
+        return set()
+
+
 def mark_pinned(sql: sqlite3.Connection, run: int, pinned: bool) -> None:
     patch = msgspec.json.encode({PINNED: pinned or None}).decode()
     sql.execute("UPDATE runs SET facts = json_patch(facts, ?) WHERE id = ?", [patch, run])

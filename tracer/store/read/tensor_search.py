@@ -4,6 +4,7 @@ import heapq
 import itertools
 import math
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
@@ -13,8 +14,10 @@ from tracer.store.format.call_blocks import CallBlock
 from tracer.store.format.call_log import Slot
 from tracer.store.format.call_totals import BlockHead
 from tracer.store.format.records import decoded
-from tracer.store.read.reader import RunReader
+from tracer.store.read.reader import Row, RunReader
 from tracer.store.read.tensors import Summary, Tensor, tensors_of
+
+_MOST_NONFINITE_CALLS = 500
 
 
 def hashed_count(reader: RunReader) -> int:
@@ -37,7 +40,40 @@ def all_tensors(reader: RunReader, *, nonfinite: bool = False) -> list[Tensor]:
     for entry in _logged_calls(reader, TensorFilter(nonfinite=nonfinite), 0, backward=False):
         if row := reader.entry(entry):
             entries[row] = tensors_of(reader, row)
-    outer = {row.parent for row in entries}
+    return _in_order(entries, {row.parent for row in entries}, nonfinite=nonfinite)
+
+
+class NonfiniteTensors(NamedTuple):
+    """In order. Unless it `is_whole`, later calls have more. `hashed` counts the tensors that cannot be checked."""
+
+    tensors: list[Tensor]
+    is_whole: bool
+    hashed: int
+
+
+def first_nonfinite_tensors(reader: RunReader) -> NonfiniteTensors:
+    """Those of the first calls with a NaN, and of the first with an inf, which a mask may put in every call."""
+
+    def first(chosen: TensorFilter) -> list[int]:
+        return entries_with_tensors(reader, chosen, 0, _MOST_NONFINITE_CALLS + 1)
+
+    found = first(TensorFilter(nonfinite=True))
+    is_whole = len(found) <= _MOST_NONFINITE_CALLS
+    ids = {*found, *([] if is_whole else first(TensorFilter(nonfinite=True, nan=True)))}
+    entries = {row: tensors_of(reader, row) for row in filter(None, map(reader.entry, sorted(ids)))}
+    with_rows = (row for row in entries if reader.logged.entry(row.id) is None)  # Logged kernels have no tensors.
+    outer = {row.id for row in with_rows if any(reader.tensors(child.id) for child in reader.children(row.id))}
+    return NonfiniteTensors(_in_order(entries, outer, nonfinite=True), is_whole, hashed_count(reader))
+
+
+def first_made(tensors: list[Tensor]) -> Tensor | None:
+    """The first NaN that a call made; else the first inf, which may be meant, as in a mask."""
+    made = [each for each in tensors if each.makes_nonfinite]
+    return next((each for each in made if each.nan), made[0] if made else None)
+
+
+def _in_order(entries: dict[Row, list[Tensor]], outer: set[int], *, nonfinite: bool) -> list[Tensor]:
+    """`outer` are the entries that hold others with tensors."""
     timed = []
     for row, tensors in entries.items():
         inputs = [each for each in tensors if each.role == "input"]
@@ -57,7 +93,7 @@ def all_tensors(reader: RunReader, *, nonfinite: bool = False) -> list[Tensor]:
 _QUERY = """
     SELECT t.entry, max({2}) FROM tensors t CROSS JOIN entries e ON (e.run, e.id) = (t.run, t.entry)
     WHERE t.run = ?1 AND t.entry {0} ?2 AND (?6 OR {2})
-      AND (NOT ?4 OR json_extract(summary, '$.nan') OR json_extract(summary, '$.inf'))
+      AND (NOT ?4 OR json_extract(summary, '$.nan') OR (json_extract(summary, '$.inf') AND NOT ?7))
     GROUP BY t.entry ORDER BY t.entry {1} LIMIT ?5
 """
 _HAS_WORDS = "instr(lower(e.text || ' ' || t.name || ' ' || t.label), lower(?3))"
@@ -68,6 +104,7 @@ class TensorFilter(msgspec.Struct, frozen=True):
 
     words: str = ""
     nonfinite: bool = False
+    nan: bool = False  # Of the `nonfinite`, only those with a NaN.
 
 
 def entries_with_tensors(reader: RunReader, chosen: TensorFilter, start: int, count: int) -> list[int]:
@@ -81,7 +118,8 @@ def entries_with_tensors(reader: RunReader, chosen: TensorFilter, start: int, co
         return any(not nodes.isdisjoint(each.nodes) for each in (tensors_of(reader, row) if row else ()))
 
     most = -1 if nodes else abs(count)
-    rows = reader.connection.rows(query, [reader.info.id, start, chosen.words, chosen.nonfinite, most, bool(nodes)])
+    parameters = [reader.info.id, start, chosen.words, chosen.nonfinite, most, bool(nodes), chosen.nan]
+    rows = reader.connection.rows(query, parameters)
     found = (entry for entry, has_words in rows if has_words or has_a_node(entry))
     logged = _logged_calls(reader, chosen, start, backward=count < 0, has_a_node=has_a_node if nodes else None)
     return sorted(itertools.islice(heapq.merge(found, logged, reverse=count < 0), abs(count)))
@@ -121,18 +159,20 @@ def _chosen_calls(
         has_words = words in f"{block.function(call).name} {slot.name} ".lower()
         if has_words or (has_a_node and has_a_node(int(block.call_ids[call]))):
             values = reader.logged.values(head.id) if chosen.nonfinite else None
-            is_chosen[members] = True if values is None else _are_nonfinite(slot, values, tensors.starts[members])
+            starts = tensors.starts[members]
+            is_chosen[members] = True if values is None else _are_nonfinite(slot, values, starts, chosen.nan)
     return np.unique(block.call_ids[tensors.calls[is_chosen]])
 
 
-def _are_nonfinite(slot: Slot, values: bytes, starts: arrays.Array) -> arrays.Array | bool:
+def _are_nonfinite(slot: Slot, values: bytes, starts: arrays.Array, only_nan: bool) -> arrays.Array | bool:
     if slot.hash:
         summary = decoded(slot.summary, Summary)
-        return bool(summary.nan or summary.inf)
+        return bool(summary.nan or (summary.inf and not only_nan))
     found, dtype = np.zeros(len(starts), bool), arrays.dtype_named(slot.dtype)
     if (arrays.is_float(dtype) or dtype.kind == "c") and slot.size and len(values) >= slot.size:
         is_kept = (starts >= 0) & (starts + slot.size <= len(values))
         distinct, places = np.unique(starts[is_kept], return_inverse=True)
         windows = np.lib.stride_tricks.sliding_window_view(np.frombuffer(values, np.uint8), slot.size)
-        found[is_kept] = ~np.asarray(np.isfinite(arrays.widened(windows[distinct].view(dtype))).all(axis=1))[places]
+        kept = arrays.widened(windows[distinct].view(dtype))
+        found[is_kept] = np.asarray((np.isnan(kept) if only_nan else ~np.isfinite(kept)).any(axis=1))[places]
     return found

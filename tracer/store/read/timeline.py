@@ -15,6 +15,10 @@ _SPANS = f"""
     WHERE run = ?1 AND {_KINDS} AND (ended OR status = 'unfinished') AND started <= ?3 AND coalesce(ended, ?4) >= ?2
     GROUP BY thread, iif(coalesce(ended, ?4) - started >= ?5, -id, started / ?5)
 """
+_EXTENT = f"""
+    SELECT min(started), max(coalesce(ended, ?2)) FROM entries INDEXED BY entries_by_kind
+    WHERE run = ?1 AND {_KINDS} AND (ended OR status = 'unfinished')
+"""
 
 
 class TimeSpan(NamedTuple):
@@ -37,6 +41,14 @@ def last_moment(reader: RunReader) -> int:
     query = "SELECT max(started, coalesce(ended, 0)) FROM entries WHERE run = ? ORDER BY id DESC LIMIT 1000"
     moments = [moment for (moment,) in reader.connection.rows(query, [reader.info.id])]
     return int(max([0, *moments, *(head.ended for head in reader.logged.heads)]))
+
+
+def extent(reader: RunReader) -> tuple[int, int] | None:
+    """From the start of the first span to the end of the last."""
+    own = reader.connection.row(_EXTENT, [reader.info.id, last_moment(reader)])
+    logged = [(head.started, last_moment(reader) if head.eventful else head.ended) for head in reader.logged.heads]
+    ends = logged if own[0] is None else [own, *logged]
+    return (min(each[0] for each in ends), max(each[1] for each in ends)) if ends else None
 
 
 def in_time_order(reader: RunReader) -> Iterator[Row]:

@@ -1,6 +1,6 @@
 // Two texts side by side. Only the rows on screen are in the page, or even fetched.
 
-import { addressOf, here } from "../address.js";
+import { addressOf, here, numbers, remember } from "../address.js";
 import { button, h, show, styled } from "../dom.js";
 import { failure } from "../pane.js";
 import { counted } from "../words.js";
@@ -10,12 +10,18 @@ const GUTTER = 76;
 const CONTEXT = 3;
 const MARGIN = 400;
 const MOST_KEPT = 5000;
+const REST = 200; // Milliseconds without scrolling, after which the address takes the place.
+/** The parts of the address that are about one text. */
+export const FROM_THE_START = { top: null, unfolded: null };
 const SIGNS = { a: { "-": "−", "~": "−" }, b: { "+": "+", "~": "+" } };
 
 export class DiffRows {
   #rows = new Map();
   #mounted = new Map();
-  #unfolded = new Set();
+  #view = here().view;
+  #unfolded = new Set(numbers(here().unfolded));
+  #top = here().top;
+  #timer;
   #isFetching = false;
   #items = [];
   #chosen;
@@ -27,17 +33,23 @@ export class DiffRows {
     this.canvas = h(".rows");
     this.element = h(
       this.isSingle ? ".diff-rows.single" : ".diff-rows",
-      { tabindex: 0, onscroll: () => this.#draw() },
+      { tabindex: 0, "aria-label": "The text", onscroll: () => this.#scrolled() },
       this.canvas,
     );
     const watcher = new ResizeObserver(() => this.#layOut());
     watcher.observe(this.element);
-    signal.addEventListener("abort", () => watcher.disconnect());
+    signal.addEventListener("abort", () => (watcher.disconnect(), clearTimeout(this.#timer)));
   }
 
-  /** Marks one side of a row, and brings it into view. */
-  choose(row, side) {
-    this.#chosen = { row, side, isNew: true };
+  /** Marks a line on one side of a function, and brings it into view. */
+  choose(name, side, line) {
+    const { kinds, shown } = this.outline;
+    const heading = [...kinds.matchAll(/@/g)][shown.indexOf(name)]?.index;
+    let row = heading ?? kinds.length;
+    for (let left = line; left > 0 && ++row < kinds.length;) left -= kinds[row] !== (side === "a" ? "+" : "-");
+    const chosen = line > 0 && row < kinds.length ? { row, side: this.isSingle ? "b" : side } : {};
+    if (chosen.row === this.#chosen?.row && chosen.side === this.#chosen?.side) return;
+    this.#chosen = { ...chosen, isNew: true };
     this.#layOut();
   }
 
@@ -75,7 +87,16 @@ export class DiffRows {
       this.element.scrollTop = target.top - clientHeight / 3;
     }
     if (target) this.#chosen.isNew = false;
+    if (this.#top) this.element.scrollTop = this.#items.find((item) => item.row >= this.#top)?.top ?? 0;
+    this.#top = undefined;
     this.#draw();
+  }
+
+  #scrolled() {
+    this.#draw();
+    clearTimeout(this.#timer);
+    const first = () => this.#between(this.element.scrollTop, this.element.scrollTop)[0]?.row || null;
+    this.#timer = setTimeout(() => this.element.isConnected && remember(this.#view, { top: first() }), REST);
   }
 
   /** Rows, and in place of each long unchanged stretch an item with its `count`. */
@@ -135,9 +156,9 @@ export class DiffRows {
     this.#isFetching = true;
     if (this.#rows.size > MOST_KEPT) this.#rows.clear();
     const lacking = this.#between(top, bottom).filter(({ row, count }) => !count && !this.#rows.has(row));
-    const numbers = lacking.map(({ row }) => row);
+    const wanted = lacking.map(({ row }) => row);
     try {
-      (await this.fetchRows(numbers)).rows.forEach((row, position) => this.#rows.set(numbers[position], row));
+      (await this.fetchRows(wanted)).rows.forEach((row, position) => this.#rows.set(wanted[position], row));
       this.#isFetching = false;
       this.#draw();
     } catch (error) {
@@ -147,7 +168,7 @@ export class DiffRows {
 
   #fold({ row, count }) {
     const unfold = () => {
-      this.#unfolded.add(row);
+      remember(this.#view, { unfolded: [...this.#unfolded.add(row)].join() });
       this.#layOut();
     };
     return button(`↕ ${counted(count, "unchanged line")}`, unfold, { class: "fold" });
@@ -161,12 +182,16 @@ export class DiffRows {
       if (!row[side]) return h(".half.absent");
       const { line, pieces, finding } = row[side];
       const isChosen = this.#chosen?.row === number && this.#chosen.side === side;
-      const onclick = () => this.onLine({ row: number, side, line, function: row.function });
+      const onclick = () => this.onLine({ side, line, function: row.function });
       return h(
         `.half.${SIGNS[side][kind] ? { a: "removed", b: "added" }[side] : ""}.${isChosen ? "chosen" : ""}`,
         { "data-flagged": finding !== undefined },
         this.onLine
-          ? button(`${line}`, onclick, { class: "line", title: "Which pass wrote this line?" })
+          ? button(`${line}`, onclick, {
+            class: "line",
+            "data-key": `${number}${side}`,
+            title: "Which pass wrote this line?",
+          })
           : h("span.line", `${line}`),
         finding === undefined ? h("span.sign", SIGNS[side][kind]) : flag(finding),
         h("code", styled(pieces)),

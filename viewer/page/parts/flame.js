@@ -38,28 +38,29 @@ export class Flame {
     keepDrawn(this.element, () => this.draw(), life);
   }
 
-  /** The spans come in the order they began, outer ones first. */
-  setSpans({ threads, spans, end }) {
+  /** A lane's spans come in the order they began, outer ones first. With two runs, each lane names its own. */
+  setLanes({ lanes, end }) {
     this.#end = Math.max(end, 1);
+    const runs = new Set(lanes.map(({ run }) => run));
     let top = AXIS;
     this.#lanes = [];
-    for (const { id, name } of threads) {
-      if (top > TALLEST) break;
-      const own = spans.filter((span) => span.thread === id);
-      const open = [];
-      let deepest = 0;
-      for (const span of own) {
-        while (open.length && open.at(-1).ended <= span.started) open.pop();
-        span.top = top + HEADING + open.length * ROW;
-        deepest = Math.max(deepest, open.length);
-        if (span.merged === 1) open.push(span);
+    for (const [position, run] of [...runs].entries()) {
+      for (const { name, spans } of lanes.filter((lane) => lane.run === run)) {
+        if (top > TALLEST * (position + 1) / runs.size) break;
+        this.#lanes.push({ name: runs.size > 1 ? `run ${run}: ${name}` : name, top, spans });
+        top += HEADING + stack(spans, run, top + HEADING) * ROW + 12;
       }
-      this.#lanes.push({ name, top, spans: own });
-      top += HEADING + (deepest + 1) * ROW + 12;
     }
     this.height = Math.min(top, 2 * TALLEST);
-    const more = threads.length - this.#lanes.length;
+    const more = lanes.length - this.#lanes.length;
     show(this.rest, more > 0 && `And ${counted(more, "more thread")}. Zoom in to see only those of a shorter time.`);
+  }
+
+  /** The span of this entry, if it is drawn by itself. */
+  find(run, entry) {
+    return this.#lanes.flatMap((lane) => lane.spans).find((span) =>
+      span.merged === 1 && span.run === run && `${span.id}` === entry
+    );
   }
 
   /** Zooms by a factor around a share of the width, and pans by a share of it. */
@@ -104,8 +105,8 @@ export class Flame {
     if (right < left) return;
     pen.fillStyle = colours[span.kind];
     pen.fillRect(left, span.top, Math.max(right - left - 1, 1), ROW - 1);
-    pen.strokeStyle = span.id === this.chosen ? colours.ink : colours.red;
-    if (span.id === this.chosen || span.status !== "ok") {
+    pen.strokeStyle = span === this.chosen ? colours.ink : colours.red;
+    if (span === this.chosen || span.status !== "ok") {
       pen.strokeRect(left + 0.5, span.top + 0.5, Math.max(right - left - 2, 1), ROW - 2);
     }
     const label = `${span.status === "ok" ? "" : "✕ "}${span.text}`;
@@ -149,6 +150,19 @@ export class Flame {
     const width = this.canvas.clientWidth;
     this.move(zooms ? Math.exp(event.deltaY / 300) : 1, event.offsetX / width, event.deltaX / width);
   }
+}
+
+/** Puts each span under the one it ran in, and gives the number of rows. */
+function stack(spans, run, top) {
+  const open = [];
+  let deepest = 0;
+  for (const span of spans) {
+    while (open.length && open.at(-1).ended <= span.started) open.pop();
+    Object.assign(span, { run, top: top + open.length * ROW });
+    deepest = Math.max(deepest, open.length);
+    if (span.merged === 1) open.push(span);
+  }
+  return deepest + 1;
 }
 
 export function spanText({ merged, kind, text, status, started, ended }) {

@@ -6,22 +6,38 @@ import { notice, sentence } from "../pane.js";
 import { counted, number } from "../words.js";
 import { barChart } from "./bars.js";
 import { heatMap } from "./heat_map.js";
+import { linkButtons } from "./links.js";
 
-export function tensorStage(run, place, plane, signal) {
+/** Whether an element is chosen: by the user, or as the first NaN or difference. */
+export function hasChosen(place, plane) {
+  return Boolean(place.cell || (!place.at && plane.marks));
+}
+
+/** Goes to the `next`, the `previous` or the `next_plane` of the NaNs or differences. */
+export function stepTo(plane, which) {
+  if (plane?.marks) go({ at: plane.marks[which].join(), cell: true, window: null });
+}
+
+/** `links` are those of the tensor's entry. */
+export function tensorStage(run, place, plane, links, signal) {
   const { tensor, against } = plane;
   const hold = button("Compare with another…", () => go({ with: run, against: tensor.key }));
   const isWaiting = place.against && !against;
   const actions = {
     pick: (at) => go({ at: at.join() || null, cell: true }),
-    zoom: (window, at) => go({ window: window.join(), at: at.join(), cell: null }),
+    zoom: (window, at) => go({ window: window.join(), at: at.join(), cell: true }),
   };
+  const inTree = { label: "In the tree", to: { view: "tree", entry: tensor.call } };
   const tooLarge = () =>
-    notice("Only a sample of this tensor was kept", "Record again with a greater `max_tensor_bytes` to see it whole.");
+    notice(
+      "Only a sample of this tensor was kept",
+      "Record again with a greater `--max-tensor-bytes` to see it whole.",
+    );
   return [
     h(
       ".toolbar",
       h(
-        "h1.cut",
+        "h1.broken",
         `${tensor.origin || tensor.name} `,
         h("span.dim", `${tensor.role} ${tensor.origin && `${tensor.name} `}of ${tensor.kernel}`),
       ),
@@ -30,10 +46,11 @@ export function tensorStage(run, place, plane, signal) {
     ),
     isWaiting &&
     h(".banner", "Now choose a tensor of the same shape: from the list, or from another run in the menu at the top."),
-    against && !plane.missing && h(".banner", differenceText(plane, place.with)),
+    against && !plane.missing && h(".banner.difference", differenceText(plane, place.with)),
     h(
       ".padded",
-      figures(tensor),
+      figures(plane),
+      linkButtons(run, [inTree, ...links.filter(({ to }) => to && to.view !== "values")]),
       tensor.nodes.length > 0 &&
         h(
           "details.nodes",
@@ -42,7 +59,11 @@ export function tensorStage(run, place, plane, signal) {
           h("pre.lines", tensor.nodes.join("\n")),
         ),
       plane.cells
-        ? [chooser(plane, place), heatMap(plane, Boolean(place.cell), actions, signal)]
+        ? [
+          chooser(plane, place),
+          stepper(plane, hasChosen(place, plane)),
+          heatMap(plane, hasChosen(place, plane), actions, signal),
+        ]
         : plane.missing
         ? notice("Only a hash of this tensor was kept", plane.missing)
         : plane.counted
@@ -56,9 +77,28 @@ export function releaseButton() {
   return button("Stop comparing", () => go({ with: null, against: null }));
 }
 
-function differenceText({ against, differing, counted: total, sampled }, run) {
+function differenceText({ against, differing, unequal, tolerance, counted: total, sampled }, run) {
   const share = `${differing.toLocaleString("en")} of ${counted(total, sampled ? "sampled element" : "element")}`;
-  return `This is the difference from ${against.name} of ${against.kernel} in run ${run}: ${share} differ.`;
+  const { absolute, relative } = tolerance;
+  const beyond = (absolute || relative) &&
+    ` beyond atol ${absolute} and rtol ${relative}, and ${(unequal - differing).toLocaleString("en")} within them`;
+  return `This is the difference from ${against.name} of ${against.kernel} in run ${run}: ${share} differ${
+    beyond || ""
+  }.`;
+}
+
+function stepper(plane, isChosen) {
+  if (!plane.marks) return null;
+  const { kind, count, position, planes } = plane.marks;
+  const all = count.toLocaleString("en");
+  const where = isChosen && position ? `${kind} ${position.toLocaleString("en")} of ${all}` : `${kind}: ${all} in all`;
+  return h(
+    ".group.stepper",
+    button("↑", () => stepTo(plane, "previous"), { title: "N", "aria-label": `Previous ${kind}` }),
+    button("↓", () => stepTo(plane, "next"), { title: "n", "aria-label": `Next ${kind}` }),
+    h("span.bold", `${where}${planes > 1 ? `, in ${counted(planes, "plane")}` : ""}`),
+    planes > 1 && button("Next plane", () => stepTo(plane, "next_plane"), { title: "p" }),
+  );
 }
 
 export function histogram({ histogram: { low, high, counts, nan, inf }, counted: total, cells }) {
@@ -77,29 +117,42 @@ export function histogram({ histogram: { low, high, counts, nan, inf }, counted:
   return barChart(title, [...bars, ...others.map(([name, count]) => bar(count, name, "nonfinite"))], ticks, ends);
 }
 
-export function cellDetails(name, at, cell) {
+/** `runs` are the names of the run, and of that of the other tensor. */
+export function cellDetails(name, at, cell, runs) {
   const was = cell.against && h("span.dim", `  and ${cell.against} in the other`);
+  const heading = h("h2.code", `${name}[${at.join(", ")}] = ${cell.value}`, was);
+  if (cell.missing) return [heading, h("p.dim", sentence(cell.missing))];
+  const titles = runs[0] === runs[1] ? ["this tensor", "the other"] : runs.map((run) => `run ${run}`);
+  const side = (lines, position) => h("div", cell.against && h(".dim", titles[position]), styledLines(lines));
+  const lacking = cell.missing_in_other && h("p.dim", sentence(cell.missing_in_other));
+  const longest = Math.max(...cell.stores.map((lines) => lines.length));
   return [
-    h("h2.code", `${name}[${at.join(", ")}] = ${cell.value}`, was),
-    cell.missing ? h("p.dim", sentence(cell.missing)) : [
-      cell.stores.length > 0 &&
-      h("details", { open: cell.stores.length <= 12 }, h("summary", "Its stores"), styledLines(cell.stores)),
-      h("details", { open: true }, h("summary", "Why"), styledLines(cell.why)),
-    ],
+    heading,
+    longest > 0 &&
+    h(
+      "details",
+      { open: longest <= 12 || Boolean(cell.against) },
+      h("summary", "Its stores"),
+      h(".sides", lacking, cell.stores.map(side).reverse()),
+    ),
+    h("details", { open: true }, h("summary", "Why"), styledLines(cell.why)),
   ];
 }
 
-function figures(tensor) {
+/** Those of the `difference`, if one is shown. */
+function figures({ tensor, difference, sampled }) {
   const figure = (name, text, isAlarming) =>
     h(isAlarming ? ".figure.red" : ".figure", h("span.dim", name), h("span.code", text));
+  const shown = difference ?? tensor;
   return h(
     ".figures",
     figure("type", tensor.type),
     tensor.label && figure("holds", tensor.label),
-    tensor.nan !== null && [
-      ["min", "max", "mean"].map((name) => figure(name, number(tensor[name]))),
-      figure("NaN", tensor.nan.toLocaleString("en"), tensor.nan),
-      figure("inf", tensor.inf.toLocaleString("en"), tensor.inf),
+    difference && sampled && figure("figures of", "a sample"),
+    shown.nan !== null && [
+      ["min", "max", "mean"].map((name) => figure(difference ? `${name} difference` : name, number(shown[name]))),
+      figure("NaN", shown.nan.toLocaleString("en"), shown.nan),
+      figure("inf", shown.inf.toLocaleString("en"), shown.inf),
     ],
   );
 }

@@ -1,21 +1,26 @@
-// Where a run's time went, and how its IR grew.
+// Where a run's time went, alone or beside another's, and how its IR grew.
 
-import { addressOf, adjust, go } from "../address.js";
-import { button, h, show } from "../dom.js";
+import { adjust, elsewhere, go } from "../address.js";
+import { button, h } from "../dom.js";
 import { notice, Pane } from "../pane.js";
 import { barChart } from "../parts/bars.js";
+import { costTable } from "../parts/costs.js";
 import { Flame, KINDS, spanText } from "../parts/flame.js";
+import { linkButtons } from "../parts/links.js";
+import { pairOf, pairReport, showPairControls } from "../parts/pair.js";
 import { counted } from "../words.js";
 
 const MOST_LABELS = 80;
 const REST = 120; // Milliseconds without a move, after which the finer spans are fetched.
 
 export function time({ run, life }) {
+  const choices = h(".group.wrap");
+  const verdict = new Pane("div", life);
   const chart = new Pane(".padded", life);
+  const costs = new Pane(".padded", life);
   const sizes = new Pane(".padded", life);
-  const chosen = h(".group.grow");
+  const chosen = new Pane(".toolbar", life);
   const flame = new Flame(moved, choose, life);
-  let spans = [];
   let timer;
   life.addEventListener("abort", () => clearTimeout(timer));
 
@@ -25,44 +30,59 @@ export function time({ run, life }) {
   }
 
   function choose(span) {
-    span.merged > 1 ? zoomTo(span) : adjust({ entry: span.id });
+    if (span.merged > 1) return zoomTo(span);
+    const isOwn = span.run === run;
+    adjust({
+      entry: span.id,
+      of: !isOwn && span.run,
+      ...(isOwn && span.kind === "pass" && { pass: span.id, function: null }),
+    });
   }
 
-  function zoomTo(span) {
-    const [from, to] = around([span]);
-    go({ from, to });
+  function zoomTo({ started, ended }) {
+    const margin = Math.max((ended - started) / 50, 500);
+    go({ from: Math.max(Math.round(started - margin), 0), to: Math.round(ended + margin) });
   }
 
-  async function spanned(ask, { from, to }) {
-    const found = await ask("spans", { run, from, to });
-    ({ spans } = found);
-    if (!spans.length && !to) {
-      return notice(
-        "No times are recorded",
-        "Passes, calls and `tracer.scope()` blocks show here. A dump has no times.",
-      );
-    }
-    flame.setSpans(found);
-    if (!timer) flame.range = to ? [Number(from ?? 0), Number(to)] : around(spans);
-    return flame.element;
+  async function spanned(ask, place) {
+    const found = await ask("spans", { run, with: place.with, from: place.from, to: place.to });
+    flame.setLanes(found);
+    if (!timer) flame.range = found.range;
+    const advice = "Passes, calls and `tracer.scope()` blocks show here. A dump has no times.";
+    return found.is_timed ? flame.element : notice("No times are recorded", advice);
   }
 
-  async function update(place, { version }) {
-    sizes.load([version], async (ask) => sizeChart(run, (await ask("sizes", { run })).passes), null);
-    await chart.load([place.from, place.to, version], (ask) => spanned(ask, place), spans.length ? null : "Loading…");
-    const span = spans.find(({ id, merged }) => merged === 1 && `${id}` === place.entry);
-    flame.chosen = span?.id;
+  async function described(ask, span) {
+    if (!span) return h("span.dim", "Ctrl and the wheel zoom. Drag to move, click to choose.");
+    const { links } = await ask("links", { run: span.run, entry: span.id });
+    return [
+      h("span.bold.broken", spanText(span)),
+      button("Zoom to it", () => zoomTo(span)),
+      linkButtons(span.run, [
+        { label: "In the tree", to: { view: "tree", entry: span.id } },
+        ...links.filter(({ to }) => to),
+      ]),
+    ];
+  }
+
+  async function showChart(place, key) {
+    const waiting = flame.height ? null : "Loading…";
+    if (!await chart.load([place.from, place.to, key], (ask) => spanned(ask, place), waiting)) return;
+    const span = flame.chosen = flame.find(place.of ?? run, place.entry);
     flame.draw();
-    const link = (label, parts) => h("a.button", { href: addressOf({ run, ...parts }) }, label);
-    show(
-      chosen,
-      !span ? h("span.dim.cut", "Ctrl and the wheel zoom. Drag to move, click to choose.") : [
-        h("span.bold.cut", spanText(span)),
-        button("Zoom to it", () => zoomTo(span)),
-        link("In the tree", { view: "tree", entry: span.id }),
-        span.kind === "pass" && link("Its IR", { view: "passes", pass: span.id }),
-      ],
-    );
+    await chosen.load([span && spanText(span), place.of, place.entry, key], (ask) => described(ask, span), null);
+  }
+
+  async function update(place, state) {
+    showPairControls(choices, run, place, state, { isOptional: true, hasTolerance: false });
+    const { pair, key, isLive } = pairOf(run, place, state);
+    await showChart(place, key);
+    const judged = async (ask) => place.with && pairReport(run, await ask("slowdown", pair));
+    await Promise.all([
+      verdict.load(key, judged, isLive ? null : "Comparing the times…"),
+      costs.load(key, async (ask) => costTable((await ask("costs", pair)).costs, run, place.with), null),
+      sizes.load([state.version], async (ask) => sizeChart(run, (await ask("sizes", { run })).passes), null),
+    ]);
   }
 
   const whole = () => go({ from: null, to: null });
@@ -70,8 +90,9 @@ export function time({ run, life }) {
   return {
     element: h(
       ".view",
-      h(".toolbar", chosen, legend, button("Whole run", whole)),
-      h(".scroll", chart.element, sizes.element),
+      h(".toolbar", choices, button("Whole run", whole), h(".grow"), legend),
+      chosen.element,
+      h(".scroll", verdict.element, chart.element, costs.element, sizes.element),
     ),
     update,
     keys: [
@@ -89,16 +110,9 @@ function sizeChart(run, passes) {
     value: lines / most,
     label: passes.length <= MOST_LABELS && name,
     text: `${name}: ${counted(lines, "line")}`,
-    href: addressOf({ view: "passes", run, pass: id }),
+    href: elsewhere(run, { view: "passes", pass: id }),
   });
   const ticks = [0, 0.5, 1].map((share) => [share, Math.round(share * most).toLocaleString("en")]);
   const ends = passes.length <= MOST_LABELS ? [] : [passes[0].name, passes.at(-1).name];
   return barChart("Lines of IR after each pass that changed it", passes.map(bar), ticks, ends);
-}
-
-/** A stretch of time that holds these spans, with a margin. */
-function around(spans) {
-  const [from, to] = [spans[0].started, spans.reduce((last, { ended }) => Math.max(last, ended), 0)];
-  const margin = Math.max((to - from) / 50, 500);
-  return [Math.max(Math.round(from - margin), 0), Math.round(to + margin)];
 }

@@ -1,10 +1,12 @@
 // The tensors of a run.
 
 import { adjust, changed, go, here, numbers } from "../address.js";
-import { checkbox, h, show } from "../dom.js";
+import { button, checkbox, h, show } from "../dom.js";
 import { notice, Pane } from "../pane.js";
 import { follows, listItem, markItem, neighbour } from "../parts/list.js";
-import { cellDetails, histogram, releaseButton, tensorStage } from "../parts/tensor.js";
+import { nonfiniteBanner } from "../parts/nonfinite.js";
+import { withSplitter } from "../parts/splitter.js";
+import { cellDetails, hasChosen, histogram, releaseButton, stepTo, tensorStage } from "../parts/tensor.js";
 import { counted } from "../words.js";
 
 const NO_PLANE = { axes: null, at: null, window: null, cell: null };
@@ -22,24 +24,25 @@ export function values({ run, life }) {
   const stage = new Pane("div", life);
   const cell = new Pane(".padded.cell", life);
   const chart = h(".padded");
-  let page, plane;
+  const alarm = new Pane("div", life);
+  let page, plane, nonfinite, links;
 
   const choose = (tensor) => tensor && go({ tensor, ...NO_PLANE });
 
   async function listed(ask, request) {
-    page = await ask("tensors", request);
+    page = { ...await ask("tensors", request), from: request.from };
     const pageLink = (label, from) => from !== null && h(".more", h("a", { href: changed({ from }) }, label));
     const item = ({ key, role, name, weight, type, nan, inf }) =>
       listItem(
         key,
         changed({ tensor: key, ...NO_PLANE }),
         h("span.dim.role", { input: "in", output: "out" }[role] ?? role),
-        h("span.cut.name", { title: weight ?? name }, weight?.split(".").slice(-2).join(".") ?? name),
-        (nan > 0 || inf > 0) && h("span.badge", { "data-status": "failed" }, nan ? "× NaN" : "▲ inf"),
-        h("span.dim.code.cut", { title: type }, type),
+        h("span.broken.name", { title: weight ?? name }, weight?.split(".").slice(-2).join(".") ?? name),
+        (nan > 0 || inf > 0) && h("span.badge", { "data-status": "failed" }, nonfiniteText(key, nan)),
+        h("span.dim.code.broken.type", type),
       );
     const heading = ({ name, nodes }) => [
-      h("h3.cut", { title: nodes || name }, nodes || name),
+      h("h3.broken", nodes || name),
       nodes && h(".dim.cut.kernel", { title: name }, name),
     ];
     const calls = page.calls.map((call) => [heading(call), call.tensors.map(item)]);
@@ -58,55 +61,79 @@ export function values({ run, life }) {
     ];
   }
 
+  function nonfiniteText(key, nan) {
+    return `${nan ? "×" : "▲"} ${nonfinite?.made[key] ? "made " : ""}${nan ? "NaN" : "inf"}`;
+  }
+
+  /** The next call that made a NaN or an inf of its own. */
+  function stepMaker(step) {
+    const keys = Object.keys(nonfinite?.made ?? {});
+    const tensor = keys.at((keys.indexOf(here().tensor) + step) % keys.length);
+    if (tensor) go({ tensor, from: null, against: null, ...NO_PLANE });
+  }
+
+  async function surveyed(ask) {
+    nonfinite = await ask("nonfinite", { run });
+    const next = Object.keys(nonfinite.made).length > 1 && button("Next kernel that made one", () => stepMaker(1));
+    return nonfiniteBanner(run, nonfinite, next);
+  }
+
   async function update(place, { version }) {
     if (document.activeElement !== filter) filter.value = place.filter ?? "";
     show(only, checkbox("NaN or inf", Boolean(place.nonfinite), (nonfinite) => go({ nonfinite, from: 0 })));
+    // A long loop takes a while to check, and a tensor that is chosen already need not wait for that.
+    const survey = alarm.load([version], surveyed, nonfinite ? null : "Looking for NaNs…");
+    if (!place.tensor) await survey;
+    await Promise.all([
+      showList(place, version),
+      showTensor(place, version),
+      survey.then(() => showList(here(), version)),
+    ]);
+  }
+
+  async function showList(place, version) {
+    if (life.aborted) return;
     const [call] = place.tensor?.split(":") ?? [];
     const isListed = page?.calls.some(({ id }) => `${id}` === call);
-    const request = {
-      run,
-      filter: place.filter,
-      nonfinite: place.nonfinite,
-      from: place.from ?? (isListed ? page.from : call),
-    };
-    await list.load(
-      [request, version],
-      (ask) => listed(ask, request).finally(() => page && (page.from = request.from)),
-      page ? null : "Loading…",
-    );
+    const from = place.from ?? (isListed ? page.from : call);
+    const request = { run, filter: place.filter, nonfinite: place.nonfinite, from };
+    const key = [request, version, nonfinite?.made];
+    if (!await list.load(key, (ask) => listed(ask, request), page ? null : "Loading…")) return;
     if (here().tensor !== place.tensor) return;
-    const tensors = page?.calls[0]?.tensors ?? [];
+    if (place.tensor) return markItem(list.element, place.tensor);
+    const tensors = page.calls[0]?.tensors ?? [];
     const first = tensors.find(({ role }) => role === "output") ?? tensors[0];
-    if (!place.tensor && first) return adjust({ tensor: first.key, from: place.from ?? 0 });
-    if (!place.tensor) {
-      return stage.load(
-        [],
-        () => notice("No tensors to show", "They are kept when the program calls what it compiled, or logs an array."),
-      );
-    }
-    markItem(list.element, place.tensor);
-    const isItself = place.with === run && place.against === place.tensor;
-    const which = {
-      run,
-      tensor: place.tensor,
-      at: place.at,
-      ...(!isItself && { with: place.with, against: place.against }),
-    };
+    if (nonfinite?.is_made && !place.filter && !place.from) return adjust({ tensor: nonfinite.first.to.tensor });
+    if (first) return adjust({ tensor: first.key, from: place.from ?? 0 });
+    const advice = "They are kept when the program calls what it compiled, or logs an array.";
+    await stage.load([], () => notice("No tensors to show", advice));
+  }
+
+  async function showTensor(place, version) {
+    if (!place.tensor) return;
+    const isPair = place.against && !(place.with === run && place.against === place.tensor);
+    const other = isPair && { with: place.with, against: place.against, atol: place.atol, rtol: place.rtol };
+    const which = { run, tensor: place.tensor, at: place.at, ...other };
     await stage.load([which, place.against, place.axes, place.window, place.cell], async (ask, signal) => {
       plane = undefined;
       try {
         plane = await ask("plane", { ...which, axes: place.axes, window: place.window });
       } catch (error) {
-        if (!which.against) throw error;
+        if (!isPair || !error.isRefusal) throw error;
         return notice("These cannot be compared", error.message, releaseButton());
       }
-      return tensorStage(run, place, plane, signal);
+      if (links?.call !== plane.tensor.call) {
+        links = { ...await ask("links", { run, entry: plane.tensor.call }), call: plane.tensor.call };
+      }
+      return tensorStage(run, place, plane, links.links, signal);
     });
     show(chart, plane?.counted > 0 && histogram(plane));
-    await cell.load([which, place.cell, Boolean(plane)], async (ask) => {
+    const isChosen = plane?.cells && hasChosen(place, plane);
+    await cell.load([which, isChosen, Boolean(plane), version], async (ask) => {
       if (!plane?.cells) return null;
-      if (!place.cell) return h("p.dim", "Click a cell to see the stores that led to it.");
-      return cellDetails(plane.tensor.name, plane.at, await ask("cell", which));
+      if (!isChosen) return h("p.dim", "Click a cell to see the stores that led to it.");
+      const { tensor, at } = plane;
+      return cellDetails(tensor.name, at, await ask("cell", { ...which, at }), [run, place.with]);
     });
   }
 
@@ -123,13 +150,16 @@ export function values({ run, life }) {
   return {
     element: h(
       ".view.split",
-      h("aside.side", h(".toolbar", filter, only), list.element),
-      h(".scroll.grow", stage.element, cell.element, chart),
+      withSplitter(h("aside.side", h(".toolbar", filter, only), list.element)),
+      h(".scroll.grow", alarm.element, stage.element, cell.element, chart),
     ),
     update,
     keys: [
       ["j k", "next, previous tensor", (key) => choose(neighbour(list.element, key === "j" ? 1 : -1))],
       [Object.keys(ARROWS).join(" "), "the cell beside", (key) => move(ARROWS[key])],
+      ["n N", "next, previous NaN or difference", (key) => stepTo(plane, key === "n" ? "next" : "previous")],
+      ["p", "the next plane that has one", () => stepTo(plane, "next_plane")],
+      ["m", "the next kernel that made a NaN or inf", () => stepMaker(1)],
       ["/", "filter", () => filter.select()],
     ],
   };
