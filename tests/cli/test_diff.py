@@ -7,7 +7,7 @@ import sqlite3
 
 import numpy as np
 import pytest
-from harness import TRACER
+from harness import ROOT, TRACER
 from programs import WEIGHTS, call_graph, layer
 
 import tracer
@@ -161,6 +161,23 @@ def test_the_fixture_compares_a_test_with_its_baseline(project):
     failure = pytest_run("2", "-x")
     assert ("1 failed" in failure, "+ loss value=2.0" in failure) == (True, True)
     assert [path.suffix for path in (project.folder / "baselines/test_model").iterdir()] == [".db", ".db"]
+
+
+def test_a_baseline_of_time_does_not_pass_on_one_call(project):
+    project.write(
+        "test_speed.py",
+        f"""
+        import pytest, sys
+        sys.path.append({str(ROOT / "tests")!r})
+        from programs import call_graph, layer
+
+        @pytest.mark.tracer(only="time")
+        def test_layer(tracer_baseline):
+            call_graph(layer())
+        """,
+    )
+    assert project.python("-m", "pytest", "--update-tracer-baselines").returncode == 0
+    assert "1 measurement cannot show noise" in project.python("-m", "pytest").stdout
 
 
 def test_a_dash_for_the_output_is_standard_output(project):

@@ -8,6 +8,7 @@ import tvm
 from harness import refusal, texts
 from programs import WEIGHTS, X, call_graph, call_kernel, layer, module_pass, scale_function
 from tvm import relax
+from tvm_versions import CAN_SAVE_IR
 
 import tracer
 from tracer import pipeline
@@ -99,7 +100,8 @@ def test_statistics(traced):
 
 
 def test_the_checks_pass_a_sound_build(traced):
-    assert traced(verify_each_pass=True, check_serialization=True) == ""
+    said = traced(verify_each_pass=True, check_serialization=True)
+    assert said == "" or (not CAN_SAVE_IR and said.startswith("check_serialization is skipped"))
 
 
 def test_a_kernel_called_straight_from_python_is_traced(capfd):
@@ -125,7 +127,12 @@ def holding_a_function(module):
     ("check", "damage", "words"),
     [
         ("verify_each_pass", returning_a_stranger, "Culprit leaves the IR ill-formed: "),
-        ("check_serialization", holding_a_function, "Culprit leaves IR that does not survive saving and loading: "),
+        pytest.param(
+            "check_serialization",
+            holding_a_function,
+            "Culprit leaves IR that does not survive saving and loading: ",
+            marks=pytest.mark.skipif(not CAN_SAVE_IR, reason="TVM crashes when it saves IR"),
+        ),
     ],
 )
 def test_the_checks_name_the_first_pass_that_fails(check, damage, words):

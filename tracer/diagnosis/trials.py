@@ -14,6 +14,7 @@ from pathlib import Path
 from types import FrameType
 from typing import Any, NamedTuple
 
+from tracer.adapter.versions.saving import IRPickler
 from tracer.diagnosis.collect.exceptions import error_text
 
 Exit = tuple[int, BaseException | None]  # A status, and the exception that nothing caught.
@@ -65,7 +66,7 @@ class RunningTrial:
         try:
             if isolated_in:
                 _isolate(isolated_in)
-            pickle.dump((function(), ""), self._answer)
+            IRPickler(self._answer).dump((function(), ""))
         except Exception as error:
             pickle.dump((None, error_text(error)), self._answer)
         self._answer.flush()

@@ -2,12 +2,13 @@
 
 import functools
 import json
+import pickle
 import re
 from typing import Any
 
 import tvm
 import tvm_ffi
-from tvm_ffi.serialization import to_json_graph_str
+from tvm_ffi.serialization import from_json_graph_str, to_json_graph_str
 
 from tracer.adapter.versions.reflection import fields_of
 
@@ -23,6 +24,15 @@ def save_json(value: Any) -> str:
     writer = _Writer()
     root = writer.index_of(tvm_ffi.convert(value))
     return json.dumps({"root_index": root, "nodes": writer.nodes, "metadata": {"tvm_version": tvm.__version__}})
+
+
+class IRPickler(pickle.Pickler):
+    """For values that may hold IR, which pickles itself with TVM's own writer."""
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, tvm_ffi.Object) and not _HAS_WORKING_WRITER:
+            return from_json_graph_str, (save_json(value),)
+        return NotImplemented
 
 
 class _Writer:

@@ -10,7 +10,6 @@ import io
 import json
 import linecache
 import math
-import pickle
 import re
 import symtable
 import sys
@@ -26,7 +25,7 @@ import tvm
 import tvm_ffi
 
 from tracer.adapter.versions import ir
-from tracer.adapter.versions.saving import save_json
+from tracer.adapter.versions.saving import IRPickler, save_json
 
 _LIBRARIES = frozenset(["tvm", "tvm_ffi", "numpy", "ml_dtypes"])
 _MOST_LISTED = 64
@@ -59,7 +58,7 @@ def _is_standard(file: str) -> bool:
     return Path(file).resolve().is_relative_to(Path(sysconfig.get_path("stdlib")).resolve())
 
 
-class _LibraryPickler(pickle.Pickler):
+class _LibraryPickler(IRPickler):
     """Loading an object of the user's would import its module, and so run that module's top-level code."""
 
     def __init__(self, file: io.BytesIO, can_import: Callable[[Any], bool]) -> None:
@@ -69,7 +68,7 @@ class _LibraryPickler(pickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         if not self._can_import(value if inspect.isclass(value) or inspect.isfunction(value) else type(value)):
             raise TypeError(f"an object of the type {type(value).__name__}")
-        return NotImplemented
+        return super().reducer_override(value)
 
 
 class SourceWriter:
