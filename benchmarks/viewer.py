@@ -1,4 +1,4 @@
-"""The viewer in Chromium: on a run of ten million entries beside one of ten thousand, and on a long diff."""
+"""The viewer in Chromium: on a run of ten million entries beside one of ten thousand, a long diff and a long loop."""
 
 import contextlib
 import shutil
@@ -25,6 +25,24 @@ with tracer.record():
     with tracer.scope("last"):
         for step in range(half):
             log.info("inner", step=step)
+"""
+# With an argument, the last tenth of the calls make a NaN.
+LOOP = """
+import sys, numpy as np, tracer, tvm
+from tvm.script import ir as I, relax as R
+
+@I.ir_module
+class Module:
+    @R.function
+    def main(x: R.Tensor((4,), "float32")):
+        doubled = R.add(x, x)
+        root = R.sqrt(doubled)
+        return root
+
+main = tvm.relax.VirtualMachine(tvm.compile(Module, "llvm"), tvm.cpu())["main"]
+good, bad = (tvm.runtime.tensor(np.full(4, value, "float32")) for value in (1, -1))
+for step in range(500_000):
+    main(bad if sys.argv[1:] and step >= 450_000 else good)
 """
 # Milliseconds from a key, or with none from the start of navigation, to the frame that shows something.
 TIMED = """async ([key, selector]) => {
@@ -102,7 +120,25 @@ def long_diff(browser, folder):
     measure.print_table(header, [["scrolled for 1,500 frames", *(f"{each:.0f} ms" for each in row)]])
 
 
+def long_loop(browser, folder):
+    folder.mkdir()
+    (folder / "loop.py").write_text(LOOP)
+    for arguments in ([], ["--nan"]):
+        measure.run([*TRACER, "run", "loop.py", *arguments], folder)
+    views = {"tree": ".row", "values": ".cell h2", "time?with=1": ".flame", "model": ".model", "compare": ".heat"}
+    times = []
+    for view, selector in views.items():
+        with serving(folder) as (address, _), browser.new_page() as page:  # A new server has nothing cached.
+            page.goto(address)
+            page.goto("about:blank")
+            page.goto(f"{address}#/{view}", wait_until="commit")
+            times.append(f"{page.evaluate(TIMED, (None, selector)):.0f} ms")
+    header = ["", *(view.partition("?")[0] for view in views)]
+    measure.print_table(header, [["two runs of 500,000 calls, which part at call 450,001", *times]])
+
+
 with tempfile.TemporaryDirectory() as scratch, sync_playwright() as playwright:
     chromium = playwright.chromium.launch(executable_path=shutil.which("chromium"))
     trees(chromium, Path(scratch))
     long_diff(chromium, Path(scratch))
+    long_loop(chromium, Path(scratch) / "loop")

@@ -4,10 +4,11 @@ import functools
 from collections.abc import Hashable, Iterator
 from typing import Any
 
-from tracer.api.comparing import diff, settings_between
-from tracer.api.runs import reader_of
+from tracer.api.comparing import settings_between
 from tracer.compare.results import Comparison, CompileTimeChange, FunctionTimeChange, PassEffect, ValueDifference
-from tracer.compare.rules import Tolerance
+from tracer.compare.rules import Focus, Tolerance
+from tracer.compare.runs import compare_runs
+from tracer.compare.values.differences import MOST_MEASURED
 from tracer.store.read.passes import PassTree
 from tracer.text.words import element
 from tracer.viewer.links import Link, change_link, input_link, link, node_links, pass_named
@@ -20,11 +21,19 @@ _comparisons: ResultCache[Comparison] = ResultCache(3)
 
 def compared(request: ApiRequest, only: str | None = None) -> tuple[Hashable, Comparison]:
     """With its key. A live run is compared as it was at the page's `moment`, so that the steps keep their numbers."""
-    runs, given = (request.run("with"), request.run()), _given(request)
+    (a, b), given = (request.reader("with"), request.reader()), _given(request)
     moment = request.optional("moment", str)
-    editions = [(each.info.key, moment) if each.info.is_live else edition_of(each) for each in map(reader_of, runs)]
-    key = *editions, *given.items(), only
-    return key, _comparisons.get(key, lambda: diff(*runs, everything=True, only=only, **given))
+    key = *((each.info.key, moment) if each.info.is_live else edition_of(each) for each in (a, b)), *given.items(), only
+
+    def compare() -> Comparison:
+        focus = Focus(only, everything=True, caps_values=True)
+        result = compare_runs(a, b, settings_between(a.info, b.info, given), focus)
+        if len(result.tensors) >= MOST_MEASURED or "unmeasured calls" in result.differing:
+            rest = f"the tensors after the first {len(result.tensors):,} that differ; tracer diff --all measures them"
+            result.not_compared.append(rest)
+        return result
+
+    return key, _comparisons.get(key, compare)
 
 
 def tolerance_of(request: ApiRequest) -> Tolerance:

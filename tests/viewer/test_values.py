@@ -160,6 +160,20 @@ def test_a_long_loop_is_checked_as_far_as_its_values_were_kept(record, visit, bu
     assert bool(hashed) == (budget == "20KiB")
 
 
+def test_a_loop_that_differs_throughout_is_measured_only_at_its_start(record, visit):
+    def program(sign):
+        main = machine(layer())["main"]
+        for step in range(1, 3000):
+            main(tvm.runtime.tensor(np.full((2, 4), sign * step, "float32")))
+
+    for sign in (1, -1):
+        record(program, sign)
+    page = visit("compare")
+    expect(page.locator(".report")).to_contain_text("the tensors after the first 500 that differ")
+    press(page, "6")
+    expect(page.locator("main .banner")).to_contain_text("not compared: the tensors after the first 500")
+
+
 def test_the_model_shows_the_layer_where_two_runs_part(record, visit):
     for biases in ([1, 2, 3], [1, -0.25, 3]):
         record(lambda b=biases: named_models.call(from_onnx(named_models.onnx_layers(b)), named_models.X), log_level=2)

@@ -26,7 +26,10 @@ _DECIMALS = decimal.Context(traps=[])  # An exponent out of range gives a NaN or
 
 
 class Focus(msgspec.Struct, frozen=True):
-    """The parts to compare. With `everything`, all differences are kept, and not only the first of each kind."""
+    """The parts to compare. With `everything`, all differences are kept, and not only the first of each kind.
+
+    If it `caps_values`, the tensors are measured only up to the usual limit even then.
+    """
 
     only: str | None = None
     pass_name: str | None = None
@@ -34,6 +37,7 @@ class Focus(msgspec.Struct, frozen=True):
     kernel: str | None = None
     everything: bool = False
     node: str | None = None
+    caps_values: bool = False
 
     def __post_init__(self) -> None:
         if self.only not in (None, *get_args(Part)):
@@ -41,6 +45,10 @@ class Focus(msgspec.Struct, frozen=True):
         if self.only and (other := sorted(self._implied() - {self.only})):
             names = "a pass or a function" if other[0] == "ir" else "a kernel or a node"
             raise TracerError(f"{names} narrows the {other[0]}, but only the {self.only} is asked for. Leave one out.")
+
+    @property
+    def measures_all(self) -> bool:
+        return self.everything and not self.caps_values
 
     @property
     def calls(self) -> str:

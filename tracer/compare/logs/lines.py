@@ -11,6 +11,7 @@ from tracer.compare.logs.ignore_rules import IgnoreRules
 from tracer.compare.logs.tree import HOLDS_A_TENSOR, ROOTS, Detail, LogTree, by_form
 from tracer.compare.pair import Pair
 from tracer.compare.results import LineChange, LogDifference, ValueDifference
+from tracer.compare.values.differences import MOST_MEASURED
 from tracer.store.format.arrays import Array
 from tracer.store.format.fields import LONGEST_TEXT
 from tracer.store.format.records import TOP
@@ -39,7 +40,8 @@ def compare_logs(pair: Pair) -> tuple[LogDifference | None, ValueDifference | No
         rules.report()
     edits = list(itertools.chain(*sorted(by_root, key=lambda edits: _when(trees, edits[0]))))
     logged = _logged_tensors(trees, edits, rules) if pair.focus.only != "logs" else ()
-    values = list(itertools.islice(logged, None if pair.focus.everything else 1))
+    most = None if pair.focus.measures_all else MOST_MEASURED if pair.focus.everything else 1
+    values = list(itertools.islice(logged, most))
     pair.result.tensors += values
     if not pair.focus.covers("logs") and (count := _unpaired_tensors(trees, edits)):
         pair.not_compared(f"{counted(count, 'logged tensor')} with no counterpart in the other run")

@@ -24,7 +24,7 @@ from tracer.store.read.steps import Steps
 from tracer.store.read.tensors import Tensor
 from tracer.text.words import counted, counted_with
 
-_MOST_MEASURED = 2000  # Past this many differing tensors, the rest are only counted, unless all are asked for.
+MOST_MEASURED = 2000  # Past this many differing tensors, the rest are only counted, unless all are asked for.
 _MOST_MEASURED_IN_A_LOOP = 500
 _MOST_MET = 100_000
 
@@ -78,7 +78,7 @@ class _ValueComparer:
         pairs = LoopPairing(pair, keeps_equal=is_narrowed or self._stores.has_stores()).pairs
         for done, entries in enumerate(pairs):
             has_enough = self._first and len(self._result.tensors) >= _MOST_MEASURED_IN_A_LOOP
-            if has_enough and not (focus.everything or is_narrowed or self._stores.has_stores()):
+            if has_enough and not (focus.measures_all or is_narrowed or self._stores.has_stores()):
                 self._result.differing["unmeasured calls"] = len(pairs) - done
                 return
             a, b = (
@@ -201,7 +201,7 @@ class _ValueComparer:
         self._met.add((old.hash, new.hash))
         if is_repeat and caller and new.role == "input":  # What an earlier kernel wrote, or the program gave.
             return None
-        if self._first and len(self._result.tensors) >= _MOST_MEASURED and not pair.focus.everything:
+        if self._first and len(self._result.tensors) >= MOST_MEASURED and not pair.focus.measures_all:
             self._result.differing["unmeasured tensors" if pair.tolerance else "tensors"] += 1
             return None
         if (found := tensor_difference(pair, *tensors, types_count=graph_value is None)) is None:
@@ -235,7 +235,7 @@ class _ValueComparer:
             found, logged_call=logged_call, call=b.row.id, caller=caller, step=step, kernel_in_a=in_a
         )
         self._result.differing[counted_as] += 1
-        if len(self._result.tensors) < _MOST_MEASURED or self._pair.focus.everything or not found.is_tolerated:
+        if len(self._result.tensors) < MOST_MEASURED or self._pair.focus.measures_all or not found.is_tolerated:
             self._result.tensors.append(found)
         if not found.is_tolerated:
             self._first = self._first or found

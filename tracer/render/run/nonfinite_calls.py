@@ -6,10 +6,12 @@ from collections.abc import Iterator
 from tracer.render.html.markup import escaped
 from tracer.render.nonfinite import unchecked_notes
 from tracer.store.read.reader import Row, RunReader
+from tracer.store.read.steps import Steps
 from tracer.store.read.tensor_search import first_made, first_nonfinite_tensors
 from tracer.text.items import Item, Shown
 from tracer.text.lines import Line, Styled
 from tracer.text.model_nodes import kernel_text
+from tracer.text.words import phrases
 
 
 class NonfiniteCalls:
@@ -26,9 +28,11 @@ class NonfiniteCalls:
 
     def remarks(self) -> Iterator[str]:
         if first := first_made(self._found.tensors):
-            name = escaped(kernel_text(first.call_nodes, first.kernel))
-            what = f'<span class="red bold">the first {"NaN" if first.nan else "inf"}</span>'
-            yield f'<p>{what} was made in <a href="#e{first.call}">{name}</a></p>'
+            step = Steps(self._reader).around(first.call)
+            name = escaped(phrases([kernel_text(first.call_nodes, first.kernel), step and str(step)], ", in "))
+            if self._reader.logged.entry(first.call) is None:  # The page lists only the first calls of a loop.
+                name = f'<a href="#e{first.call}">{name}</a>'
+            yield f'<p><span class="red bold">the first {"NaN" if first.nan else "inf"}</span> was made in {name}</p>'
         if self._found.hashed or self._found.tensors:
             yield from (f'<p class="dim">{escaped(note)}</p>' for note in unchecked_notes(self._reader, self._found))
 
