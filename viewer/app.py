@@ -22,7 +22,7 @@ from tracer.viewer.routes import comparisons, findings, model, passes, runs, tim
 from tracer.viewer.wording import in_page_words
 
 _PAGE = Path(__file__).parent / "page"
-_TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
+_TYPES = {".html": "text/html", ".js": "text/javascript", ".svg": "image/svg+xml"}
 
 Handler = Callable[[ApiRequest], Any]
 
@@ -68,7 +68,9 @@ def application(database: Path, token: str) -> Starlette:
 
 
 def _page_routes() -> Iterator[Route]:
-    """From memory, since the first view waits for some twenty small files."""
+    """From memory, since the first view waits for some twenty small files. The stylesheets come as one."""
+    styles = b"".join(each.read_bytes() for each in sorted(_PAGE.glob("styles/*.css")))
+    yield Route("/styles.css", Response(styles, media_type="text/css"), methods=["GET"])
     for file in (each for each in _PAGE.rglob("*") if each.suffix in _TYPES):
         path = file.relative_to(_PAGE).as_posix().removesuffix("index.html")
         yield Route(f"/{path}", Response(file.read_bytes(), media_type=_TYPES[file.suffix]), methods=["GET"])

@@ -1,5 +1,7 @@
 // The address holds all that a view shows, as in #/passes?run=3&pass=12, so it can be shared and gone back to.
 
+const NONE = "-"; // In place of an empty list of ids.
+
 export function here() {
   const [, view, query] = location.hash.match(/^#?\/?([^?]*)\??(.*)/);
   return { ...Object.fromEntries(new URLSearchParams(query)), view: view || "runs" };
@@ -56,4 +58,20 @@ export function atEntry(entry, store = null) {
 
 export function numbers(text) {
   return text ? text.split(",").map(Number) : [];
+}
+
+/** The ids in one part, such as those of the open branches. It gives undefined until any were put there. */
+export function idsIn(part) {
+  const text = here()[part];
+  return text && new Set(text === NONE ? [] : text.split(","));
+}
+
+export function rememberIds(view, part, ids) {
+  remember(view, { [part]: [...ids].join() || NONE });
+}
+
+export function rememberId(view, part, id, isAmong) {
+  const ids = idsIn(part) ?? new Set();
+  isAmong ? ids.add(`${id}`) : ids.delete(`${id}`);
+  rememberIds(view, part, ids);
 }

@@ -6,7 +6,6 @@
 
 import { here, tab } from "./address.js";
 import { ask, watch } from "./api.js";
-import { showTrouble, showVerdict } from "./banners.js";
 import { h, show } from "./dom.js";
 import { forgetFocus } from "./focus.js";
 import { showHeader, TABS } from "./header.js";
@@ -19,7 +18,7 @@ const VIEWS = ["runs", ...TABS, "findings", "cause"];
 const main = document.querySelector("main");
 
 const modules = {};
-let listing, described, shown, lastRun;
+let listing, described, shown, lastRun, banners;
 let updates = 0;
 let refreshes = 0;
 
@@ -36,13 +35,14 @@ async function update() {
   try {
     const name = place.view === "runs" ? undefined : place.run ?? "last";
     const [list, run, make] = await Promise.all([listing ??= ask("runs"), name && describe(name), load(place.view)]);
+    if (run?.verdict) banners ??= await import("./banners.js");
     if (ordinal !== updates) return;
     lastRun = name ?? lastRun ?? list.runs[0]?.id.toString();
     showHeader(place, list.runs, lastRun, run);
     document.title = [run && runTitle(run), place.view, "tracer"].filter(Boolean).join(" – ");
     // `last` may come to mean another run, so the view is tied to the number.
     const fixed = run && (name.endsWith(".db") ? name : `${run.id}`);
-    showVerdict(fixed, run?.verdict, place.view);
+    banners?.showVerdict(fixed, run?.verdict, place.view);
     const view = mount(place.view, fixed, make);
     const hasJustStopped = Boolean(shown.wasLive && !run?.live);
     shown.wasLive = run?.live;
@@ -53,7 +53,7 @@ async function update() {
     listing = described = undefined;
     unmount();
     showHeader(place, [], undefined, undefined);
-    showVerdict();
+    banners?.showVerdict();
     show(main, failure(error, update));
   }
 }
@@ -103,6 +103,9 @@ function refresh(isBack) {
 applyTheme();
 addEventListener("hashchange", update);
 update();
-watch(refresh, showTrouble);
+watch(refresh, (error) => banners?.showTrouble(error));
 // The first view does not wait for the others. They come soon after, since a browser never retries a module that failed.
-setTimeout(() => Promise.allSettled(VIEWS.map(load)), 1000);
+setTimeout(async () => {
+  Promise.allSettled([...VIEWS.map(load), import("./parts/stores.js")]);
+  banners ??= await import("./banners.js");
+}, 600);

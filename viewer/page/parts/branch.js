@@ -1,8 +1,8 @@
 // The children of one entry. Only a window of them is in the page; the others load as it moves.
 
+import { idsIn } from "../address.js";
 import { button, h, show } from "../dom.js";
 import { failure } from "../pane.js";
-import { idsIn } from "./opened.js";
 import { TreeNode } from "./tree_node.js";
 
 const MOST_NODES = 600;

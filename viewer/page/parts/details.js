@@ -2,7 +2,6 @@
 
 import { atEntry, changed, elsewhere } from "../address.js";
 import { h, styled } from "../dom.js";
-import { prose } from "../pane.js";
 import { linkButtons } from "./links.js";
 
 const LONG_TEXT = 60;
@@ -41,14 +40,7 @@ export function runDetails(about) {
   ];
 }
 
-/** What the record lacks. */
-export function gapsBanner({ gaps }) {
-  const items = gaps.map((gap) => h("li", prose(gap)));
-  return gaps.length > 0 &&
-    h("details.banner", { open: gaps.length < 3 }, h("summary", "The record is not complete"), h("ul", items));
-}
-
-export function facts(pairs) {
+function facts(pairs) {
   const fact = ([name, text]) => [h("dt", name), h(text.length > LONG_TEXT ? "dd.long" : "dd", text)];
   return h("dl.facts", pairs.filter(([, text]) => text).map(fact));
 }

@@ -1,10 +1,8 @@
 // One row of the tree, with what is open inside it.
 
-import { atEntry, go, here } from "../address.js";
+import { atEntry, go, here, idsIn, rememberId } from "../address.js";
 import { h, show, styled } from "../dom.js";
 import { accusedBadge } from "../words.js";
-import { idsIn, rememberId } from "./opened.js";
-import { Stores } from "./stores.js";
 
 export class TreeNode {
   branch;
@@ -94,14 +92,17 @@ export class TreeNode {
 
   async #open(where) {
     this.branch = this.owner.branchOf(this.item.id);
-    this.#stores = new Stores(this.tree, this.item.id);
-    show(this.inside, this.branch.element, this.#stores.element);
+    show(this.inside, this.branch.element);
     this.update(this.item);
     await Promise.all([this.branch.attempt(() => this.branch.load(where)), this.#showStores()]);
   }
 
-  #showStores() {
-    return this.item.stores && this.#stores.update(this.item.stores);
+  async #showStores() {
+    if (!this.item.stores) return;
+    const { Stores } = await import("./stores.js");
+    if (!this.isOpen) return;
+    if (!this.#stores) this.inside.append((this.#stores = new Stores(this.tree, this.item.id)).element);
+    await this.#stores.update(this.item.stores);
   }
 
   #close() {

@@ -1,10 +1,9 @@
 // The user's own modules and nodes, each with its kernels, time, NaNs and error against another run.
 
-import { adjust, go, here } from "../address.js";
+import { adjust, go, here, idsIn, rememberIds } from "../address.js";
 import { h, show } from "../dom.js";
 import { notice, Pane, prose } from "../pane.js";
 import { modelTable, partDetails } from "../parts/model_table.js";
-import { idsIn, rememberIds } from "../parts/opened.js";
 import { pairOf, showPairControls, showTolerance } from "../parts/pair.js";
 import { withSplitter } from "../parts/splitter.js";
 

@@ -1,11 +1,9 @@
-// A run as a tree.
+// A run as a tree. The modules that its rows do not need are imported on use, since the first view waits for the others.
 
 import { adjust, atEntry, changed, go, here, remember } from "../address.js";
 import { checkbox, h, showControls } from "../dom.js";
-import { notice, Pane } from "../pane.js";
+import { notice, Pane, prose } from "../pane.js";
 import { Branch } from "../parts/branch.js";
-import { entryDetails, gapsBanner, runDetails } from "../parts/details.js";
-import { nonfiniteBanner } from "../parts/nonfinite.js";
 import { searchBox } from "../parts/search.js";
 import { withSplitter } from "../parts/splitter.js";
 import { counted } from "../words.js";
@@ -100,6 +98,7 @@ export function tree({ run, life }) {
     if (entry?.has_ir && here().entry === place.entry && here().pass !== place.entry) {
       adjust({ pass: entry.id, function: null }); // For the other tabs.
     }
+    const { entryDetails, runDetails } = await import("../parts/details.js");
     return entry ? entryDetails(run, entry) : runDetails(about);
   }
 
@@ -137,12 +136,12 @@ export function tree({ run, life }) {
     }
     search.update(place);
     showControls(controls, CONTROLS.map((name) => place[name]), matches, viewControls(place));
-    gaps.load(about.gaps, () => gapsBanner(about));
+    gaps.load(about.gaps, () => gapsBanner(about.gaps));
     await render(place, state);
     // A long loop takes a while to check, and the tree goes on meanwhile.
     alarm.load([state.version], async (ask) => {
       const found = await ask("nonfinite", { run });
-      return found.is_made && nonfiniteBanner(run, found);
+      return found.is_made && (await import("../parts/nonfinite.js")).nonfiniteBanner(run, found);
     }, null);
   }
 
@@ -214,6 +213,13 @@ export function tree({ run, life }) {
       ...search.keys,
     ],
   };
+}
+
+/** What the record lacks. */
+function gapsBanner(gaps) {
+  const items = gaps.map((gap) => h("li", prose(gap)));
+  return gaps.length > 0 &&
+    h("details.banner", { open: gaps.length < 3 }, h("summary", "The record is not complete"), h("ul", items));
 }
 
 function viewControls(place) {
