@@ -115,7 +115,8 @@ def _follow_pass(recorder: Recorder, event: PassRun) -> Iterator[None]:
     functions, entry = event.before.functions, recorder.parent()
     before: dict[str, NamedFunction] = {}
     with recorder.guard:
-        if not enclosing and (made := _innermost(list)):  # An importer runs a pass before it returns.
+        if not enclosing and (imports := _innermost(list)):  # An importer runs a pass before it returns.
+            made = [(each.node, each.value) for each in imports]
             for function in models.named(event.before, lambda _: (), made):
                 _known.add(function)
         is_first = not progress.named
