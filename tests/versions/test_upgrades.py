@@ -18,7 +18,7 @@ FAULTS = [
     ("adaptive_pool", "0.26", "LegalizeOps", "LegalizeOps"),
     ("reshaped_storage", "0.25", "StaticPlanBlockMemory", "StaticPlanBlockMemory"),
     ("reshaped_storage", "0.26", "StaticPlanBlockMemory", "StaticPlanBlockMemory"),
-    ("remainder_bound", "0.25", "s_tir.StmtSimplify", "tirx.StmtSimplify"),
+    ("remainder_bound", "0.25", "tirx.StmtSimplify", "tirx.StmtSimplify"),
     ("bucketize", "0.25", "DispatchSortScan", "DispatchSortScan"),
     ("empty_product", "0.25", "LegalizeOps", "s_tir.LowerInitBlock"),
 ]
@@ -52,6 +52,9 @@ def test_diff_and_blame_name_the_pass_that_was_mended(project, name, version, by
     assert json.loads(blamed.stdout)["pass"] == by_blame
     project.tracer("run", program)
     assert project.json("diff", status=1)["ir"]["pass"] == by_diff
+    suggested = next(line for line in project.tracer("diff", status=1).stdout.splitlines() if line.startswith("next"))
+    shown = project.python("-m", "tracer", *suggested.split()[2:])
+    assert shown.returncode in (0, 1) and shown.stdout and "only carries" not in shown.stdout
 
 
 def test_a_correct_program_is_the_same_on_0_26(project):

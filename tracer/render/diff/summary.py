@@ -248,7 +248,8 @@ def _next_commands(result: Comparison, names: Names) -> Iterator[list[str]]:
         return
     is_whole = focus.everything or focus.pass_name or focus.function  # The report has the whole of the IR's diff.
     function = ["--function", ir.function] if ir and ir.function and not ir.failed_in else []
-    is_one_sided = ir and (ir.failed_in or ir.only_in)  # Another diff would have nothing to set against it.
+    # Another diff would have nothing to set against it, or in another TVM would take the name for another pass.
+    is_one_sided = ir and (ir.failed_in or ir.only_in or (ir.is_cause and ir.shown_in == "a"))
     if ir and (is_one_sided or is_whole):
         is_before = ir.pass_name is None or ir.failed_in
         point = ["--before", ir.reference] if is_before else ["--after", ir.reference, "--diff"]
