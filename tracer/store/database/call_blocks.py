@@ -14,6 +14,7 @@ from tracer.store.format.records import decoded
 
 if TYPE_CHECKING:
     from tracer.store.format.call_blocks import CallBlock
+    from tracer.store.format.call_log import Slot
 
 TABLE = "call_blocks"
 COLUMNS = (*BlockHead._fields, "patterns", "tensors", "listings", "declarations", "records", "data")
@@ -43,6 +44,13 @@ class BlockTable:
         """Those of the blobs that the blocks need: their `tensors`, or their `listings`."""
         for (data,) in self._select(column):
             yield from (data[at : at + _HASH_BYTES] for at in range(0, len(data), _HASH_BYTES))
+
+    def slots(self, key: int) -> "list[Slot]":
+        """Of one block, without unpacking its records."""
+        from tracer.store.format.call_blocks import Declarations
+
+        row = self._connection.row(f"SELECT declarations FROM {TABLE} WHERE run = ? AND id = ?", [self._run, key])
+        return decoded(decompress(self._connection, row[0], _LARGEST_BLOCK), Declarations).slots if row else []
 
     def _select(self, columns: str) -> Iterator[Any]:
         if self._connection.has_table(TABLE):

@@ -138,12 +138,21 @@ def _logged_calls(
     heads.sort(key=lambda head: -head.last_id if backward else head.first_id)
     sign, waiting = -1 if backward else 1, np.empty(0, np.int64)
     for head, following in itertools.pairwise([*heads, None]):
-        if head and (block := reader.logged.block(head.id)):
+        is_wanted = head and (not chosen.nonfinite or _may_hold_nonfinite(reader, head))
+        if head and is_wanted and (block := reader.logged.block(head.id)):
             ids = _chosen_calls(reader, head, block, chosen, has_a_node)
             waiting = np.sort(np.concatenate([waiting, sign * ids[(ids < start) == backward]]))
         limit = (-following.last_id if backward else following.first_id) if following else math.inf
         ready, waiting = np.split(waiting, [waiting.searchsorted(limit)])
         yield from (sign * ready).tolist()
+
+
+def _may_hold_nonfinite(reader: RunReader, head: BlockHead) -> bool:
+    """Most blocks of a long loop have only hashes."""
+    if reader.logged.values(head.id):
+        return True
+    summaries = (decoded(slot.summary, Summary) for slot in reader.logged.slots(head.id) if slot.hash)
+    return any(each.nan or each.inf for each in summaries)
 
 
 def _chosen_calls(
