@@ -173,8 +173,10 @@ def test_a_database_or_a_server_that_is_away_is_named_and_the_view_comes_back(pr
     page.viewer.process.send_signal(signal.SIGINT)
     page.viewer.process.wait()
     expect(page.locator(".trouble")).to_contain_text("The server does not answer")
-    for key in "2456":
-        press(page, "1", key)
+    # A view forgets what it had loaded only once the next one is shown.
+    for key, view in {"1": "tree", "2": "passes", "4": "values", "5": "time", "6": "model"}.items():
+        press(page, key)
+        expect(page).to_have_title(re.compile(f"{view} . tracer$"))
         expect(page.locator(".failure").first).to_contain_text("The server does not answer")
         expect(page.locator(".notice:not(.failure)")).to_have_count(0)
     command = [*TRACER, "view", "--headless", f"--port={urlsplit(page.url).port}"]

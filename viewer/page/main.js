@@ -39,7 +39,7 @@ async function update() {
     if (ordinal !== updates) return;
     lastRun = name ?? lastRun ?? list.runs[0]?.id.toString();
     showHeader(place, list.runs, lastRun, run);
-    document.title = [run && runTitle(run), place.view, "tracer"].filter(Boolean).join(" – ");
+    showTitle(place, run);
     // `last` may come to mean another run, so the view is tied to the number.
     const fixed = run && (name.endsWith(".db") ? name : `${run.id}`);
     banners?.showVerdict(fixed, run?.verdict, place.view);
@@ -53,9 +53,14 @@ async function update() {
     listing = described = undefined;
     unmount();
     showHeader(place, [], undefined, undefined);
+    showTitle(place);
     banners?.showVerdict();
     show(main, failure(error, update));
   }
+}
+
+function showTitle(place, run) {
+  document.title = [run && runTitle(run), place.view, "tracer"].filter(Boolean).join(" – ");
 }
 
 function describe(name) {
