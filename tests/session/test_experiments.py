@@ -96,13 +96,37 @@ def test_one_function_is_edited_with_its_constants_and_the_programs_module_stays
 
 def test_an_unedited_round_trip_at_every_pass_gives_the_same(project):
     plain, options = project.run(PROGRAM), []
-    for number, each in enumerate(plain.passes(changed=True)):
-        if text := plain.ir(after=each.id):
+    passes = plain.passes(changed=True)
+    packed = next(each.id for each in passes if each.name == "tirx.MakePackedAPI")
+    for number, each in enumerate(passes):
+        # TVM cannot parse a kernel once it is packed.
+        if (text := plain.ir(after=each.id)) and each.id < packed and "num_args" not in text:
             options += ["--replace", f"{each.reference}={project.write(f'{number}.txt', text)}"]
     assert len(options) > 30
     done = project.tracer("run", *options, "--replace", f"code={project.write('code', plain.code())}", "program.py")
     assert done.stdout == printed(SUM**2 + 10)
     project.tracer("diff", "--only", "values")
+
+
+def test_an_edited_kernel_keeps_its_texts_of_several_lines(project):
+    source = r"""
+        import numpy as np, tvm
+        from tvm.script import tirx as T
+
+        @T.prim_func(s_tir=True)
+        def main(A: T.Buffer((1,), "float32")):
+            assert A[0] > 0, "not\npositive"
+            T.call_extern("int32", "puts", "one\ntwo")
+            T.call_extern("int32", "puts", "one\ntwo")
+            T.call_extern("int32", "puts", "three\nfour")
+            A[0] = A[0] + A[0]
+
+        tvm.compile(main, "llvm")(values := tvm.runtime.tensor(np.full(1, 3, "float32")))
+        print(values.numpy())
+    """
+    edited(project, project.run(source).ir(after="BindTarget"), "] + A", "] * A")
+    done = project.tracer("run", "--replace", "BindTarget=edit.txt", "program.py")
+    assert sorted(done.stdout.split()) == ["[9.]", "four", "one", "one", "three", "two", "two"]
 
 
 @pytest.mark.parametrize("function", [None, "fused_add_multiply_add"])

@@ -98,21 +98,29 @@ def _essence(text: str) -> list[str]:
 
 
 def metadata_of(function: Any, text: str) -> Metadata:
-    """What the function's text shows only as `metadata[…]`. TVM numbers those as it meets them."""
-    found: dict[str, dict[Any, Any]] = {key: {} for key, _ in METADATA.findall(text)}
+    """What the function's text shows only as `metadata[…]`. TVM numbers those objects as it meets them."""
+    found: dict[str, dict[int, Any]] = {key: {} for key, _ in METADATA.findall(text)}
 
     def visit(node: Any) -> Any:
         key = "ffi.Tensor" if isinstance(node, tvm_ffi.Tensor) else type(node).__tvm_ffi_type_info__.type_key
-        if key in found and isinstance(node, ir.StringImm):
-            if "\n" in node.value:
-                found[key].setdefault(str(node.value), node)
-        elif key in found and (key == "ffi.Tensor" or METADATA.search(str(node.script()))):
+        if key in found and _is_left_out(node):
             found[key].setdefault(node.__chandle__(), node)
         return SKIP if isinstance(node, ir.GenericConst) else None
 
+    def visit_message(assertion: Any) -> None:  # TVM's own walk leaves it out.
+        for part in assertion.message_parts:
+            visit(part)
+
     if found:
-        walk(function, [((ir.GenericConst, ir.StringImm, tvm.runtime.Tensor), visit)], parents_first=True)
+        kinds = (ir.GenericConst, ir.StringImm, tvm.runtime.Tensor)
+        walk(function, [(kinds, visit), (tvm.tirx.AssertStmt, visit_message)], parents_first=True)
     return {key: list(nodes.values()) for key, nodes in found.items()}
+
+
+def _is_left_out(node: Any) -> bool:
+    if isinstance(node, ir.StringImm):
+        return "\n" in node.value
+    return isinstance(node, tvm_ffi.Tensor) or METADATA.search(str(node.script())) is not None
 
 
 def _without_class(body: str, name: str) -> str:
