@@ -1,13 +1,14 @@
 """Going from view to view, and keeping the user's place."""
 
 import re
+import sqlite3
 import time
 
 import numpy as np
 import tvm
 from browser import browsers, in_both_browsers, page  # noqa: F401
 from playwright.sync_api import expect
-from programs import call_graph, layer, machine, module_pass
+from programs import call_graph, layer, machine, module_pass, scale_function
 from tvm import relax
 from viewing import LOGGING, chosen, click, go, marked_line, press, rows, serve, settle, visit  # noqa: F401
 
@@ -153,6 +154,42 @@ def test_reload_and_back_give_the_same_branches_and_place(record, visit):
     expect(chosen(page)).to_contain_text("step140.1")
     page.go_back()
     assert in_sight() == before and not page.get_by_text("step140.1").count()
+
+
+@in_both_browsers
+def test_reload_and_back_scroll_each_panel_to_where_it_was(record, visit):
+    record(call_graph, layer(bias=np.ones(8, "float32")), **LOGGING)
+    page = visit()
+    page.set_viewport_size({"width": 1400, "height": 260})
+    for view in ("passes", "values", "time"):
+        go(page, view)
+        settle(page)
+        (panel := page.locator("main .scroll").first).evaluate("panel => panel.scrollTop = 25")
+        page.wait_for_function("() => history.state?.scrolled[0] === 25")
+        page.reload()
+        expect(panel).to_have_js_property("scrollTop", 25)
+        go(page, "runs")
+        expect(page.locator(".runs")).to_be_visible()
+        page.go_back()
+        expect(panel).to_have_js_property("scrollTop", 25)
+
+
+def test_a_slower_compile_leads_to_the_pass_that_made_its_input_larger(record, visit):
+    def build(is_unrolled):
+        schedule = tvm.s_tir.Schedule(scale_function(rows=64))
+        for loop in schedule.get_loops("C") if is_unrolled else []:
+            schedule.unroll(loop)
+        tvm.compile(schedule.mod, "llvm")
+
+    record(build, False), record(build, True)
+    with sqlite3.connect("log_files/debug.db") as connection:
+        seconds = "iif(kind = 'pass', 0.01, iif(run = 1, 0.1, 2.0))"
+        change = f"fields = json_set(fields, '$.cpu_seconds', {seconds})"
+        connection.execute(f"UPDATE entries SET {change} WHERE kind IN ('pass', 'codegen')")
+    page = visit("time?run=2&with=1")
+    click(page, "Compile time: What tirx.UnrollLoop changed")
+    expect(page.locator("h1")).to_have_text("tirx.UnrollLoop")
+    expect(marked_line(page)).to_contain_text("C")
 
 
 def test_pruning_shows_all_its_matches(record, visit):

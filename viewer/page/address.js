@@ -33,7 +33,7 @@ export function adjust(parts) {
 
 /** For what the view shows already, such as an opened branch. It is lost if the user has left the `view` meanwhile. */
 export function remember(view, parts) {
-  if (here().view === view) history.replaceState(null, "", changed(parts));
+  if (here().view === view) history.replaceState(history.state, "", changed(parts));
 }
 
 /** Another view of a run. The other run and the tolerance stay chosen. */

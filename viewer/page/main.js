@@ -11,6 +11,7 @@ import { forgetFocus } from "./focus.js";
 import { showHeader, TABS } from "./header.js";
 import { setKeys, showHelp } from "./keys.js";
 import { failure, notice } from "./pane.js";
+import { restoreScrolling } from "./scrolling.js";
 import { applyTheme, toggleTheme } from "./theme.js";
 import { runTitle } from "./words.js";
 
@@ -48,6 +49,7 @@ async function update() {
     shown.wasLive = run?.live;
     const state = { list, about: run, version: run?.live ? refreshes : run?.edition, refreshes, hasJustStopped };
     await view.update(place, state);
+    if (ordinal === updates) restoreScrolling();
   } catch (error) {
     if (ordinal !== updates) return;
     listing = described = undefined;
