@@ -94,12 +94,18 @@ class CallBlock:
 
     def tensors_of(self, call: int) -> Iterator[tuple[call_log.Slot, bytes, int | None]]:
         """Each with its fingerprint, and where its values lie if the block has them."""
-        start, stop = self._record_bounds[call : call + 2].tolist()
+        start, stop = self._record_bounds[call], self._record_ends[call]
         words = self.words[start:stop][self._kinds[start:stop] == TENSOR]
         fingerprints = words[:, :2].tobytes()
         for at, head in enumerate(words[:, 2].tolist()):
             slot, extra = self.declarations.slots[head >> NUMBER_SHIFT & NUMBER_MASK], head >> EXTRA_SHIFT
             yield slot, fingerprints[16 * at : 16 * at + 16], extra - 1 if extra else None
+
+    @functools.cached_property
+    def _record_ends(self) -> Array:
+        """Each call's records end where the next call's begin, also if that one has been moved out."""
+        starts = np.append(np.flatnonzero(self._kinds == CALL), len(self.words))
+        return np.asarray(starts[starts.searchsorted(self._record_bounds[:-1], "right")])
 
     @functools.cached_property
     def tensors(self) -> "BlockTensors":
