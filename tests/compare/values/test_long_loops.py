@@ -1,13 +1,16 @@
 """Diffs of runs whose calls lie in blocks."""
 
+import contextlib
 import random
 import shutil
+import threading
 
 import numpy as np
 import pytest
 import tvm
 from harness import ROOT
 from loops import START, loop, setting, stepper
+from programs import scale_function
 
 import tracer
 from tracer.compare.values import long_loops
@@ -87,6 +90,43 @@ def test_calls_that_are_added_moved_or_changed(record, either_way, seed):
             "w",
             2,
         )
+
+
+def test_a_failed_call_keeps_its_tensors_to_itself(record, either_way):
+    def work(wrong):
+        for number in range(1, 701):
+            with contextlib.suppress(Exception):
+                x = np.full(1, wrong, START.dtype) if number == 600 else START + number
+                step(tvm.runtime.tensor(x), tvm.runtime.tensor(START))
+
+    step = stepper()
+    found = tracer.diff(record(work, 1), record(work, 2), only="values")
+    assert [each.step.number for each in found.tensors] == [600]
+
+
+def test_threads_agree_whichever_of_them_kept_its_values(record, either_way):
+    def calls(first):
+        for number in range(first, first + 300):
+            step(tvm.runtime.tensor(START + number), tvm.runtime.tensor(START))
+
+    def work(*firsts):
+        for first in firsts:
+            (thread := threading.Thread(target=calls, args=[first])).start()
+            thread.join()
+
+    step = stepper()
+    a, b = (record(work, *firsts, max_run_tensor_bytes=0) for firsts in [(0, 1000), (1000, 0)])
+    assert tracer.diff(a, b, only="values").same
+
+
+def test_a_kernel_that_is_called_in_a_loop_has_steps(record):
+    def work(changed):
+        for number in range(1, 301):
+            arrays = [np.full(shape, number + 0.5 * (number == changed), "float32") for shape in [(4, 4), 4, (4, 4)]]
+            kernel(*map(tvm.runtime.tensor, arrays))
+
+    kernel = tvm.compile(scale_function(), "llvm")
+    assert "first differ in step 280 of main" in str(tracer.diff(record(work, 0), record(work, 280)))
 
 
 @pytest.mark.parametrize("budget", [0, 2**30])

@@ -15,12 +15,16 @@ from tracer.store.format.graphs import GraphStructure
 from tracer.store.format.listings import Part
 from tracer.store.read.passes import PassNode
 from tracer.store.read.reader import Row, RunReader
+from tracer.store.read.tensors import recorded_fingerprint
 
 
 class RecordedCall(NamedTuple):
+    """A tensor's `hash` depends on whether it was kept, so it counts `by_fingerprint` if both runs have those."""
+
     row: Row
     tensors: list[records.TensorRecord]
     inner: list["RecordedCall"]
+    by_fingerprint: bool
 
     def name(self) -> str:
         return self.row.text
@@ -35,7 +39,10 @@ class RecordedCall(NamedTuple):
         return frozenset((each.position, each.shape) for each in self.tensors)
 
     def _content(self, *roles: str) -> Hashable:
-        return self.row.text, *((each.hash, each.shape, each.dtype) for each in self.tensors if each.role in roles)
+        return self.row.text, *(self._identity(each) for each in self.tensors if each.role in roles)
+
+    def _identity(self, tensor: records.TensorRecord) -> Hashable:
+        return (self.by_fingerprint and recorded_fingerprint(tensor.summary)) or tensor.hash, tensor.shape, tensor.dtype
 
 
 class Holder(NamedTuple):
@@ -60,22 +67,25 @@ def with_inner(calls: list[RecordedCall]) -> Iterator[RecordedCall]:
         waiting += call.inner[::-1]
 
 
-def top_calls(run: RunReader) -> list[RecordedCall]:
+def top_calls(run: RunReader, *, by_fingerprint: bool) -> list[RecordedCall]:
     tensors = defaultdict(list)
     for tensor in run.tensors():
         tensors[tensor.entry].append(tensor)
     logged = run.logged.tensors_of
-    calls = {row.id: RecordedCall(row, tensors[row.id] or logged(row.id) or [], []) for row in run.of_kind("call")}
+    calls = {
+        row.id: RecordedCall(row, tensors[row.id] or logged(row.id) or [], [], by_fingerprint)
+        for row in run.of_kind("call")
+    }
     top: list[RecordedCall] = []
     for call in calls.values():
         (calls[call.row.parent].inner if call.row.parent in calls else top).append(call)
     return top
 
 
-def call_at(run: RunReader, entry: int, *, has_inner_tensors: bool) -> RecordedCall | None:
+def call_at(run: RunReader, entry: int, *, has_inner_tensors: bool, by_fingerprint: bool) -> RecordedCall | None:
     def read(row: Row, has_tensors: bool) -> RecordedCall:
         inner = [read(each, has_inner_tensors) for each in run.children(row.id) if each.kind == "call"]
-        return RecordedCall(row, run.tensors(row.id) if has_tensors else [], inner)
+        return RecordedCall(row, run.tensors(row.id) if has_tensors else [], inner, by_fingerprint)
 
     return read(row, True) if (row := run.entry(entry)) else None
 

@@ -18,6 +18,7 @@ from tracer.compare.values.stores import StoreComparer
 from tracer.compare.values.tensors import have_equal_bytes, tensor_difference
 from tracer.errors import unknown
 from tracer.store.format.records import TensorRecord
+from tracer.store.read.call_digests import has_fingerprints
 from tracer.store.read.model_nodes import NodeFilter
 from tracer.store.read.reader import RunReader
 from tracer.store.read.steps import Steps
@@ -49,6 +50,7 @@ class _ValueComparer:
         self._nodes = NodeFilter.checked(pair.focus.node, *pair.runs)
         self._stores = StoreComparer(pair)
         self._steps = Steps(pair.b)
+        self._by_fingerprint = all(map(has_fingerprints, pair.runs))
         self._graphs = Graphs(pair, pair.a), Graphs(pair, pair.b)
         self._matching = functools.cache(matching_values)
         self._unmatched: Counter[tuple[RunReader, str]] = Counter()
@@ -59,7 +61,7 @@ class _ValueComparer:
     def first_difference(self) -> ValueDifference | None:
         pair = self._pair
         _check_kernel(pair)
-        for a, b in self._pairs_of_long_runs() if is_long(pair) else paired_calls(pair, *map(top_calls, pair.runs)):
+        for a, b in self._pairs_of_long_runs() if is_long(pair) else self._pairs_of_short_runs():
             self._compare(_Calls(a, b))
         for (run, why), count in (+self._unmatched).items():
             outputs, other = f"{counted(count, 'kernel output')} of {pair.name(run)}", pair.name(pair.other(run))
@@ -72,6 +74,10 @@ class _ValueComparer:
             pair.not_compared(f"the values of {counted(count, noun)}, which were not kept{how}")
         return self._first
 
+    def _pairs_of_short_runs(self) -> list[tuple[RecordedCall, RecordedCall]]:
+        in_a, in_b = (top_calls(run, by_fingerprint=self._by_fingerprint) for run in self._pair.runs)
+        return paired_calls(self._pair, in_a, in_b)
+
     def _pairs_of_long_runs(self) -> Iterator[tuple[RecordedCall, RecordedCall]]:
         pair, focus = self._pair, self._pair.focus
         is_narrowed = bool(focus.kernel or focus.node)
@@ -82,7 +88,7 @@ class _ValueComparer:
                 self._result.differing["unmeasured calls"] = len(pairs) - done
                 return
             a, b = (
-                call_at(run, int(entry), has_inner_tensors=pair.level >= 2)
+                call_at(run, int(entry), has_inner_tensors=pair.level >= 2, by_fingerprint=self._by_fingerprint)
                 for run, entry in zip(pair.runs, entries, strict=True)
             )
             if len(self._met) > _MOST_MET:

@@ -1,4 +1,4 @@
-"""The steps of a loop, such as a decoder's: the program's calls of a Relax function that it calls more than once."""
+"""The steps of a loop, such as a decoder's: the program's calls of a function that it calls more than once."""
 
 import bisect
 import functools
@@ -81,4 +81,4 @@ class Steps:
         counts = defaultdict(int, {name: sum(map(len, each.values())) for name, each in self._starts_of_rows.items()})
         for pattern in logged:
             counts[pattern.name] += pattern.count
-        return {each.name for each in self._reader.call_totals() if each.holds_calls and counts[each.name] > 1}
+        return {name for name, count in counts.items() if count > 1}
