@@ -181,7 +181,7 @@ class Checks:
         self.hazards: dict[tuple[Any, ...], Hazard] = {}
         self.coverage: list[Coverage] = []
         self.not_checked: list[str] = []
-        self.has_equal_stores = False  # Threads stored to one element, and only their values being equal excused it.
+        self.equal_stores: set[tuple[str, int]] = set()  # Where only equal values excused two stores to one element.
         self.depends_on_data = False  # An index, a condition or an extent is loaded from memory.
         self.branches: dict[tuple[str, int], Site] = {}  # The arms of branches, and the loop bodies that data controls.
         self.led_by_data: set[tuple[str, int]] = set()  # Among those.

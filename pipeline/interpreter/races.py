@@ -141,7 +141,7 @@ def report_races(
         is_open = ~is_ordered(clocks[earlier], thread[earlier], clocks[later], thread[later])
         earlier, later = earlier[is_open], later[is_open]
     is_equal = (verbs[earlier] == _WRITES) & (verbs[later] == _WRITES) & (touches.bits[earlier] == touches.bits[later])
-    checks.has_equal_stores |= bool(is_equal.any())
+    checks.equal_stores.update(uses[each].site.key for each in np.unique(touches.use[later[is_equal]]))
     for hazard in _hazards(uses, touches, earlier[~is_equal], later[~is_equal], reason):
         checks.report(hazard)
     return True

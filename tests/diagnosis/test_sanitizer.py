@@ -147,6 +147,26 @@ def test_symbolic_sizes_are_awkward_unless_given_or_assumed():
     assert "--shape m" in str(compiled(kernel, shapes={"n": 64, "m": 1}).not_checked[0])
 
 
+@pytest.mark.parametrize("tile", [256, 1024])
+@pytest.mark.parametrize("assumption", ["", "assert n % 32 == 0, 'whole warps'"])
+def test_a_symbolic_size_fills_several_blocks_however_large_they_are(tile, assumption):
+    def report(index):
+        store = f"if i * {tile} + j < n: B[{index}] = A[i * {tile} + j]"
+        source = UNGUARDED.replace("31) // 32", f"{tile - 1}) // {tile}").replace("binding(32", f"binding({tile}")
+        return compiled(prim_func(source.replace("B[i * 32 + j] = A[0]", store).format(assumption)))
+
+    assert summary(report("j")) == [("race", "B", None)]
+    right = report(f"i * {tile} + j")
+    assert right.status == 0 and (size := max(each.sizes["n"] for each in right.checked)) > tile
+    assert f", {size}; --shape" in str(right)
+
+
+def test_a_symbolic_size_takes_a_strided_loop_round_twice():
+    loop = "for k in T.serial(j, n, step=512): B[j] = A[k + k // 512 * n]"
+    source = UNGUARDED.replace("(n + 31) // 32", "1").replace("B[i * 32 + j] = A[0]", loop).format("")
+    assert summary(compiled(prim_func(source))) == [("out_of_bounds", "A", None)]
+
+
 @pytest.mark.parametrize(
     ("body", "status"),
     [("B[tx] = A[I[tx]]", 0), ("B[tx] = A[I[tx] - 5]", 0), ("B[I[tx]] = A[tx]", 3), ("B[tx + 1] = A[I[tx]]", 1)],
@@ -244,6 +264,47 @@ def test_equal_integers_hide_no_race():
     assert summary(called(cpu_kernel("for i in T.parallel(8): B[0, 0] = I[i]"), [0] * 8)) == [("race", "B", None)]
 
 
+@pytest.mark.parametrize("loop", ["T.parallel(8)", 'T.thread_binding(8, thread="threadIdx.x")'])
+@pytest.mark.parametrize(
+    "flag",
+    [
+        "T.Cast('float32', T.isnan(A[0, i]))",
+        "T.if_then_else(A[0, i] > 1e20, 1.0, 0.0)",
+        "T.floor(T.abs(A[0, i]) / 255)",
+        "T.max(A[0, i], 100)",
+        "T.Select(I[i] > 100, 1.0, 0.0)",
+    ],
+)
+def test_a_flag_that_tame_data_makes_equal_hides_no_race(loop, flag):
+    report = compiled(cpu_kernel(f"for i in {loop}: B[0, 0] = {flag}"), "llvm" if "parallel" in loop else CUDA)
+    assert summary(report) == [("race", "B", None)]
+    agreed = cpu_kernel(f"for i in {loop}: B[0, 0] = {flag.replace('i]', '0]')}")
+    assert compiled(agreed, "llvm" if "parallel" in loop else CUDA).status == 0
+
+
+def test_a_flag_of_made_up_integers_is_not_clean():
+    flag = gpu_kernel("B[0] = T.if_then_else(A[tx] > 100, 1, 0)", dtype="int32")
+    assert compiled(flag).status == 3
+
+
+@pytest.mark.parametrize(
+    ("body", "kind"),
+    [
+        ("if A[0, i] > 100: B[0, 0] = B[0, 0] + 1", "race"),
+        ("B[0, i] = T.if_then_else(A[0, i] > 100, A[1, i + 1], 0.0)", "out_of_bounds"),
+    ],
+)
+def test_a_later_call_whose_floats_lead_other_threads_into_a_branch_is_checked(body, kind):
+    def program():
+        kernel = tvm.compile(cpu_kernel(f"for i in T.parallel(8):\n {body}"), "llvm")
+        for outliers in ([3], [3, 7]):
+            a, b = np.zeros((2, 8, 8), "float32")
+            a[0, outliers] = 200
+            kernel(*map(tvm.runtime.tensor, [a, np.zeros(8, "int32"), b]))
+
+    assert [each.kind for each in checked(program).findings] == [kind]
+
+
 def test_a_later_call_whose_floats_take_another_branch_is_checked():
     def program():
         kernel = tvm.compile(cpu_kernel("for i in T.parallel(8):\n if A[0, i] > 0: B[0, 0] = i"), "llvm")
@@ -252,7 +313,7 @@ def test_a_later_call_whose_floats_take_another_branch_is_checked():
             kernel(*map(tvm.runtime.tensor, [a, np.zeros(8, "int32"), b]))
 
     report = checked(program)
-    assert summary(report) == [("race", "B", None)] and len(report.checked) == 2
+    assert summary(report) == [("race", "B", None)] and len(report.checked) == 3
 
 
 def test_branches_on_sizes_and_numbers_are_taken_or_listed():

@@ -105,6 +105,7 @@ class Ordering:
             return report_races(self._checks, uses, *how)
         found = Checks()
         have_met = report_races(found, uses, *how)
+        self._checks.equal_stores |= found.equal_stores
         for hazard in found.hazards.values():
             self._report_unless_fenced(hazard, uses[0].access.buffer.memory.scope)
         return have_met

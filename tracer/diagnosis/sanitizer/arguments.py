@@ -75,7 +75,7 @@ class Signature:
         for name in (each for each in shapes if each in buffers and len(buffers[each]) == len(shapes[each])):
             sizes = self._sizes_in([shapes[name] if each == name else None for each in self.names]) | self.given
             is_known = all(ir.name_of(each) in sizes for size in buffers[name] for each in variables_in(size))
-            if is_known and [_value_of(size, sizes) for size in buffers[name]] == list(shapes[name]):
+            if is_known and [value_of(size, sizes) for size in buffers[name]] == list(shapes[name]):
                 self.given = sizes
                 self.fitting.add(name)
 
@@ -100,7 +100,7 @@ class Signature:
         for call in find_all(self._source.body, ir.Call):
             is_assumption = operator_name(call) == "assume" and variables_in(call)
             if is_assumption and set(map(ir.name_of, variables_in(call))) <= sizes.keys():  # noqa: SIM102
-                if not _value_of(call.args[0], sizes):
+                if not value_of(call.args[0], sizes):
                     return False
         return True
 
@@ -118,6 +118,21 @@ class Signature:
         made = {id(each): changed(at, each) for at, each in enumerate(real.values)}
         return dataclasses.replace(real, values=[made[id(each)] for each in real.values], is_real=False)
 
+    def drawn_from(self, pool: Sequence[float], arguments: Arguments, *, integers_too: bool) -> Arguments:
+        """Each array takes those of the values that its type holds, in turn, from a start of its own."""
+
+        def changed(at: int, value: Any) -> Any:
+            if not isinstance(value, np.ndarray) or not (is_float(value.dtype) or integers_too):
+                return value
+            values = np.roll(np.array(pool, float), at)
+            with np.errstate(all="ignore"):
+                converted = values.astype(value.dtype)
+            fits = np.isfinite(converted) == np.isfinite(values) if is_float(value.dtype) else converted == values
+            return np.resize(converted[fits], value.shape)
+
+        made = {id(each): changed(at, each) for at, each in enumerate(arguments.values)}
+        return dataclasses.replace(arguments, values=[made[id(each)] for each in arguments.values], is_real=False)
+
     def seeded(self, sizes: Mapping[str, int], filling: Filling = "random") -> Arguments:
         values = [self._value(at, sizes, filling) for at in range(len(self.names))]
         pairs = zip(self.names, values, strict=True)
@@ -130,11 +145,11 @@ class Signature:
             raise Unsupported(f"the parameter {name}, a pointer to memory of unknown size,")
         dtype, lanes = type_of(parameter)
         if declared is not None:
-            shape = [int(_value_of(each, sizes)) for each in declared] + ([lanes] if lanes > 1 else [])
+            shape = [int(value_of(each, sizes)) for each in declared] + ([lanes] if lanes > 1 else [])
             return self._array(at, shape, dtype, filling)
         if name in sizes or dtype.kind not in "iu":
             return dtype.type(sizes.get(name, 0.5))
-        extents = [int(_value_of(each, sizes)) for shape in self._shapes for each in shape or ()]
+        extents = [int(value_of(each, sizes)) for shape in self._shapes for each in shape or ()]
         plausible = min(min((each for each in extents if each > 1), default=1), np.iinfo(dtype).max)
         return dtype.type({"zeros": 0, "ones": 1, "counting": 2}.get(filling, plausible))
 
@@ -155,7 +170,7 @@ class Signature:
         return np.resize(values.astype(dtype), shape)
 
 
-def _value_of(expression: Any, sizes: Mapping[str, int]) -> Any:
+def value_of(expression: Any, sizes: Mapping[str, int]) -> Any:
     convert, frame = Expressions("a size", Rules()), Frame("a size", Rules())
     for variable in variables_in(expression):
         frame.values[convert.define(variable)] = type_of(variable)[0].type(sizes[ir.name_of(variable)])

@@ -10,6 +10,7 @@ from tvm import tirx
 from tracer.adapter.pass_names import FLATTENS_BUFFERS, LOWERS_TILES
 from tracer.adapter.versions import ir
 from tracer.adapter.versions.traversal import find_all
+from tracer.diagnosis.sanitizer import sensitivity
 from tracer.diagnosis.sanitizer.arguments import OTHER_FILLINGS, Arguments, Signature
 from tracer.diagnosis.sanitizer.findings import Source, statement_of
 from tracer.diagnosis.sanitizer.histories import KernelHistory, Stage
@@ -17,9 +18,7 @@ from tracer.diagnosis.sanitizer.origins import Beginning, History
 from tracer.diagnosis.sanitizer.report import Checked, NotChecked, Options, Report
 from tracer.diagnosis.sanitizer.trials import Trial, run_trial
 from tracer.pipeline.interpreter import Fault, Unsupported
-from tracer.pipeline.interpreter.expressions import type_of
 from tracer.pipeline.interpreter.hazards import Checks, Hazard, Site
-from tracer.store.format.arrays import is_float
 from tracer.text.words import counted, listed
 
 _AWKWARD_SIZES = 37, 1, 130
@@ -50,13 +49,22 @@ class KernelCheck:
 
     @property
     def depends_on_floats(self) -> bool:
-        """Whether a call that differs only in those may run another branch, or compute an index from them."""
-        return self.depends_on_data and (self._makes_integers_of_floats or bool(self._unreached(by_data_alone=True)))
+        """Whether a call that differs only in those may run other statements, or compute an index from them."""
+        has_branches = self._guards_loads or any(each.led_by_data for each in self._finished)
+        by_branches = bool(self._unreached(by_data_alone=True)) or (has_branches and self._tests_floats)
+        return self.depends_on_data and (self._makes_integers_of_floats or by_branches)
 
     @functools.cached_property
     def _makes_integers_of_floats(self) -> bool:
-        casts = find_all(self.kernel.stages[0].host, tirx.Cast)
-        return any(type_of(each)[0].kind in "iu" and is_float(type_of(each.value)[0]) for each in casts)
+        return sensitivity.makes_integers_of_floats(self.kernel.stages[0].host)
+
+    @functools.cached_property
+    def _tests_floats(self) -> bool:
+        return sensitivity.tests_floats(self.kernel.stages[0].host)
+
+    @functools.cached_property
+    def _guards_loads(self) -> bool:
+        return sensitivity.guards_loads_by_data(self.kernel.stages[0].host)
 
     def leave_out(self, reason: str) -> None:
         if (entry := NotChecked(self.kernel.name, reason)) not in self.report.not_checked:
@@ -67,13 +75,35 @@ class KernelCheck:
         last, seen = self._examine(arguments)
         self._note(arguments, last, seen)
         self._with_distinct_values(arguments, last)
+        self._with_notable_values(arguments, last)
 
     def _with_distinct_values(self, arguments: Arguments, last: Trial) -> None:
         """Data is often all zeros or ones, and then threads that race store the same value by luck."""
-        if last.checks.has_equal_stores:
+        if last.checks.equal_stores:
             varied = self.signature.with_distinct_values(arguments, integers_too=not self.depends_on_data)
             races = [each for each in self._examine(varied)[1] if each.hazard.kind == "race"]
             self._add(varied, [each for each in races if not each.hazard.has_loaded_index])
+
+    def _with_notable_values(self, arguments: Arguments, last: Trial) -> None:
+        """A flag that each thread computes, such as whether its element is NaN, is the same for all on tame data."""
+        if not last.checks.equal_stores or any(each.kind == "race" for each in self.report.findings):
+            return None
+
+        def races(varied: Arguments) -> list[_Seen]:
+            trial = run_trial(self.kernel.stages[-1], varied, self._options)
+            found = (each for each in trial.hazards if each.kind == "race" and not each.has_loaded_index)
+            excused = (each for each in found if each.touches[-1].site.key in last.checks.equal_stores)
+            return [_Seen(each, len(self.kernel.stages) - 1, trial) for each in excused]
+
+        for pool in sensitivity.notable_values(self.kernel.stages[0].host):
+            varied = self.signature.drawn_from(pool, arguments, integers_too=not self.depends_on_data)
+            if seen := races(varied):
+                return self._add(varied, seen)
+            # Real integers may be indices or masks that rule it out.
+            is_steered = self.depends_on_data and arguments.made_up
+            if is_steered and (seen := races(self.signature.drawn_from(pool, arguments, integers_too=True))):
+                return self._doubt(arguments, seen[0].hazard)
+        return None
 
     def with_seeded(self) -> None:
         signature, refusal = self.signature, "no size that was tried meets its assumptions"
@@ -85,6 +115,7 @@ class KernelCheck:
                     if candidates is _AWKWARD_SIZES:
                         self._with_sizes_for_other_branches()
                     self._with_different_sizes()
+                    self._with_several_tiles(max(candidates))
                     self._note_unreached()
                     return
                 refusal = next(iter(refusals), refusal)
@@ -107,7 +138,19 @@ class KernelCheck:
         self._note(arguments, last, list(self._whatever_the_values(arguments, seen)))
         if arguments.made_up and not self.depends_on_data and set(arguments.made_up) <= arguments.shapes.keys():
             self._with_distinct_values(arguments, last)
+        self._with_notable_values(arguments, last)
         return ""
+
+    def _with_several_tiles(self, largest_tried: int) -> None:
+        """A size that fits into one tile shows no fault between two blocks, or between two turns of a loop."""
+        signature, stages = self.signature, self.kernel.stages
+        open_sizes = [each for each in signature.symbols if each not in signature.given]
+        scheduled = stages[_last_before(stages, FLATTENS_BUFFERS) or 0].host
+        size = sensitivity.size_for_two_tiles(scheduled, open_sizes, largest_tried)
+        for each in (size, 1 << size.bit_length()) if size > largest_tried else ():
+            sizes = dict.fromkeys(signature.symbols, each) | signature.given
+            if signature.allows(sizes) and not self._with_sizes(sizes):
+                return
 
     def _with_sizes_for_other_branches(self) -> None:
         """Such as a quick path for whole tiles."""
@@ -164,14 +207,17 @@ class KernelCheck:
             if all(any(_is_at_same_element(hazard, other.hazard) for other in found) for found in others):
                 yield each
             elif not (hazard.has_loaded_index and hazard.kind in ("out_of_bounds", "undefined")):
-                values = listed(arguments.made_up) or "its inputs"
-                self.leave_out(f"on made-up values of {values} it {hazard.as_fault().event}; real ones may not do that")
+                self._doubt(arguments, hazard)
+
+    def _doubt(self, arguments: Arguments, hazard: Hazard) -> None:
+        values = listed(arguments.made_up) or "its inputs"
+        self.leave_out(f"on made-up values of {values} it {hazard.as_fault().event}; real ones may not do that")
 
     def _examine(self, arguments: Arguments) -> tuple[Trial, list[_Seen]]:
         """The trial of the last stage, and the hazards of that and of an earlier one that can show more."""
         stages = self.kernel.stages
         last = run_trial(stages[-1], arguments, self._options)
-        self.depends_on_data |= last.checks.depends_on_data
+        self.depends_on_data |= last.checks.depends_on_data or self._guards_loads
         seen = [_Seen(each, len(stages) - 1, last) for each in last.hazards]
         known = {(each.hazard.kind, each.hazard.subject.buffer) for each in seen}
         for at, counts in self._earlier_stages(last):
@@ -202,7 +248,8 @@ class KernelCheck:
             is_relevant = self.depends_on_data
             made_up = [name for name in arguments.made_up if is_relevant or name not in arguments.shapes]
             kind: Any = "real" if arguments.is_real else "seeded"
-            self.report.checked.append(Checked(self.kernel.name, kind, arguments.shapes, blocks[0], blocks[1], made_up))
+            found = Checked(self.kernel.name, kind, arguments.shapes, blocks[0], blocks[1], made_up, arguments.sizes)
+            self.report.checked.append(found)
 
     def _add(self, arguments: Arguments, seen: list[_Seen]) -> None:
         histories: dict[int, History] = {}

@@ -151,6 +151,7 @@ class Checked(msgspec.Struct):
     checked_blocks: int
     blocks: int
     made_up: list[str] = []
+    sizes: dict[str, int] = {}
     number: int = 0
 
 
@@ -210,6 +211,9 @@ class Report(msgspec.Struct):
             counts = collections.Counter(kernels.values())
             if names := [name if count == 1 else f"{name} ({count} kernels)" for name, count in counts.items()]:
                 yield f"on {kind} arguments: {listed(names, 300)}"
+        seeded = (each for each in self.checked if each.arguments == "seeded")
+        if sizes := sorted({size for each in seeded for size in each.sizes.values()}):
+            yield f"with symbolic sizes of {listed([str(each) for each in sizes], 100)}; --shape gives others"
         largest = {each.number: each for each in sorted(self.checked, key=lambda each: each.blocks)}.values()
         if samples := [each for each in largest if each.checked_blocks < each.blocks]:
             parts = [f"{each.checked_blocks:,} of {each.blocks:,} in {each.kernel}" for each in samples]
