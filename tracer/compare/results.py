@@ -220,6 +220,11 @@ class FunctionTimeChange(msgspec.Struct, frozen=True):
     kernels: list[KernelTimeChange]
     machine: str | None = None
     more_kernels: int = 0  # They have changed too, by less.
+    workload: str | None = None  # Which of its calls these are, if it has several kinds.
+
+    @property
+    def title(self) -> str:
+        return f"{self.function} {self.workload}" if self.workload else self.function
 
 
 class CompileTimeChange(msgspec.Struct, frozen=True):
@@ -301,6 +306,7 @@ class Comparison(msgspec.Struct):
             "times": [
                 {
                     "function": x.function,
+                    "workload": x.workload,
                     "a": x.a,
                     "b": x.b,
                     "count": x.count,

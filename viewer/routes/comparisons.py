@@ -121,7 +121,7 @@ def _item(result: Comparison, difference: Difference, reader: RunReader) -> dict
         title = f"a line {'removed' if difference.b is None else change}"
         return _listed_as("log", title, (difference.b or difference.a or "")[:200])
     if isinstance(difference, FunctionTimeChange):
-        return _of_time(difference.function, difference, time_lines([difference], everything=True))
+        return _of_time(difference.title, difference, time_lines([difference], everything=True))
     if isinstance(difference, CompileTimeChange):
         return _of_time(difference.step, difference, compile_lines(difference))
     naming = naming_for(reader, labelled=False)

@@ -12,6 +12,8 @@ from programs import WEIGHTS, X, layer, machine, module_pass, scale_function
 from tvm import relax
 
 import tracer
+from tracer.api.runs import reader_of
+from tracer.store.read.call_times import timed_calls
 
 MS = 10**6
 
@@ -168,6 +170,62 @@ def test_larger_inputs_are_named_as_the_cause(record):
     assert (
         found.pass_name is None and "the inputs differ: A was float32[4, 4], and is float32[64, 4]" in found.causes[0]
     )
+
+
+def small_and_large_calls(target, small_calls, large_calls):
+    kernel = tvm.compile(scale_function(rows=tvm.te.var("rows")), tvm.target.Target(target))
+    for rows in [64, *[4] * small_calls] * large_calls:
+        kernel(*(tvm.runtime.tensor(np.ones(shape, "float32")) for shape in [(rows, 4), 4, (rows, 4)]))
+
+
+@pytest.mark.parametrize(("large_calls", "same"), [(6, False), (2, None)])
+def test_small_calls_do_not_hide_that_the_large_ones_are_slower(record, large_calls, same):
+    a = set_times(record(small_and_large_calls, "llvm", 8, large_calls), factors=[10, *[1] * 8])
+    slow = {"kind": "llvm", "opt-level": 0}
+    b = set_times(record(small_and_large_calls, slow, 8, large_calls), factors=[500, *[1] * 8])
+    result = tracer.diff(a, b, only="time")
+    assert result.same is same
+    assert ("main on float32[64, 4], " if same is False else "main on other shapes") in str(result)
+
+
+def test_the_sample_of_a_long_loop_has_its_rare_shapes(record):
+    calls = timed_calls(reader_of(record(small_and_large_calls, "llvm", 700, 6)))["main"]
+    assert sum(each.types[0] == "float32[64, 4]" for each in calls) == 6 and len(calls) < 2000
+
+
+def test_each_use_of_the_evaluator_is_compared_with_its_own(record):
+    def timed(target):
+        arrays = [tvm.runtime.tensor(np.ones(shape, "float32")) for shape in [(4, 4), 4, (4, 4)]]
+        for each in ("llvm", "llvm", target):
+            tvm.compile(scale_function(), tvm.target.Target(each)).jit().time_evaluator("main", tvm.cpu())(*arrays)
+
+    a, b = (set_times(record(timed, target)) for target in ("llvm", {"kind": "llvm", "opt-level": 0}))
+    with sqlite3.connect("log_files/debug.db") as connection:
+        calls = connection.execute("SELECT run, id FROM entries WHERE kind = 'call' ORDER BY run, started").fetchall()
+        for seconds, call in zip([0.001] * 5 + [0.05], calls, strict=True):
+            query = "UPDATE entries SET fields = ? WHERE run = ? AND id = ?"
+            connection.execute(query, [json.dumps({"measured": [seconds] * 5}), *call])
+    result = tracer.diff(*map(tracer.open().run, [a.id, b.id]), only="time")
+    assert result.time.ratio == pytest.approx(50) and "timing 3 of 3: 1.0 ms -> 50.0 ms" in str(result)
+
+
+def test_a_change_of_the_slow_calls_alone_is_not_called_the_same(record):
+    a = set_times(record(lambda: graph(vectorized, calls=12)), factors=[1, 1, 2])
+    b = set_times(record(lambda: graph(calls=12)), factors=[1, 1, 30])
+    result = tracer.diff(a, b, only="time")
+    assert result.same is None and "its quick calls agree" in str(result)
+
+
+def test_a_saved_function_has_the_pass_that_changed_its_kernels(record):
+    def timed(fuse):
+        module = relax.transform.AnnotateTIROpPattern()(relax.transform.LegalizeOps()(layer()))
+        saving = machine(relax.transform.FuseTIR()(relax.transform.FuseOps(2 * fuse)(module)))
+        saving.save_function("main", "saved", tvm.runtime.tensor(X))
+        saving.time_evaluator("saved", tvm.cpu(), repeat=5)()
+
+    runs = [(record(timed, True), 0.001), (record(timed, False), 0.005)]
+    a, b = (set_field(set_field(run, "saved", "cpu_seconds", 0), "saved", "measured", [x] * 5) for run, x in runs)
+    assert tracer.diff(a, b, only="time").time.pass_name == "FuseOps"
 
 
 def test_the_evaluators_own_results_are_kept_and_used(project, record):

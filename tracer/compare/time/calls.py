@@ -3,6 +3,8 @@
 import statistics
 from collections.abc import Iterator
 
+import msgspec
+
 from tracer.compare.ir.code import changed_code, functions_in_code
 from tracer.compare.ir.passes import lasting_difference
 from tracer.compare.pair import Pair
@@ -10,7 +12,8 @@ from tracer.compare.results import FunctionTimeChange, KernelTimeChange
 from tracer.compare.time.causes import Explanation
 from tracer.compare.time.groups import KernelGroup, groups_of
 from tracer.compare.time.noise import LEAST_COUNT, Measurement, measure
-from tracer.store.read.call_times import FunctionTimes, call_times
+from tracer.compare.time.workloads import Workload, workloads_of
+from tracer.store.read.call_times import timed_calls, times_of
 from tracer.store.read.model_nodes import distinct
 from tracer.store.read.reader import RunReader
 from tracer.text.words import counted, duration
@@ -27,12 +30,13 @@ _AGAIN = "Record both runs again on a quiet machine"
 
 def compare_calls(pair: Pair) -> list[FunctionTimeChange]:
     """The greatest change first."""
-    in_a, in_b = map(call_times, pair.runs)
+    in_a, in_b = map(timed_calls, pair.runs)
     weighty = _weighty(pair.a) | _weighty(pair.b)
-    found = []
-    for name in in_a.keys() & in_b.keys():
-        if change := _Function(pair, name, in_a[name], in_b[name], matters=name in weighty).change():
-            found.append(change)
+    found = [
+        change
+        for name in sorted(in_a.keys() & in_b.keys())
+        for change in _changes_of(pair, name, workloads_of(in_a[name], in_b[name]), is_weighty=name in weighty)
+    ]
     for name in sorted(weighty - (in_a.keys() & in_b.keys())):
         is_launch = any(each.name == name and each.is_launch for run in pair.runs for each in run.call_totals())
         reason = (
@@ -40,6 +44,17 @@ def compare_calls(pair: Pair) -> list[FunctionTimeChange]:
         )
         _undecided(pair, f"the time of {name}: {reason}")
     return sorted(found, key=lambda each: (bool(each.machine), -abs(each.b - each.a), each.function))
+
+
+def _changes_of(pair: Pair, name: str, workloads: list[Workload], *, is_weighty: bool) -> Iterator[FunctionTimeChange]:
+    whole = sum(each.seconds for each in workloads)
+    for workload in workloads:
+        matters = is_weighty and workload.seconds >= _LEAST_SHARE * whole
+        if workload.a and workload.b:
+            if change := _Function(pair, name, workload, matters=matters).change():
+                yield msgspec.structs.replace(change, workload=workload.title or None)
+        elif matters:
+            _undecided(pair, f"the time of {name} {workload.title}: only one run has such calls")
 
 
 def _weighty(run: RunReader) -> set[str]:
@@ -57,7 +72,9 @@ def _undecided(pair: Pair, reason: str) -> None:
 
 
 class _Function:
-    def __init__(self, pair: Pair, name: str, a: FunctionTimes, b: FunctionTimes, *, matters: bool) -> None:
+    def __init__(self, pair: Pair, name: str, workload: Workload, *, matters: bool) -> None:
+        a, b = times_of(pair.a, workload.a), times_of(pair.b, workload.b)
+        self._title = f"{name} {workload.title}".rstrip()
         self._pair, self._name, self._a, self._b, self._matters = pair, name, a, b, matters
         self._itself = KernelGroup(frozenset([name]), frozenset([name]))
         self._has_kernels = bool(a.kernels and b.kernels)
@@ -89,7 +106,7 @@ class _Function:
         return abs(part.b - part.a) >= max(_LEAST_SECONDS, _LEAST_SHARE * min(self._whole.a, self._whole.b))
 
     def _report_no_change(self) -> None:
-        whole, name = self._whole, self._name
+        whole, name = self._whole, self._title
         if whole.is_precise:
             self._pair.result.compared["timed function"] += 1
             return
@@ -97,6 +114,11 @@ class _Function:
         if whole.samples < LEAST_COUNT:
             reason = (
                 f"the time of {name}, {figures}: {counted(whole.samples, 'measurement')} cannot show noise. {_MORE}"
+            )
+        elif not whole.have_like_means:
+            reason = (
+                f"the time of {name}, {figures}: its quick calls agree, but on average one run's take "
+                f"{whole.ratio_of_means:.1f} times as long. {_AGAIN}, or time each kind of call with time_evaluator"
             )
         else:
             reason = (
@@ -169,9 +191,9 @@ class _Function:
         if kernel:
             return FunctionTimeChange(self._name, whole.a, whole.b, whole.samples, [kernel])
         if not whole.is_change():
-            _undecided(pair, f"the time of {self._name}, whose kernels moved for no cause in the record. {_AGAIN}")
+            _undecided(pair, f"the time of {self._title}, whose kernels moved for no cause in the record. {_AGAIN}")
             return None
-        _undecided(pair, f"the time of {self._name}, since the machine may differ. {_AGAIN}")
+        _undecided(pair, f"the time of {self._title}, since the machine may differ. {_AGAIN}")
         return FunctionTimeChange(self._name, whole.a, whole.b, whole.samples, [], self._machine(is_same_code))
 
     def _machine(self, is_same_code: bool) -> str:
@@ -190,7 +212,8 @@ class _Function:
         if self._name in functions_in_code(pair.b) or not lasting_difference(pair, None):
             return None
         group = KernelGroup(*(frozenset(changed & functions_in_code(run).keys()) for run in pair.runs))
-        others = Explanation(pair, group, self._name)
+        # `save_function` gives a function a name that the IR does not have.
+        others = Explanation(pair, group, self._name if lasting_difference(pair, self._name) else None)
         return self._described(itself, self._whole, others, others.causes())
 
     def _circumstances(self) -> list[str]:

@@ -1,7 +1,7 @@
 """Why some kernels take another time, in the user's words, and the pass at which their IR first parts."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from tracer.compare.ir.code import unnumbered
 from tracer.compare.ir.passes import lasting_difference
@@ -17,14 +17,14 @@ _NOTABLE = 1.2
 class Explanation:
     """`reference` and `pass_name` are None if no pass made the difference. `differs` tells whether there is one."""
 
-    def __init__(self, pair: Pair, group: KernelGroup, caller: str, calls: tuple[int, ...] = (1, 1)) -> None:
-        """`calls` counts the calls of these kernels in one call of `caller`, in each run."""
+    def __init__(self, pair: Pair, group: KernelGroup, caller: str | None, calls: tuple[int, ...] = (1, 1)) -> None:
+        """`calls` counts the calls of these kernels in one call of `caller`, in each run. None is any caller."""
         self._pair, self._group, self._calls = pair, group, calls
         self._a, self._b = (
             KernelFacts(run, pair.passes[run], each) for run, each in zip(pair.runs, group, strict=True)
         )
         # Other kernels show as other calls in the function that calls them.
-        functions = sorted(group.a) if group.a == group.b else [caller]
+        functions: Sequence[str | None] = sorted(group.a) if group.a == group.b else [caller]
         steps = [step for name in functions if (step := lasting_difference(pair, name))]
         step = min(steps, key=lambda each: each.agreeing, default=None)
         self._step, self._caller, self._ir_differs = step, caller, step is not None
@@ -48,7 +48,7 @@ class Explanation:
 
     def _earlier_difference(self) -> Iterator[str]:
         """The pass that makes a kernel from an operator is not at fault if it was given another operator."""
-        if self._step is None or self._step.is_input:
+        if self._step is None or self._step.is_input or self._caller is None:
             return
         step = lasting_difference(self._pair, self._caller)
         if step and (step.agreeing, not step.is_input) < (self._step.agreeing, True):

@@ -19,6 +19,7 @@ class Measurement(NamedTuple):
     """`a` and `b` are typical seconds. `ratio` is the least of the ratios at several quantiles, or 1 if they disagree.
 
     `threshold` is the least ratio that is beyond the noise, and `samples` the number of times in the run with fewer.
+    `ratio_of_means` is at least 1. It shows a change of the slow calls alone, which cannot be told from noise.
     """
 
     a: float
@@ -26,10 +27,15 @@ class Measurement(NamedTuple):
     ratio: float
     threshold: float
     samples: int
+    ratio_of_means: float
+
+    @property
+    def have_like_means(self) -> bool:
+        return self.ratio_of_means < _COARSEST_RATIO
 
     @property
     def is_precise(self) -> bool:
-        return self.samples >= LEAST_COUNT and self.threshold <= _COARSEST_RATIO
+        return self.samples >= LEAST_COUNT and self.threshold <= _COARSEST_RATIO and self.have_like_means
 
     def is_change(self, drift: float = 1.0) -> bool:
         """`drift` is the ratio by which code that is the same in both runs has moved. It may explain part of this."""
@@ -47,7 +53,9 @@ def measure(a: Sequence[float], b: Sequence[float]) -> Measurement:
     ratios = [_quantile(b, at) / max(_quantile(a, at), 1e-9) for at in _QUANTILES]
     ratio = min(ratios) if min(ratios) > 1 else max(ratios) if max(ratios) < 1 else 1.0
     threshold = max(_LEAST_RATIO, 1 + _NOISE_FACTOR * max(_roughness(a), _roughness(b)))
-    return Measurement(_quantile(a, 0.25), _quantile(b, 0.25), ratio, threshold, min(len(a), len(b)))
+    low, high = sorted(statistics.fmean(sorted(each)[:-1] or each) for each in (a, b))  # Without one stray call.
+    samples = min(len(a), len(b))
+    return Measurement(_quantile(a, 0.25), _quantile(b, 0.25), ratio, threshold, samples, high / max(low, 1e-9))
 
 
 def _quantile(times: Sequence[float], at: float) -> float:

@@ -12,7 +12,7 @@ _MOST_FUNCTIONS = 4
 
 def time_lines(changes: list[FunctionTimeChange], everything: bool) -> Iterator[Line]:
     for change in changes[: None if everything else _MOST_FUNCTIONS]:
-        yield [f"{change.function}: ", *_figures(change.a, change.b, " a call"), dim(_basis(change))]
+        yield [f"{change.title}: ", *_figures(change.a, change.b, " a call"), dim(_basis(change))]
         if change.machine:
             yield [f"  {change.machine}"]
         for kernel in change.kernels:

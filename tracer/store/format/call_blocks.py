@@ -116,6 +116,16 @@ class CallBlock:
         calls, heads = self._record_bounds.searchsorted(positions) - 1, self.words[positions, 2]
         return BlockTensors(calls, _numbers(heads), self.words[positions, :2], (heads >> EXTRA_SHIFT) - 1)
 
+    def calls_by_shapes(self, most: int) -> list[list[int]]:
+        """Its calls, grouped by function and shapes. All but the `most` groups that took longest are joined."""
+        tensors, keys = self.tensors, self.call_functions.astype(np.uint64)
+        shapes = _keys([repr((each.dtype, each.shape)) for each in self.declarations.slots])
+        np.add.at(keys, tensors.calls, shapes[tensors.slots])
+        groups = np.unique(keys, return_inverse=True)[1]
+        spent = np.bincount(groups, np.maximum(self.spans.ended[self.spans.calls] - self.call_started, 0))
+        ranks = np.minimum((-spent).argsort().argsort(), most)[groups]
+        return [np.flatnonzero(ranks == rank).tolist() for rank in np.unique(ranks)]
+
     def value_bytes(self) -> int:
         """How far its values reach."""
         sizes, starts = np.array([slot.size for slot in self.declarations.slots], np.int64), self.tensors.starts

@@ -1,8 +1,10 @@
 """The times of a run's calls, one by one. Of a long run, they are those of a sample."""
 
+import functools
 import itertools
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 import msgspec
 
@@ -11,9 +13,28 @@ from tracer.store.format.records import CPU_SECONDS, MEASURED
 from tracer.store.read.reader import RunReader
 from tracer.store.read.rows import Row
 
+if TYPE_CHECKING:
+    from tracer.store.format.call_blocks import CallBlock
+
 _MOST_CALLS = 300  # For each function.
 _MOST_ROWS, _MOST_BLOCKS, _CALLS_FROM_A_BLOCK = 5000, 5, 60
 _KERNELS_FROM_A_BLOCK = 8000
+_MOST_SHAPES_IN_A_BLOCK = 6
+
+_Item = TypeVar("_Item")
+
+
+class TimedCall(NamedTuple):
+    """`types` has the type and shape of each argument, and `inner` reads the calls inside it."""
+
+    row: Row
+    types: tuple[str, ...]
+    inner: Callable[[], list[Row]]
+
+    @property
+    def is_measured(self) -> bool:
+        """Whether it is a run of `time_evaluator`."""
+        return MEASURED in self.row.fields
 
 
 class FunctionTimes(msgspec.Struct):
@@ -34,24 +55,26 @@ class FunctionTimes(msgspec.Struct):
         return [sum(call.get(name, 0.0) for name in names) for call in self.kernels]
 
 
-def call_times(reader: RunReader) -> dict[str, FunctionTimes]:
-    """Where a function was timed, the evaluator's results stand for it."""
-    found: dict[str, FunctionTimes] = {}
-    measured: defaultdict[str, list[float]] = defaultdict(list)
-    for call, kernels in itertools.chain(_calls_in_rows(reader), _logged_calls(reader)):
-        if call.status != "ok" or call.is_launch:
-            continue
-        times = found.setdefault(call.text, FunctionTimes(call))
-        if call.cpu_seconds and call.seconds:
-            times.cpu_share = max(times.cpu_share, min(call.cpu_seconds / call.seconds, 1.0))
-        if MEASURED in call.fields:
-            measured[call.text] += call.times
-        elif len(times.seconds) < _MOST_CALLS:
-            _add(reader, times, call, kernels)
-    for name, seconds in measured.items():
-        if len(seconds) >= min(len(found[name].seconds), 3):
-            found[name].seconds = seconds
+def timed_calls(reader: RunReader) -> dict[str, list[TimedCall]]:
+    """The finished calls of each function, in order."""
+    found = defaultdict(list)
+    for call in sorted([*_calls_in_rows(reader), *_logged_calls(reader)], key=lambda each: each.row.started):
+        if call.row.status == "ok" and not call.row.is_launch:
+            found[call.row.text].append(call)
     return found
+
+
+def times_of(reader: RunReader, calls: Sequence[TimedCall]) -> FunctionTimes:
+    """Where the function was timed, the evaluator's results stand for it."""
+    times = FunctionTimes(calls[0].row)
+    for call in _spread([each for each in calls if not each.is_measured], _MOST_CALLS):
+        _add(reader, times, call.row, call.inner())
+    measured = [seconds for each in calls if each.is_measured for seconds in each.row.times]
+    if measured and len(measured) >= min(len(times.seconds), 3):
+        times.seconds = measured
+    shares = (row.cpu_seconds / row.seconds for row, _, _ in calls if row.cpu_seconds and row.seconds)
+    times.cpu_share = min(max(shares, default=0.0), 1.0)
+    return times
 
 
 def cpu_shares(reader: RunReader) -> dict[str, float]:
@@ -78,24 +101,38 @@ def _add(reader: RunReader, times: FunctionTimes, call: Row, inner: list[Row]) -
         times.kernels.append(seconds)
 
 
-def _calls_in_rows(reader: RunReader) -> Iterator[tuple[Row, list[Row]]]:
-    counts: Counter[str] = Counter()
+def _calls_in_rows(reader: RunReader) -> Iterator[TimedCall]:
+    def inner(call: Row) -> list[Row]:
+        return [row for _, row in reader.walk(call.id) if row.kind == "call"]
+
     for call in itertools.islice(reader.outermost_call_rows(), _MOST_ROWS):
-        counts[call.text] += 1
-        if counts[call.text] <= _MOST_CALLS:
-            yield call, [row for _, row in reader.walk(call.id) if row.kind == "call"]
+        types = _types((each.role, each.position, f"{each.dtype}{each.shape}") for each in reader.tensors(call.id))
+        yield TimedCall(call, types, functools.partial(inner, call))
 
 
-def _logged_calls(reader: RunReader) -> Iterator[tuple[Row, list[Row]]]:
-    """From blocks that are spread over the run."""
-    heads = reader.logged.heads
-    chosen = heads[:: max(1, -(-len(heads) // _MOST_BLOCKS))]
-    for head in chosen:
-        from tracer.store.read.block_rows import rows_of_call
-
+def _logged_calls(reader: RunReader) -> Iterator[TimedCall]:
+    """From blocks that are spread over the run. A rare shape may take most of the time, so each has a share."""
+    for head in _spread(reader.logged.heads, _MOST_BLOCKS):
         if block := reader.logged.block(head.id):
             wanted = max(5, min(_CALLS_FROM_A_BLOCK, _KERNELS_FROM_A_BLOCK * len(block) // max(head.entries, 1)))
-            for number in sorted({at * len(block) // wanted for at in range(wanted)}):
-                call, *inner = rows_of_call(block, number)
-                if call.id not in reader.hidden:
-                    yield call, inner
+            for alike in block.calls_by_shapes(_MOST_SHAPES_IN_A_BLOCK):
+                calls = (_logged_call(block, number) for number in _spread(alike, wanted))
+                yield from (each for each in calls if each.row.id not in reader.hidden)
+
+
+def _logged_call(block: "CallBlock", number: int) -> TimedCall:
+    from tracer.store.read.block_rows import row_of_span, rows_of_call
+
+    slots = (slot for slot, _, _ in block.tensors_of(number))
+    types = _types((each.role, each.position, f"{each.dtype}{list(each.shape)}") for each in slots)
+    return TimedCall(row_of_span(block, block.spans_of(number).start), types, lambda: rows_of_call(block, number)[1:])
+
+
+def _types(tensors: Iterable[tuple[str, int, str]]) -> tuple[str, ...]:
+    """By position, since a kernel's output that stays as it was reads as an input."""
+    by_position = {position: text for _, position, text in sorted(tensors, key=lambda each: each[0] == "input")}
+    return tuple(by_position[position] for position in sorted(by_position))
+
+
+def _spread(items: Sequence[_Item], most: int) -> list[_Item]:
+    return [items[at] for at in sorted({at * len(items) // most for at in range(most)})] if items else []
