@@ -14,6 +14,7 @@ SPELLINGS = [
     ("y = R.call_tir(f, (x,), out_sinfo=R.Tensor((2,)))", "y = R.call_tir(f, (x,), out_ty=R.Tensor((2,)))"),
     ("B[i] = T.bitwise_or(T.shift_left(i + 1, 1), T.bitwise_not(j))", "B[i] = i + 1 << 1 | ~j"),
     ("if T.bitwise_and(i, 3) == 0:", "if i & 3 == 0:"),
+    ("C[0:8] = B[k * 64 + 8:k * 64 + 8 + 8]", "C[0:8] = B[T.Ramp(k * 64 + 8, 1, 8)]"),
     ("C[0:8] = B[k * 64 + 8:k * 64 + 16]", "C[0:8] = B[T.Ramp(k * 64 + 8, 1, 8)]"),
     (
         'def f(var_a: T.handle):\n    n = T.int64()\n    a = T.match_buffer(var_a, (n, T.int64(4)), "int32")',

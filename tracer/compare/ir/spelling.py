@@ -109,6 +109,8 @@ class _Operators(ast.NodeTransformer):
         match node.slice:
             case ast.Call(ast.Attribute(_, "Ramp"), [first, ast.Constant(1), ast.Constant(int(lanes))]):
                 node.slice = ast.Slice(first, _plus(first, lanes))
+            case ast.Slice(ast.expr() as first, ast.BinOp(start, ast.Add(), ast.Constant(int(lanes))), None):
+                node.slice = ast.Slice(first, _plus(start, lanes))
         return node
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
