@@ -1,6 +1,7 @@
 """`--skip`, `--replace` and `tracer edit`."""
 
 import json
+import re
 import shutil
 import sys
 
@@ -85,6 +86,66 @@ def test_an_edit_of_the_ir_takes_effect_and_is_marked_and_kept(project):
     done = project.tracer("run", "--prev-run-prefix=baseline", "program.py")
     assert "run 4 is the same as run 1" in done.stderr
     assert project.json("diff")["runs"] == {"a": 1, "b": 4}
+
+
+def changing(old, new):
+    def editor(file):
+        text = file.read_text()
+        assert old in text
+        file.write_text(text.replace(old, new))
+
+    return editor
+
+
+UNFUSED = PROGRAM.replace('relax.get_pipeline("zero")', "")
+
+
+def test_an_edit_of_an_experiment_at_an_earlier_pass_is_not_lost(project):
+    first = tracer.edit(project.run(UNFUSED), after="FlattenBuffer", editor=changing("] * ", "] + "))
+    assert first.tensors()[-1].max == (SUM + SUM + 10).max()
+    second = tracer.edit(first, after="LegalizeOps", editor=changing("] + ", "] - "))
+    assert second.tensors()[-1].min == (2 * (3 - np.arange(4)) - 10).min()
+    edit = project.write("same.sh", '#!/bin/sh\nsed -i "s/] \\* /] - /" "$1"\n')
+    edit.chmod(0o755)
+    done = project.tracer("edit", first.id, "--after", "LegalizeOps", env={"VISUAL": str(edit)}, status=2)
+    assert "would overwrite what --replace LegalizeOps=" in done.stderr and "does to multiply" in done.stderr
+
+
+def test_a_second_file_does_not_undo_the_first(project):
+    plain = project.run(UNFUSED)
+    edited(project, plain.ir(after="LegalizeOps"), "] + ", "] - ", "early.txt")
+    edited(project, plain.ir(after="FlattenBuffer"), "] * ", "] + ", "late.txt")
+    options = "--replace", "LegalizeOps=early.txt", "--replace", "FlattenBuffer=late.txt"
+    assert "Leave add out of one of the files" in project.tracer("run", *options, "program.py", status=2).stderr
+
+
+def test_edited_code_hides_no_edit_of_the_ir(project):
+    experiment = tracer.edit(project.run(PROGRAM), code=True, editor=changing(" = fadd ", " = fsub "))
+    assert "would hide a change of its IR" in project.refusal("edit", experiment.id, "--after", "FuseOps")
+
+
+def test_an_edit_may_have_comments_at_the_margin_and_plain_python(project):
+    text = project.run(PROGRAM).ir(after="LegalizeOps").replace("] * add", "] - add") + "\ndef helper(): ...\n"
+    edited(project, text, "                T.reads(", "#                T.reads(")
+    done = project.tracer("run", "--replace", "LegalizeOps=edit.txt", "program.py")
+    assert done.stdout == printed(SUM - SUM + 10)
+
+
+def test_a_misspelt_function_is_no_plain_run(project):
+    line = edited(project, project.run(PROGRAM).ir(after="LegalizeOps"), "def multiply(", "def multipy(")
+    message = project.refusal("run", "--replace", "LegalizeOps=edit.txt", "program.py")
+    assert f"edit.txt:{line - 1}: the module has no function multipy" in message and "multiply" in message
+
+
+def test_llvm_ir_that_parses_but_cannot_run_is_refused_with_its_line(project):
+    code = project.run(PROGRAM).code()
+    product = re.search(r"= fmul (<\d+ x float>|float) (%\w+)", code)
+    later = re.search(r"(%\w+) = fadd ", code[product.end() :])[1]
+    line = edited(project, code, product[0], f"= fmul {product[1]} {later}")
+    command = "run", "--replace", "code=edit.txt", "program.py"
+    assert f"edit.txt:{line}: Instruction does not dominate all uses" in project.refusal(*command)
+    line = edited(project, code, "\nattributes #0 ", "\ndeclare float @nowhere(float)\nattributes #0 ")
+    assert f"edit.txt:{line + 1}: nothing that the program has loaded defines nowhere" in project.refusal(*command)
 
 
 def test_one_function_is_edited_with_its_constants_and_the_programs_module_stays(project):

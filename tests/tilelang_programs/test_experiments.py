@@ -25,6 +25,7 @@ def last_line(done):
     [
         ("code", ["code"], "2.000000e+00f", "5.0f"),
         ("LowerTileOp", ["ir", "--after", "LowerTileOp"], "T.float32(2.0)", "T.float32(5.0)"),
+        ("SplitHostDevice", ["ir", "--after", "SplitHostDevice"], "T.float32(2.0)", "T.float32(5.0)"),
     ],
 )
 def test_an_edit_changes_the_result_and_stays_out_of_the_cache(project, place, command, old, new):
@@ -34,6 +35,12 @@ def test_an_edit_changes_the_result_and_stays_out_of_the_cache(project, place, c
     project.write("edit.txt", text.replace(old, new))
     assert last_line(project.tracer("run", "--replace", f"{place}=edit.txt", "program.py")) == "[0.0, 5.0, 10.0]"
     assert last_line(project.python("program.py")) == "[0.0, 2.0, 4.0]"
+
+
+def test_edit_checks_the_stage_with_tilelangs_own_parser(project):
+    project.run(PROGRAM)
+    done = project.tracer("edit", "--after", "LowerTileOp", env={"VISUAL": "sed -i s/2.0/5.0/"}, status=1)
+    assert "could not check" not in done.stderr and "[0.0, 5.0, 10.0]" in done.stdout
 
 
 def test_cuda_is_checked_and_replaced(project):

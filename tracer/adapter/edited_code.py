@@ -1,5 +1,7 @@
 """Making a runtime module from generated code that the user has edited."""
 
+import ctypes
+import os
 import re
 import shutil
 import subprocess
@@ -14,10 +16,14 @@ import tvm_ffi.libinfo
 
 from tracer.adapter.dispatch import Muted
 from tracer.adapter.parsing import ParseError
+from tracer.log.state import RUN_VARIABLE
 
 _SUFFIXES = {"llvm": "ll", "c": "cc", "cuda": "cu"}
 KINDS = tuple(_SUFFIXES)
 _CUDA_HOOKS = "tvm_callback_cuda_postproc", "tilelang_callback_cuda_postproc"
+_LOAD = "ffi.Module.load_from_file.ll"
+_DECLARATION = re.compile(r"^declare [^@\n]*@([\w.$]+)\(", re.MULTILINE)
+_COMPLAINT = re.compile(r"([A-Z][^\n:]*!)\n((?:  .*\n)+)")
 _ERROR = re.compile(r"edited\.\w+[:(](\d+)[:)][\d: ]*(?:fatal )?error: (.*)")
 
 
@@ -28,6 +34,8 @@ def library_from(source: str, target: Any, original: Any, generate: Callable[[],
         file = Path(folder, f"edited.{_SUFFIXES[kind]}")
         file.write_text(source, encoding="utf-8")
         if kind == "llvm":
+            _verify(file, source)
+            _check_callees(source, original.inspect_source("ll"))
             return _llvm_library(file)
         if kind == "cuda":
             architecture = f"-arch={target.attrs.get('arch', 'sm_80')}"
@@ -53,9 +61,32 @@ def _tilelangs_options() -> list[str]:
     return ["-std=c++20", f"-I{paths.TILELANG_TEMPLATE_PATH}", f"-I{paths.CUTLASS_INCLUDE_DIR}"]
 
 
+def _verify(file: Path, source: str) -> None:
+    """In another process, since LLVM aborts at code that parses but is invalid. It quotes the faulty instructions."""
+    environment = {name: value for name, value in os.environ.items() if name != RUN_VARIABLE}
+    program = f"import sys; sys.path[:] = {sys.path!r}; import tvm; tvm.get_global_func({_LOAD!r})(sys.argv[1], 'll')"
+    command = [sys.executable, "-c", program, str(file)]
+    done = subprocess.run(command, env=environment, stdin=subprocess.DEVNULL, capture_output=True, errors="replace")
+    if found := _COMPLAINT.search(done.stderr) if done.returncode else None:
+        lines = [line.partition(", !")[0].strip() for line in source.split("\n")]
+        quoted = [line.partition(", !")[0].strip() for line in found[2].splitlines()]
+        raise ParseError(found[1].rstrip("!"), lines.index(quoted[-1]) + 1 if quoted[-1] in lines else None)
+    if done.returncode < 0:
+        raise ParseError(f"LLVM stops at it: {done.stderr}")
+
+
+def _check_callees(source: str, original: str) -> None:
+    """A call of a function that the process lacks would crash it."""
+    known = set(_DECLARATION.findall(original))
+    for found in _DECLARATION.finditer(source):
+        if not (found[1] in known or found[1].startswith("llvm.") or hasattr(ctypes.CDLL(None), found[1])):
+            line = source.count("\n", 0, found.start()) + 1
+            raise ParseError(f"nothing that the program has loaded defines {found[1]}", line)
+
+
 def _llvm_library(file: Path) -> Any:
     try:
-        return tvm.get_global_func("ffi.Module.load_from_file.ll")(str(file), "ll")
+        return tvm.get_global_func(_LOAD)(str(file), "ll")
     except Exception as error:
         raise _error_in(str(error)) from None
 

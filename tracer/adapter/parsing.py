@@ -2,17 +2,17 @@
 
 import ast
 import re
-import textwrap
 import types
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import tvm
 import tvm_ffi
+from tvm.script.ir_builder import IRBuilder
 from tvm.script.parser.core.entry import _default_globals
 
 from tracer.adapter.versions import ir
-from tracer.adapter.versions.traversal import SKIP, walk
+from tracer.adapter.versions.traversal import SKIP, find_all, walk
 from tracer.store.format.scripts import parsable
 
 METADATA = re.compile(r'metadata\["([\w.]+)"\]\[(\d+)\]')
@@ -20,6 +20,7 @@ Metadata = Mapping[str, Sequence[Any]]
 
 _MODULE = "module_"
 _NAME = re.compile(r"(?<![\w.])[^\W\d]\w*(?![\w=])")
+_VIEW = re.compile(r"(\w+) = T\.decl_buffer\(.*\bdata=(\w+)[,)]")
 _DIAGNOSTIC = re.compile(r"error: (.*?)\n --> .*?:(\d+):", re.DOTALL)
 
 
@@ -38,6 +39,10 @@ class FunctionText(NamedTuple):
     @property
     def is_kernel(self) -> bool:
         return self.body.startswith("@T.")
+
+    @property
+    def is_tvmscript(self) -> bool:
+        return self.body.startswith("@")
 
     def statements(self, functions: Collection[str]) -> str:
         """The same for two texts that differ only in layout and comments."""
@@ -60,7 +65,8 @@ def functions_in(text: str) -> dict[str, FunctionText]:
                 if node.name in found:
                     raise ParseError(f"{node.name} is defined twice", node.lineno)
                 first = min([node.lineno, *(each.lineno for each in node.decorator_list)]) - 1
-                body = textwrap.dedent("\n".join(lines[first : node.end_lineno]))
+                # Not `textwrap.dedent`, since a comment may begin further left.
+                body = re.sub(rf"(?m)^[ \t]{{,{node.col_offset}}}", "", "\n".join(lines[first : node.end_lineno]))
                 body = _without_class(body, outer.name) if isinstance(outer, ast.ClassDef) else body
                 before = [""] * first
                 for each in (each for each in sizes if each.lineno <= first):
@@ -74,10 +80,21 @@ def parse(text: FunctionText, functions: Mapping[str, Any], metadata: Metadata) 
     source = text.source.removesuffix(f"{text.body}\n") + parsable(text.body, functions, _MODULE) + "\n"
     names = _default_globals() | {_MODULE: types.SimpleNamespace(**functions), "metadata": metadata}
     try:
-        return tvm.script.from_source(source, names, check_well_formed=False)
+        function = tvm.script.from_source(source, names, check_well_formed=False)
     except Exception as error:
         found = _DIAGNOSTIC.search(str(error))
         raise (ParseError(found[1], int(found[2])) if found else ParseError(str(error))) from None
+    if not ir.HAS_ONE_KIND_OF_VARIABLE and text.is_kernel:
+        _restore_pointer_names(function, text.body)
+    return function
+
+
+def _restore_pointer_names(kernel: Any, body: str) -> None:
+    """The parser names a pointer after each buffer that views it. tilelang passes a kernel's arguments by name."""
+    pointers = dict(_VIEW.findall(body))
+    for buffer in (each.buffer for each in find_all(kernel.body, tvm.tirx.DeclBuffer)):
+        if buffer.name in pointers:
+            IRBuilder.name(pointers[buffer.name], buffer.data)
 
 
 def obstacle(name: str, printed: str, functions: Mapping[str, Any], metadata: Metadata) -> ParseError | None:

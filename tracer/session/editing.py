@@ -56,6 +56,8 @@ def edit(
     if (after is not None) == code:
         raise TracerError("name what to edit: the IR with --after PASS, or the generated code with --code.")
     reader = reader_of(run)
+    if not code and any(each.target == CODE for each in kept_changes(reader)):
+        raise TracerError(f"the edited code of run {run.id} would hide a change of its IR. Edit a run without that.")
     node, listings = (None, code_listings(reader, function)) if code else ir_at(reader, after, None, function, False)
     text = code_text(reader, function) if code else listing_text(reader, listings[0], function)
     configuration, inherited = _with_settings_of(reader, process.current().with_arguments(settings))
@@ -73,6 +75,7 @@ def edit(
     permissions.write_new(file, text.rstrip("\n") + "\n", reader.path)
     (editor or _open_editor)(file)
     change = replacement(target, os.path.relpath(file) if os.path.samefile(folder, ".") else str(file))
+    change = msgspec.structs.replace(change, builds_on_earlier=True)
     is_edited = change.text.split() != text.split()
     say(f"{'the edit is kept in' if is_edited else 'nothing was changed in'} {path_text(file)}")
     with contextlib.chdir(folder):
@@ -132,8 +135,9 @@ def _program(reader: RunReader, words: list[str]) -> Program:
 def _check_stage(reader: RunReader, node: PassNode, function: str | None, program: Program) -> None:
     """In a process with the program's TVM, whose parser may also crash."""
     with tempfile.NamedTemporaryFile(prefix="tracer-") as answer:
-        arguments = [str(reader.path), str(reader.info.id), str(node.row.id), function or "", answer.name]
-        command = [*python_running("tracer.probes.experiments.stages", program.python), *arguments]
+        library = "tilelang" if "tilelang" in reader.info.facts else "tvm"
+        arguments = [library, str(reader.path), str(reader.info.id), str(node.row.id), function or "", answer.name]
+        command = [*python_running("tracer.probes.experiments.stages_start", program.python), *arguments]
         environment = os.environ | ({PATH_VARIABLE: dependency_path()} if program.python else {})
         done = subprocess.run(command, env=environment, stdin=subprocess.DEVNULL, capture_output=True, text=True)
         if done.returncode:

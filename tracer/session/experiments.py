@@ -13,7 +13,7 @@ from tracer.store.database import catalog
 from tracer.store.database.connection import Connection
 from tracer.store.files.spool import SpoolWriter
 from tracer.store.format import records
-from tracer.store.format.experiments import APPLIED, CODE, EDIT_ROLE, Change
+from tracer.store.format.experiments import APPLIED, CODE, EDIT_ROLE, REPLACED, Change
 from tracer.store.format.fields import clean_text
 from tracer.store.format.listings import Listing, Part
 from tracer.store.read.reader import RunReader
@@ -64,10 +64,12 @@ def keep_edits(run: OpenRun) -> None:
 def kept_changes(reader: RunReader) -> list[Change]:
     """Those of a run, with their texts."""
     changes = []
-    for change in experiment.changes if (experiment := reader.info.experiment) else ():
+    replaced = dict(row.values()[REPLACED] for row in reader.of_kind("note") if REPLACED in row.values())
+    for position, change in enumerate(experiment.changes if (experiment := reader.info.experiment) else ()):
         listing = reader.attachments.get((records.TOP, _role_of(change)))
         text = reader.text(reader.listing(listing).parts[0].text) if listing else ""
-        changes.append(msgspec.structs.replace(change, text=text))
+        functions = tuple(replaced.get(position, ()))
+        changes.append(msgspec.structs.replace(change, text=text, builds_on_earlier=True, functions=functions))
     return changes
 
 

@@ -5,7 +5,7 @@ import fcntl
 import os
 import sys
 from collections.abc import Iterator
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import msgspec
 
@@ -24,12 +24,14 @@ class Progress(msgspec.Struct):
     """What all processes of a run have done so far. Changes go by their positions, and builds by a hash of their code.
 
     `uses` counts each pass, also where it was left out. `builds` has each different one once, as `tracer code` prints
-    them. `edited_builds` has the one that each section of an edit stands for.
+    them. `edited_builds` has the one that each section of an edit stands for, and `edited_functions` the change
+    that has last edited each function's IR.
     """
 
     uses: dict[str, int] = {}
     builds: list[str] = []
     edited_builds: dict[str, str] = {}
+    edited_functions: dict[str, int] = {}
 
 
 def _experimenting() -> Recorder | None:
@@ -63,9 +65,9 @@ def is_applied(recorder: Recorder, change: Change) -> bool:
     return file.exists() and str(recorder.manifest.changes.index(change)) in file.read_text().split()
 
 
-def mark_applied(recorder: Recorder, change: Change, what: str) -> None:
+def mark_applied(recorder: Recorder, change: Change, what: str, **fields: Any) -> None:
     recorder.spool.append(APPLIED, f"{recorder.manifest.changes.index(change)}\n".encode())
-    recorder.note(f"the experiment {what}")
+    recorder.note(f"the experiment {what}", **fields)
 
 
 def refuse(recorder: Recorder, message: str) -> NoReturn:
@@ -79,4 +81,5 @@ def refuse(recorder: Recorder, message: str) -> NoReturn:
 
 def refuse_edit(recorder: Recorder, change: Change, error: ParseError) -> NoReturn:
     place = f"{change.file}:{error.line}" if error.line else change.file
-    refuse(recorder, f"{place}: {error}. Correct the edit, and run it again.")
+    sentence = str(error) if str(error).endswith("?") else f"{error}."
+    refuse(recorder, f"{place}: {sentence} Correct the edit, and run it again.")

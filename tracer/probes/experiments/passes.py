@@ -1,6 +1,7 @@
 """Leaving a pass out, and replacing the functions that one has made."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import tvm
@@ -10,6 +11,7 @@ from tracer.adapter import parsing, passes
 from tracer.adapter.events import PassRequest, PassRun
 from tracer.adapter.parsing import FunctionText, ParseError
 from tracer.adapter.versions import ir, making
+from tracer.errors import suggestion
 from tracer.log.recorder import Recorder
 from tracer.probes.experiments.changes import (
     changes_of,
@@ -20,7 +22,7 @@ from tracer.probes.experiments.changes import (
     refuse_edit,
     shared_progress,
 )
-from tracer.store.format.experiments import CODE, Change
+from tracer.store.format.experiments import CODE, REPLACED, Change
 from tracer.text.words import listed
 
 
@@ -62,19 +64,24 @@ def _change_result(recorder: Recorder, event: PassRun) -> Iterator[None]:
         if change.target != CODE and change.names(event.name, use) and not is_applied(recorder, change):
             try:
                 if replaced := _replace(recorder, change, event):
-                    mark_applied(recorder, change, f"replaces {listed(replaced)} after {event.name}")
+                    fields = {REPLACED: [recorder.manifest.changes.index(change), replaced]}
+                    mark_applied(recorder, change, f"replaces {listed(replaced)} after {event.name}", **fields)
             except ParseError as error:
                 refuse_edit(recorder, change, error)
 
 
 def _replace(recorder: Recorder, change: Change, event: PassRun) -> list[str]:
     """Returns the names of the functions. There are none if the module is another than the one that was edited."""
-    module, texts = event.after, parsing.functions_in(change.text)
+    module, in_file = event.after, parsing.functions_in(change.text)
     variables = {str(each.name_hint): each for each in module.functions}
-    if variables.keys().isdisjoint(texts):
+    if variables.keys().isdisjoint(in_file):
         return []
+    chosen = (name for name in in_file if name in (change.functions or in_file))
+    texts = {name: in_file[name] for name in chosen if name in variables or in_file[name].is_tvmscript}
+    _check_added(texts, variables)
     printed = {name: str(module[variables[name]].script(name=name)) for name in texts if name in variables}
     edited = [name for name in texts if name not in printed or _is_edited(name, texts[name], printed[name], variables)]
+    _check_overwritten(recorder, change, edited, is_alone=len(in_file) == 1)
     # Parsing renames variables, which diff would show beside the edit. A file with no edit is a test of the parser.
     obstacles = {}
     for name in edited or texts:
@@ -99,6 +106,32 @@ def _replace(recorder: Recorder, change: Change, event: PassRun) -> list[str]:
     if obstacles:
         recorder.note(f"the experiment leaves {listed(list(obstacles))} as they are, since TVM cannot parse them")
     return replaced
+
+
+def _check_added(texts: dict[str, FunctionText], known: Collection[str]) -> None:
+    """One that nothing calls has a misspelt name, and the run would be a plain one."""
+    for name in texts.keys() - known:
+        if not any(re.search(rf"\b{name}\b", text.body) for other, text in texts.items() if other != name):
+            line = texts[name].source.count("\n") - texts[name].body.count("\n")
+            raise ParseError(
+                f"the module has no function {name}, and the file never calls it.{suggestion(name, known)}", line
+            )
+
+
+def _check_overwritten(recorder: Recorder, change: Change, edited: list[str], *, is_alone: bool) -> None:
+    """A function that the user left as it was in one run seems edited where an earlier change has altered it."""
+    changes = recorder.manifest.changes
+    position = changes.index(change)
+    with shared_progress(recorder) as progress:
+        earlier = {name: progress.edited_functions[name] for name in edited if name in progress.edited_functions}
+        progress.edited_functions |= dict.fromkeys(edited, position)
+    for name, other in earlier.items():
+        if other > position or not (is_alone or change.builds_on_earlier):
+            refuse(
+                recorder,
+                f"{change} would overwrite what {changes[other]} does to {name}. "
+                f"Leave {name} out of one of the files, or make both edits after the same pass.",
+            )
 
 
 def _is_edited(name: str, text: FunctionText, printed: str, variables: dict[str, Any]) -> bool:
