@@ -97,6 +97,7 @@ def visit(serve, page):
 
 def go(page, address):
     page.evaluate("address => location.hash = `#/${address}`", address)
+    settle(page)  # Or the view before it might pass for this one.
 
 
 def press(page, *keys):

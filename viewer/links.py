@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from tracer.errors import TracerError
-from tracer.query.model_tree import path_of
+from tracer.query.model_tree import Path, path_of
 from tracer.store.format import model_nodes
 from tracer.store.format.model_nodes import ModelNode
 from tracer.store.read.passes import PassNode, PassTree
@@ -58,7 +58,7 @@ def node_links(nodes: Sequence[ModelNode], **parts: object) -> list[Link]:
     return [link(f"{last_node_text(nodes[-1:])} in the model", "model", node=node_id(path_of(nodes[-1])), **parts)]
 
 
-def node_id(path: Sequence[str]) -> str:
+def node_id(path: Path) -> str:
     """Short, since the address lists all the branches that are open."""
     return f"{zlib.crc32(repr(tuple(path)).encode()):x}"
 

@@ -9,6 +9,7 @@ from tracer.store.format.listings import changed_functions
 from tracer.store.read.passes import PassTree
 from tracer.store.read.reader import Row
 from tracer.text.lines import Styled
+from tracer.text.stores import Naming
 from tracer.viewer.ir_lines import IRLine, all_lines, changed_lines
 from tracer.viewer.links import Link, ir_link, link
 from tracer.viewer.request import pieces
@@ -36,6 +37,11 @@ class SearchedContents(Contents):
             if self.highlighter.finds(text):
                 to = link(f"store {number + 1:,}", "tree", entry=row.id, store=number)
                 yield to | {"line": self._excerpt(text)}
+
+    @functools.cached_property
+    def _naming(self) -> Naming:
+        """As the tree shows stores: without the labels of their buffers."""
+        return Naming.of(self._settings, {})
 
     def _unchanged_hits(self, row: Row) -> Iterator[IRLine]:
         reader = self._reader

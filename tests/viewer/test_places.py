@@ -77,6 +77,14 @@ def test_a_search_lands_on_the_line_and_is_a_step_in_the_history(record, visit):
     expect(chosen(page)).to_contain_text("codegen llvm")
 
 
+def test_a_store_is_found_by_the_text_that_the_tree_shows(record, visit):
+    record(call_graph, layer(), ll_ident_style="name_and_label", **LOGGING)
+    page = visit("tree")
+    search(page, "compute[1, 7]")
+    page.locator(".hit").first.click()
+    expect(page.locator(".store.chosen")).to_contain_text("compute[1, 7]")
+
+
 def test_the_pass_and_the_function_stay_chosen_across_tabs(record, visit):
     record(call_graph, layer())
     page = visit("passes")

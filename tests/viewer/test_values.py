@@ -11,7 +11,7 @@ from playwright.sync_api import expect
 from programs import call_graph, call_kernel, graph, layer, machine, scale_function
 from tvm import relax
 from tvm.relax.frontend.onnx import from_onnx
-from viewing import LOGGING, click, figures, forget_failed_requests, go, on_canvas, press, serve, visit  # noqa: F401
+from viewing import LOGGING, click, figures, forget_failed_requests, go, on_canvas, press, serve, settle, visit  # noqa: F401
 
 import tracer
 
@@ -197,6 +197,55 @@ def test_the_model_shows_the_layer_where_two_runs_part(record, visit):
     expect(page.locator("h1")).to_contain_text("/layer1/Log")
     click(page, "in the model")
     expect(page.locator(".details .title")).to_contain_text("/layer1/Log")
+
+
+TWO_FUNCTIONS = """
+    import sys, numpy as np, tvm
+    from tvm.script import ir as I, relax as R
+
+    @I.ir_module
+    class Model:
+        @R.function
+        def prefill(x: R.Tensor((2,), "float32")):
+            a = R.exp(x)
+            return a
+
+        @R.function
+        def decode(x: R.Tensor((2,), "float32")):
+            a = R.sqrt(x)
+            return a
+
+    machine = tvm.relax.VirtualMachine(tvm.compile(Model, "llvm"), tvm.cpu())
+    good, bad = (tvm.runtime.tensor(np.full(2, each, "float32")) for each in (1, -1))
+    machine["prefill"](good), machine["decode"](good)
+    if "timed" in sys.argv:
+        machine.time_evaluator("decode", tvm.cpu())(bad)
+    elif "saved" in sys.argv:
+        machine.save_function("decode", "saved", bad)
+        machine["saved"]()
+    else:
+        machine["decode"](bad)
+"""
+
+
+@pytest.mark.parametrize(
+    ("how", "of_exp", "of_sqrt"), [("plain", "none", "made NaN"), ("timed", "?", "?"), ("saved", "none", "?")]
+)
+def test_each_node_has_its_own_row_and_is_clean_only_if_all_its_calls_were_seen(project, visit, how, of_exp, of_sqrt):
+    project.tracer("run", "--log-level=2", project.write("program.py", TWO_FUNCTIONS), how)
+    page = visit("model")
+    for name, text in [("a exp", of_exp), ("a sqrt", of_sqrt)]:
+        expect(page.locator(".model tr", has_text=name).locator("td").last).to_have_text(text)
+
+
+def test_the_list_of_tensors_is_the_same_after_a_reload(project, visit):
+    project.tracer("run", "--log-level=2", project.write("program.py", TWO_FUNCTIONS))
+    page = visit("values")
+    expect(page.locator(".item[aria-current]")).to_contain_text("made NaN")
+    settle(page)
+    before = page.locator(".list").inner_text()
+    page.reload()
+    expect(page.locator(".list")).to_have_text(before, use_inner_text=True)
 
 
 def test_a_kernel_without_a_node_is_not_called_the_same(record, visit):

@@ -2,14 +2,24 @@
 
 import dataclasses
 from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 from tracer.query.stats import KernelCalls, kernel_calls
 from tracer.store.format.model_nodes import PARAMETER, ModelNode
 from tracer.store.read.reader import RunReader
 
-Path = tuple[str, ...]
 
-_WITHOUT_NODES = "(no node of the model)"
+class Name(NamedTuple):
+    """Of a module or a node. Two functions may each have a node of one name, so its operator and its line count too."""
+
+    text: str
+    op: str | None = None
+    line: int | None = None
+
+
+Path = tuple[Name, ...]
+
+_WITHOUT_NODES = Name("(no node of the model)")
 
 
 @dataclasses.dataclass
@@ -18,7 +28,7 @@ class ModelPart:
 
     path: Path
     node: ModelNode | None = None
-    children: dict[str, "ModelPart"] = dataclasses.field(default_factory=dict)
+    children: dict[Name, "ModelPart"] = dataclasses.field(default_factory=dict)
     calls: dict[KernelCalls, None] = dataclasses.field(default_factory=dict)
     kernels: dict[str, None] = dataclasses.field(default_factory=dict)  # Also those that were never called.
 
@@ -39,8 +49,15 @@ class ModelPart:
 
     def around_kernel(self, kernel: str) -> list["ModelPart"]:
         """The parts that hold the calls of a kernel whose nodes are unknown."""
-        is_there = _WITHOUT_NODES in self.children and kernel in self.children[_WITHOUT_NODES].children
-        return list(self.down_to((_WITHOUT_NODES, kernel))) if is_there else []
+        return list(self.down_to((_WITHOUT_NODES, Name(kernel)))) if kernel in self.kernels_without_nodes() else []
+
+    def kernels_without_nodes(self) -> set[str]:
+        """Those with any call whose nodes are unknown."""
+        return set(self.children[_WITHOUT_NODES].kernels) if _WITHOUT_NODES in self.children else set()
+
+    @property
+    def has_nodes(self) -> bool:
+        return self.path[:1] != (_WITHOUT_NODES,)
 
     def walk(self) -> Iterator["ModelPart"]:
         yield self
@@ -52,7 +69,7 @@ def path_of(node: ModelNode) -> Path:
     """An ONNX node without a module may have one in its name, as `/layer.0/attention/Div` has."""
     *scopes, name = (node.name or node.op or "(an unknown node)").strip("/").split("/")
     modules = node.module or ".".join(scopes)
-    return *(modules.split(".") if modules else ()), name.removeprefix(f"{modules}.")
+    return *map(Name, modules.split(".") if modules else ()), Name(name.removeprefix(f"{modules}."), node.op, node.line)
 
 
 def model_tree(reader: RunReader, others: Sequence[ModelNode] = ()) -> ModelPart:
@@ -70,6 +87,6 @@ def model_tree(reader: RunReader, others: Sequence[ModelNode] = ()) -> ModelPart
         for part in root.around(site.nodes):
             part.kernels[site.callee] = None
     for each in calls:
-        for part in root.around(each.nodes) if each.nodes else root.down_to((_WITHOUT_NODES, each.kernel)):
+        for part in root.around(each.nodes) if each.nodes else root.down_to((_WITHOUT_NODES, Name(each.kernel))):
             part.calls[each] = part.kernels[each.kernel] = None
     return root

@@ -1,12 +1,13 @@
 """The user's model, with each part's kernels, time, NaNs and error against another run."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable, Iterator
 from typing import Any
 
 from tracer.compare.results import Comparison, ValueDifference
 from tracer.query.model_tree import ModelPart, Path, model_tree, path_of
 from tracer.render.nonfinite import unchecked_notes
+from tracer.store.format.records import MEASURED
 from tracer.store.read.reader import RunReader
 from tracer.store.read.tensor_search import first_made, first_nonfinite_tensors
 from tracer.store.read.tensors import Tensor
@@ -49,6 +50,8 @@ class _Model:
         values = [each for each in values if each.role != "output" or each.caller or not each.nodes]
         groups = [list(accused), *(each.nodes for each in tensors), *(each.nodes for each in values)]
         self.root = model_tree(reader, [node for nodes in groups for node in nodes])
+        self._untied = self.root.kernels_without_nodes()
+        self._has_timed_calls = any(reader.calls_with(MEASURED))
         for node, who in accused.items():
             self._note(self.root.around([node]), accused=who)
         made = first_made([each for each in tensors if self._parts_of(each)])
@@ -59,15 +62,17 @@ class _Model:
         self.focus = next((parts[-1] for parts in leads if parts), None)
 
     def add_times_of(self, other: RunReader) -> None:
-        for part in model_tree(other).walk():
-            self._facts[part.path]["other_seconds"] = part.seconds if part.calls else None
+        others = dict(_without_lines(model_tree(other)))
+        for key, part in _without_lines(self.root):
+            if key in others:
+                self._facts[part.path]["other_seconds"] = others[key].seconds if others[key].calls else None
 
     def rows(self, parent: ModelPart, depth: int) -> Iterator[dict[str, Any]]:
         for first in parent.children.values():
             part = first
             while not part.node and len(inner := list(part.children.values())) == 1 and inner[0].children:
                 part = inner[0]  # A module that holds only another shares its row.
-            yield self._row(part, ".".join(part.path[len(first.path) - 1 :]), depth)
+            yield self._row(part, _dotted(part.path[len(first.path) - 1 :]), depth)
             yield from self.rows(part, depth + 1)
 
     def notes(self) -> Iterator[str]:
@@ -78,19 +83,24 @@ class _Model:
         if self.root.calls and reader.info.setting("log_level") < 2:
             yield "NaNs and errors inside a function are not checked; record with `--log-level=2` to see them"
         yield from self._unchecked
+        if self._has_timed_calls:
+            yield "what the kernels computed under `time_evaluator` is not checked"
+        if any(part.node and self._untied & part.kernels.keys() for part in self.root.walk()):
+            yield "some calls, such as those of a saved function, are tied to no node, and count only for their kernel"
         if any(each.is_launch for each in reader.call_totals()):
             yield "calls on a device have no time here, since only their launch was timed"
         yield from (f"not compared: {text}" for text in (self._result.not_compared if self._result else []))
 
     def _row(self, part: ModelPart, name: str, depth: int) -> dict[str, Any]:
         calls, result = sorted(part.calls, key=lambda each: -each.seconds), self._result
-        has_tensors = bool(calls) and self._reader.info.setting("log_level") >= 2
+        has_all_calls = not (self._has_timed_calls or (part.has_nodes and self._untied & part.kernels.keys()))
+        has_tensors = bool(calls) and has_all_calls and self._reader.info.setting("log_level") >= 2
         inside = len(part.path)
         return {
             "id": node_id(part.path),
             "name": printable(name),
             "depth": depth,
-            "about": printable(node_text(part.node) if part.node else ".".join(part.path)),
+            "about": printable(node_text(part.node) if part.node else _dotted(part.path)),
             "op": part.node and part.node.op and printable(part.node.op),
             "kernels": list(map(printable, part.kernels)),
             "seconds": part.seconds if calls else None,
@@ -131,6 +141,19 @@ class _Model:
             at = value.worst and ",".join(map(str, value.worst.at))
             to = tensor and link(label, "values", tensor=tensor, against=against, at=at, cell=bool(at))
             self._note(self._parts_of(value), difference=figures | {"link": to})
+
+
+def _dotted(path: Path) -> str:
+    return ".".join(name.text for name in path)
+
+
+def _without_lines(root: ModelPart) -> Iterator[tuple[Hashable, ModelPart]]:
+    """Each part with a key that stays when the model's source moves in its file."""
+    turns: Counter[Hashable] = Counter()
+    for part in root.walk():
+        key = tuple((name.text, name.op) for name in part.path)
+        turns[key] += 1
+        yield (key, turns[key]), part
 
 
 def _severity(value: ValueDifference) -> tuple[bool, bool, float]:

@@ -122,7 +122,7 @@ async function figuresStage(ask, signal, pair, { lines, tensors, index }) {
   const parts = tensors && { against: tensors[0], tensor: tensors[1] };
   const pick = (at) => location.hash = elsewhere(pair.run, { view: "values", ...parts, at, cell: true });
   const ofOtherShapes = (error) => error.isRefusal ? null : Promise.reject(error);
-  const plane = parts && await ask("plane", { ...pair, ...parts, at: index }).catch(ofOtherShapes);
+  const plane = parts && index && await ask("plane", { ...pair, ...parts, at: index }).catch(ofOtherShapes);
   return h(
     ".scroll.padded",
     styledLines(lines),

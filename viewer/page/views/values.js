@@ -1,6 +1,6 @@
 // The tensors of a run.
 
-import { adjust, changed, go, here, numbers } from "../address.js";
+import { adjust, changed, go, here, numbers, remember } from "../address.js";
 import { button, checkbox, h, show } from "../dom.js";
 import { notice, Pane } from "../pane.js";
 import { follows, listItem, markItem, neighbour } from "../parts/list.js";
@@ -100,13 +100,16 @@ export function values({ run, life }) {
     const key = [request, version, nonfinite?.made];
     if (!await list.load(key, (ask) => listed(ask, request), page ? null : "Loading…")) return;
     if (here().tensor !== place.tensor) return;
+    if (place.tensor && !here().from) remember("values", { from: from ?? 0 });
     if (place.tensor) return markItem(list.element, place.tensor);
     const tensors = page.calls[0]?.tensors ?? [];
     const first = tensors.find(({ role }) => role === "output") ?? tensors[0];
     if (nonfinite?.is_made && !place.filter && !place.from) return adjust({ tensor: nonfinite.first.to.tensor });
     if (first) return adjust({ tensor: first.key, from: place.from ?? 0 });
-    const advice = "They are kept when the program calls what it compiled, or logs an array.";
-    await stage.load([], () => notice("No tensors to show", advice));
+    const advice = place.filter || place.nonfinite
+      ? "Clear the filter to see all that were kept."
+      : "They are kept when the program calls what it compiled, or logs an array.";
+    await stage.load([advice], () => notice("No tensors to show", advice));
   }
 
   async function showTensor(place, version) {
