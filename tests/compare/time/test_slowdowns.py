@@ -185,7 +185,18 @@ def test_small_calls_do_not_hide_that_the_large_ones_are_slower(record, large_ca
     b = set_times(record(small_and_large_calls, slow, 8, large_calls), factors=[500, *[1] * 8])
     result = tracer.diff(a, b, only="time")
     assert result.same is same
-    assert ("main on float32[64, 4], " if same is False else "main on other shapes") in str(result)
+    assert ("main on float32[64, 4], " if same is False else "its quick calls agree") in str(result)
+
+
+@pytest.mark.parametrize(("prefill", "same"), [(20, True), (400, None)])
+def test_one_slow_prefill_among_growing_steps_is_not_taken_for_a_stray(record, prefill, same):
+    def decode():
+        for rows in [500, *range(1, 30)]:
+            kernel(*(tvm.runtime.tensor(np.ones(shape, "float32")) for shape in [(rows, 4), 4, (rows, 4)]))
+
+    kernel = tvm.compile(scale_function(rows=tvm.te.var("rows")), "llvm")
+    a, b = (set_times(record(decode), factors=[first, *[1] * 29]) for first in (20, prefill))
+    assert tracer.diff(a, b, only="time").same is same
 
 
 def test_the_sample_of_a_long_loop_has_its_rare_shapes(record):

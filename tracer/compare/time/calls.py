@@ -35,7 +35,9 @@ def compare_calls(pair: Pair) -> list[FunctionTimeChange]:
     found = [
         change
         for name in sorted(in_a.keys() & in_b.keys())
-        for change in _changes_of(pair, name, workloads_of(in_a[name], in_b[name]), is_weighty=name in weighty)
+        for change in _changes_of(
+            pair, name, workloads_of(in_a[name], in_b[name], _LEAST_SHARE), is_weighty=name in weighty
+        )
     ]
     for name in sorted(weighty - (in_a.keys() & in_b.keys())):
         is_launch = any(each.name == name and each.is_launch for run in pair.runs for each in run.call_totals())
@@ -47,7 +49,8 @@ def compare_calls(pair: Pair) -> list[FunctionTimeChange]:
 
 
 def _changes_of(pair: Pair, name: str, workloads: list[Workload], *, is_weighty: bool) -> Iterator[FunctionTimeChange]:
-    whole = sum(each.seconds for each in workloads)
+    whole, compared = sum(each.seconds for each in workloads), pair.result.compared
+    counted_before = compared["timed function"]
     for workload in workloads:
         matters = is_weighty and workload.seconds >= _LEAST_SHARE * whole
         if workload.a and workload.b:
@@ -55,6 +58,8 @@ def _changes_of(pair: Pair, name: str, workloads: list[Workload], *, is_weighty:
                 yield msgspec.structs.replace(change, workload=workload.title or None)
         elif matters:
             _undecided(pair, f"the time of {name} {workload.title}: only one run has such calls")
+    if compared["timed function"] > counted_before:
+        compared["timed function"] = counted_before + 1
 
 
 def _weighty(run: RunReader) -> set[str]:
@@ -80,7 +85,8 @@ class _Function:
         self._has_kernels = bool(a.kernels and b.kernels)
         # From log_level 2 on, a function's own time includes the recording of its kernels' tensors.
         is_slowed = self._has_kernels and any(run.info.setting("log_level") >= 2 for run in pair.runs)
-        self._whole = measure(*([sum(call.values()) for call in x.kernels] if is_slowed else x.seconds for x in (a, b)))
+        seconds = ([sum(call.values()) for call in x.kernels] if is_slowed else x.seconds for x in (a, b))
+        self._whole = measure(*seconds, are_alike=workload.has_one_shape)
 
     def change(self) -> FunctionTimeChange | None:
         pair, whole = self._pair, self._whole

@@ -46,14 +46,15 @@ class Measurement(NamedTuple):
         return self.ratio / min(drift, 1.0) <= 1 / self.threshold
 
 
-def measure(a: Sequence[float], b: Sequence[float]) -> Measurement:
-    """Each has at least one time, in the order of the calls."""
+def measure(a: Sequence[float], b: Sequence[float], *, are_alike: bool = True) -> Measurement:
+    """Each has at least one time, in the order of the calls. Unless those `are_alike`, the slowest is no stray."""
+    wholes = a, b
     # The first call also fills caches and pages.
     a, b = (each[1:] if len(each) > LEAST_COUNT else each for each in (a, b))
     ratios = [_quantile(b, at) / max(_quantile(a, at), 1e-9) for at in _QUANTILES]
     ratio = min(ratios) if min(ratios) > 1 else max(ratios) if max(ratios) < 1 else 1.0
     threshold = max(_LEAST_RATIO, 1 + _NOISE_FACTOR * max(_roughness(a), _roughness(b)))
-    low, high = sorted(statistics.fmean(sorted(each)[:-1] or each) for each in (a, b))  # Without one stray call.
+    low, high = sorted(map(statistics.fmean, [sorted(each)[:-1] or each for each in (a, b)] if are_alike else wholes))
     samples = min(len(a), len(b))
     return Measurement(_quantile(a, 0.25), _quantile(b, 0.25), ratio, threshold, samples, high / max(low, 1e-9))
 

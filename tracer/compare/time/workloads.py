@@ -17,17 +17,26 @@ class Workload(NamedTuple):
     b: list[TimedCall]
 
     @property
+    def has_one_shape(self) -> bool:
+        return all(len({call.types for call in side}) == 1 for side in (self.a, self.b))
+
+    @property
     def seconds(self) -> float:
         return max(sum(sum(call.row.times) for call in side) for side in (self.a, self.b))
 
 
-def workloads_of(a: list[TimedCall], b: list[TimedCall]) -> list[Workload]:
-    """By the types of the arguments. Those with too few calls in a run are taken together."""
+def workloads_of(a: list[TimedCall], b: list[TimedCall], least_share: float) -> list[Workload]:
+    """By the types of the arguments. Those with too few calls, or too little of the time, are taken together."""
     sides: defaultdict[tuple[str, ...], tuple[list[TimedCall], list[TimedCall]]] = defaultdict(lambda: ([], []))
     for side, calls in enumerate((a, b)):
         for call in calls:
             sides[call.types][side].append(call)
-    common = {types: both for types, both in sides.items() if all(map(_are_enough, both))}
+    least = least_share * min(sum(sum(call.row.times) for call in side) for side in (a, b))
+    common = {
+        types: both
+        for types, both in sides.items()
+        if all(map(_are_enough, both)) and max(map(_undisturbed_seconds, both)) >= least
+    }
     found = [each for types, both in common.items() for each in _by_evaluator(f"on {listed(list(types), 60)}", *both)]
     rest = [[call for call in calls if call.types not in common] for calls in (a, b)]
     found += [Workload("on other shapes", *rest)] if any(rest) else []
@@ -36,6 +45,12 @@ def workloads_of(a: list[TimedCall], b: list[TimedCall]) -> list[Workload]:
 
 def _are_enough(calls: list[TimedCall]) -> bool:
     return sum(len(call.row.times) for call in calls) >= LEAST_COUNT
+
+
+def _undisturbed_seconds(calls: list[TimedCall]) -> float:
+    """As if each took as long as the quickest."""
+    times = [seconds for call in calls for seconds in call.row.times]
+    return len(times) * min(times)
 
 
 def _by_evaluator(title: str, a: list[TimedCall], b: list[TimedCall]) -> Iterator[Workload]:
