@@ -273,6 +273,9 @@ def test_equal_integers_hide_no_race():
         "T.floor(T.abs(A[0, i]) / 255)",
         "T.max(A[0, i], 100)",
         "T.Select(I[i] > 100, 1.0, 0.0)",
+        "T.Select(A[0, i] == -1, 1.0, 0.0)",
+        "T.Select(A[0, i] != B[1, i], 1.0, 0.0)",
+        "T.Select(I[i] == 2147483647, 1.0, 0.0)",
     ],
 )
 def test_a_flag_that_tame_data_makes_equal_hides_no_race(loop, flag):
@@ -280,6 +283,39 @@ def test_a_flag_that_tame_data_makes_equal_hides_no_race(loop, flag):
     assert summary(report) == [("race", "B", None)]
     agreed = cpu_kernel(f"for i in {loop}: B[0, 0] = {flag.replace('i]', '0]')}")
     assert compiled(agreed, "llvm" if "parallel" in loop else CUDA).status == 0
+
+
+def test_a_maximum_that_starts_from_minus_infinity_is_not_fed_nan():
+    body = "B[0, 0] = T.max(T.max(T.float32('-inf'), A[0, i % 2]), A[0, 1 - i % 2])"
+    assert compiled(cpu_kernel(f'for i in T.thread_binding(8, thread="threadIdx.x"): {body}')).status == 0
+
+
+@pytest.mark.parametrize(("store", "status"), [("B[0, i] = 1", 0), ("B[0, 0] = i", 3)])
+def test_a_long_loop_of_other_floats_is_clean_only_if_any_floats_are(store, status):
+    def program():
+        kernel = tvm.compile(cpu_kernel(f"for i in T.parallel(8):\n if A[0, i] > 100: {store}"), "llvm")
+        for step in range(40):
+            a, b = np.zeros((2, 8, 8), "float32")
+            a[0, step % 8] = 200 + step
+            kernel(*map(tvm.runtime.tensor, [a, np.zeros(8, "int32"), b]))
+
+    report = checked(program)
+    assert report.status == status and ("not on the floats of 8 calls of main" in str(report)) == (status == 0)
+
+
+@pytest.mark.parametrize(("index", "status"), [("i * 1024 + j", 0), ("j", 1)])
+def test_only_the_tiled_size_of_a_large_array_grows(index, status):
+    kernel = prim_func(f"""
+        def main(a: T.handle):
+            b, m, n = T.int64(), T.int64(), T.int64()
+            A = T.match_buffer(a, (b, m, n), "float32")
+            for i in T.thread_binding((n + 1023) // 1024, thread="blockIdx.x"):
+                for j in T.thread_binding(T.int64(1024), thread="threadIdx.x"):
+                    if i * 1024 + j < n:
+                        A[b - 1, m - 1, {index}] = i
+    """)
+    report = compiled(kernel)
+    assert report.status == status and report.checked[-1].shapes == {"A": [3, 3, 1047]}
 
 
 def test_a_flag_of_made_up_integers_is_not_clean():

@@ -5,6 +5,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
+import ml_dtypes
 import numpy as np
 
 from tracer.adapter.versions import ir
@@ -33,6 +34,7 @@ class Arguments:
     is_real: bool
     made_up: list[str] = dataclasses.field(default_factory=list)
     sizes: dict[str, int] = dataclasses.field(default_factory=dict)
+    pool: Sequence[float] = ()  # The few values that its arrays hold, if they were chosen.
 
     @property
     def shapes(self) -> dict[str, list[int]]:
@@ -46,7 +48,15 @@ class Arguments:
 
     def __str__(self) -> str:
         sizes = ", ".join(f"{name} = {size}" for name, size in self.sizes.items())
-        return ("those of a real call" if self.is_real else "seeded") + (f", with {sizes}" if sizes else "")
+        values = ", ".join(dict.fromkeys(f"{each:g}" for each in self.pool))
+        origin = (
+            "those of a real call"
+            if self.is_real
+            else f"made of the values nearest to {values}"
+            if values
+            else "seeded"
+        )
+        return origin + (f", with {sizes}" if sizes else "")
 
 
 class Signature:
@@ -119,19 +129,22 @@ class Signature:
         return dataclasses.replace(real, values=[made[id(each)] for each in real.values], is_real=False)
 
     def drawn_from(self, pool: Sequence[float], arguments: Arguments, *, integers_too: bool) -> Arguments:
-        """Each array takes those of the values that its type holds, in turn, from a start of its own."""
+        """Each array takes the values in turn, with a stride of its own, so two are equal here and there."""
 
         def changed(at: int, value: Any) -> Any:
             if not isinstance(value, np.ndarray) or not (is_float(value.dtype) or integers_too):
                 return value
-            values = np.roll(np.array(pool, float), at)
-            with np.errstate(all="ignore"):
-                converted = values.astype(value.dtype)
-            fits = np.isfinite(converted) == np.isfinite(values) if is_float(value.dtype) else converted == values
-            return np.resize(converted[fits], value.shape)
+            stride = 1 + at % max(len(pool) - 1, 1)
+            values = [_nearest(pool[turn * stride % len(pool)], value.dtype) for turn in range(len(pool))]
+            return np.resize(np.array(values, value.dtype), value.shape)
 
         made = {id(each): changed(at, each) for at, each in enumerate(arguments.values)}
-        return dataclasses.replace(arguments, values=[made[id(each)] for each in arguments.values], is_real=False)
+        values = [made[id(each)] for each in arguments.values]
+        return dataclasses.replace(arguments, values=values, is_real=False, pool=pool)
+
+    def elements(self, sizes: Mapping[str, int]) -> int:
+        """Of all its arrays together."""
+        return sum(math.prod(int(value_of(each, sizes)) for each in shape) for shape in self._shapes if shape)
 
     def seeded(self, sizes: Mapping[str, int], filling: Filling = "random") -> Arguments:
         values = [self._value(at, sizes, filling) for at in range(len(self.names))]
@@ -168,6 +181,16 @@ class Signature:
         else:
             values = np.arange(count) if filling == "counting" else np.full(min(count, _DRAWN), filling == "ones")
         return np.resize(values.astype(dtype), shape)
+
+
+def _nearest(number: float, dtype: np.dtype[Any]) -> float:
+    """The value of that type."""
+    if is_float(dtype):
+        greatest = float(ml_dtypes.finfo(dtype).max)
+        return min(max(number, -greatest), greatest) if math.isfinite(number) else number
+    if dtype.kind == "b" or not math.isfinite(number):
+        return number > 0
+    return min(max(int(number), ml_dtypes.iinfo(dtype).min), ml_dtypes.iinfo(dtype).max)
 
 
 def value_of(expression: Any, sizes: Mapping[str, int]) -> Any:

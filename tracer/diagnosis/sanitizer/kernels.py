@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from tvm import tirx
@@ -24,6 +24,7 @@ from tracer.text.words import counted, listed
 _AWKWARD_SIZES = 37, 1, 130
 _ROUND_SIZES = 128, 256, 1024  # For a kernel that refuses all of those.
 _DIFFERENT_SIZES = 67, 19, 43, 5
+_SMALL_SIZE, _MOST_ELEMENTS = 3, 1 << 23  # Beyond so many, only the sizes that are cut into tiles are large.
 
 
 @dataclasses.dataclass
@@ -45,6 +46,7 @@ class KernelCheck:
         self.signature = Signature(kernel.stages[-1].host, kernel.stages[0].host, options.shapes, options.seed)
         self.depends_on_data = False
         self._known: set[tuple[Any, ...]] = set()
+        self._doubted: set[tuple[Any, ...]] = set()
         self._finished: list[Checks] = []  # Of the last stage, from each trial that counts as a check.
 
     @property
@@ -77,6 +79,19 @@ class KernelCheck:
         self._with_distinct_values(arguments, last)
         self._with_notable_values(arguments, last)
 
+    def is_safe_on_other_floats(self, values: Sequence[Any]) -> bool:
+        """Whether nothing goes wrong with floats that lead all threads, or some of them, into each branch."""
+        if self._makes_integers_of_floats:
+            return False
+        arguments, signature = self.signature.real(values), self.signature
+        pools = sensitivity.notable_values(self.kernel.stages[0].host)
+        fillings = (each for pool in pools for each in (pool, *([value] for value in pool[:4])))
+        for varied in (signature.drawn_from(each, arguments, integers_too=False) for each in fillings):
+            trial = run_trial(self.kernel.stages[-1], varied, self._options)
+            if trial.obstacle or any(each.key not in self._known for each in trial.hazards):
+                return False
+        return not self._unreached(by_data_alone=True)
+
     def _with_distinct_values(self, arguments: Arguments, last: Trial) -> None:
         """Data is often all zeros or ones, and then threads that race store the same value by luck."""
         if last.checks.equal_stores:
@@ -93,7 +108,9 @@ class KernelCheck:
             trial = run_trial(self.kernel.stages[-1], varied, self._options)
             found = (each for each in trial.hazards if each.kind == "race" and not each.has_loaded_index)
             excused = (each for each in found if each.touches[-1].site.key in last.checks.equal_stores)
-            return [_Seen(each, len(self.kernel.stages) - 1, trial) for each in excused]
+            return [
+                _Seen(each, len(self.kernel.stages) - 1, trial) for each in excused if each.key not in self._doubted
+            ]
 
         for pool in sensitivity.notable_values(self.kernel.stages[0].host):
             varied = self.signature.drawn_from(pool, arguments, integers_too=not self.depends_on_data)
@@ -123,7 +140,7 @@ class KernelCheck:
         except Unsupported as error:
             self.leave_out(f"tracer cannot make up {error.construct.removesuffix(',')}")
 
-    def _with_sizes(self, sizes: dict[str, int]) -> str:
+    def _with_sizes(self, sizes: dict[str, int], *, may_need_equal_sizes: bool = False) -> str:
         """Returns why the kernel has refused them, if it has."""
         try:
             arguments = self.signature.seeded(sizes)
@@ -135,7 +152,11 @@ class KernelCheck:
             last, seen = self._examine(arguments)
         if last.has_refused:
             return last.obstacle
-        self._note(arguments, last, list(self._whatever_the_values(arguments, seen)))
+        seen = list(self._whatever_the_values(arguments, seen))
+        if may_need_equal_sizes:
+            self._doubt_sizes(sizes, [each for each in seen if each.hazard.kind != "race"])
+            seen = [each for each in seen if each.hazard.kind == "race"]
+        self._note(arguments, last, seen)
         if arguments.made_up and not self.depends_on_data and set(arguments.made_up) <= arguments.shapes.keys():
             self._with_distinct_values(arguments, last)
         self._with_notable_values(arguments, last)
@@ -146,11 +167,18 @@ class KernelCheck:
         signature, stages = self.signature, self.kernel.stages
         open_sizes = [each for each in signature.symbols if each not in signature.given]
         scheduled = stages[_last_before(stages, FLATTENS_BUFFERS) or 0].host
-        size = sensitivity.size_for_two_tiles(scheduled, open_sizes, largest_tried)
-        for each in (size, 1 << size.bit_length()) if size > largest_tried else ():
-            sizes = dict.fromkeys(signature.symbols, each) | signature.given
-            if signature.allows(sizes) and not self._with_sizes(sizes):
-                return
+        tiled = sensitivity.sizes_for_two_tiles(scheduled, open_sizes, largest_tried)
+        largest = max(tiled.values(), default=0)
+        if largest and signature.elements(dict.fromkeys(open_sizes, largest) | signature.given) <= _MOST_ELEMENTS:
+            tiled = {frozenset(open_sizes): largest}
+        for names, size in tiled.items():
+            choices = (
+                {name: own if name in names else other for name in open_sizes} | signature.given
+                for own, other in [(size, _SMALL_SIZE), (1 << size.bit_length(), _ROUND_SIZES[0])]
+            )
+            for sizes in filter(signature.allows, choices):
+                if not self._with_sizes(sizes, may_need_equal_sizes=len(names) < len(open_sizes)):
+                    break
 
     def _with_sizes_for_other_branches(self) -> None:
         """Such as a quick path for whole tiles."""
@@ -171,7 +199,10 @@ class KernelCheck:
             arguments = signature.seeded(sizes | signature.given)
         except Fault:
             return
-        for each in self._whatever_the_values(arguments, self._examine(arguments)[1]):
+        self._doubt_sizes(sizes, self._whatever_the_values(arguments, self._examine(arguments)[1]))
+
+    def _doubt_sizes(self, sizes: dict[str, int], seen: Iterable[_Seen]) -> None:
+        for each in (each for each in seen if each.hazard.key not in self._known):
             given = ", ".join(f"{name} = {size}" for name, size in sizes.items())
             self.leave_out(f"with {given} it {each.hazard.as_fault().event}; if sizes may differ so, give --shape")
 
@@ -210,6 +241,7 @@ class KernelCheck:
                 self._doubt(arguments, hazard)
 
     def _doubt(self, arguments: Arguments, hazard: Hazard) -> None:
+        self._doubted.add(hazard.key)
         values = listed(arguments.made_up) or "its inputs"
         self.leave_out(f"on made-up values of {values} it {hazard.as_fault().event}; real ones may not do that")
 

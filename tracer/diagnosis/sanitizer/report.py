@@ -142,7 +142,7 @@ class Finding(msgspec.Struct, rename={"pass_name": "pass"}):
 class Checked(msgspec.Struct):
     """One evaluation of a kernel. The blocks are those of all its launches, and 0 on a CPU.
 
-    `number` tells kernels of the same name apart.
+    `number` tells kernels of the same name apart. `later_calls` differed only in their floats, and were not run.
     """
 
     kernel: str
@@ -152,6 +152,7 @@ class Checked(msgspec.Struct):
     blocks: int
     made_up: list[str] = []
     sizes: dict[str, int] = {}
+    later_calls: int = 0
     number: int = 0
 
 
@@ -214,6 +215,9 @@ class Report(msgspec.Struct):
         seeded = (each for each in self.checked if each.arguments == "seeded")
         if sizes := sorted({size for each in seeded for size in each.sizes.values()}):
             yield f"with symbolic sizes of {listed([str(each) for each in sizes], 100)}; --shape gives others"
+        later = [f"{counted(each.later_calls, 'call')} of {each.kernel}" for each in self.checked if each.later_calls]
+        if later:
+            yield f"not on the floats of {listed(later, 300)}, but on some that lead into each branch"
         largest = {each.number: each for each in sorted(self.checked, key=lambda each: each.blocks)}.values()
         if samples := [each for each in largest if each.checked_blocks < each.blocks]:
             parts = [f"{each.checked_blocks:,} of {each.blocks:,} in {each.kernel}" for each in samples]

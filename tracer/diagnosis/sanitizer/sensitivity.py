@@ -48,21 +48,30 @@ def guards_loads_by_data(function: Any) -> bool:
 
 def notable_values(function: Any) -> Iterator[list[float]]:
     """Small sets, so that a few threads meet all of one: around each of its constants, and NaN if it tests for that."""
-    literals = {abs(float(each.value)) for each in find_all(function, tirx.FloatImm)}
-    tested = (side for each in find_all(function, _COMPARISONS) for side in (each.a, each.b))
-    literals |= {abs(float(each.value)) for each in tested if isinstance(each, tirx.IntImm)}
-    for each in sorted({*filter(np.isfinite, literals), _LARGE_VALUE} - {0}, reverse=True)[:_MOST_CONSTANTS]:
-        yield [0, 2 * each, -2 * each, each, each / 2]
-    if np.inf in literals or _tests_for_nan(function):
-        yield [1, np.nan, np.inf]
+    tested = [side for each in find_all(function, _COMPARISONS) for side in (each.a, each.b)]
+    compared = {abs(float(each.value)) for each in tested if isinstance(each, tirx.IntImm | tirx.FloatImm)}
+    literals = compared | {abs(float(each.value)) for each in find_all(function, tirx.FloatImm)}
+    ranked = sorted(
+        {*filter(np.isfinite, literals), _LARGE_VALUE} - {0}, key=lambda each: (each not in compared, -each)
+    )
+    for each in ranked[:_MOST_CONSTANTS]:
+        yield [2 * each, -2 * each, 0, each, -each, each / 2, 1]
+    if _tests_for_nan(function):
+        yield [np.nan, np.inf, 1, -np.inf, 0, np.nan, 2]
+    elif np.inf in compared:
+        yield [np.inf, -np.inf, 1, 0, np.inf, 2, 3]
 
 
-def size_for_two_tiles(function: Any, symbols: Collection[str], least: int) -> int:
-    """From `least` on, a size at which each grid and loop that counts tiles of the `symbols` has two or more."""
+def sizes_for_two_tiles(function: Any, symbols: Collection[str], least: int) -> dict[frozenset[str], int]:
+    """For the symbols that a grid or a loop counts tiles of: a size with two or more, where `least` gives fewer."""
     divided = [(each.a, constant(each.b)) for each in find_all(function, (tirx.FloorDiv, tirx.Div))]
     stepped = [(loop.extent, constant(loop.step)) for loop in find_all(function, tirx.For)]
-    sizes = (_size_for(length, tile, symbols, least) for length, tile in [*divided, *stepped] if tile)
-    return max(sizes, default=least)
+    found: dict[frozenset[str], int] = {}
+    for length, tile in [*divided, *stepped]:
+        if tile and (size := _size_for(length, tile, symbols, least)) > least:
+            names = frozenset(map(ir.name_of, variables_in(length))).intersection(symbols)
+            found[names] = max(size, found.get(names, 0))
+    return found
 
 
 def _size_for(length: Any, tile: int, symbols: Collection[str], least: int) -> int:

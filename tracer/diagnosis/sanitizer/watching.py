@@ -35,10 +35,13 @@ _NO_SYNC = "tl.disable_thread_storage_sync"
 
 @dataclasses.dataclass(eq=False)
 class _Kernel:
+    """`forms` has its checked calls without their floats, and whether other floats are safe there, once known."""
+
     number: int
     check: KernelCheck
     process: int = dataclasses.field(default_factory=os.getpid)
     calls: set[bytes] = dataclasses.field(default_factory=set)
+    forms: dict[bytes, bool | None] = dataclasses.field(default_factory=dict)
     was_checked_early: bool = False
 
     @property
@@ -219,11 +222,18 @@ class Sanitizer:
         check, values = kernel.check, _values_of(given)
         if values is None or len(values) != len(check.signature.names):
             return
-        if _digest(values, check) in kernel.calls:
+        form = _digest(values, check, with_floats=False)
+        if _digest(values, check, with_floats=check.depends_on_floats) in kernel.calls:
             return
-        if len(kernel.calls) < _MOST_CALLS:
+        has_room = len(kernel.calls if form in kernel.forms else kernel.forms) < _MOST_CALLS
+        if not has_room and kernel.forms.get(form, False) is None:
+            kernel.forms[form] = check.is_safe_on_other_floats(values)
+        if has_room:
             check.with_real(values)
-            kernel.calls.add(_digest(values, check))
+            kernel.forms.setdefault(_digest(values, check, with_floats=False), None)
+            kernel.calls.add(_digest(values, check, with_floats=check.depends_on_floats))
+        elif kernel.forms.get(form) and check.report.checked:
+            check.report.checked[-1].later_calls += 1
         else:
             check.leave_out(
                 f"its calls after the first {_MOST_CALLS} that differed in their shapes or in data that steers it"
@@ -277,9 +287,9 @@ def _values_of(arguments: Any) -> list[Any] | None:
     return values
 
 
-def _digest(values: list[Any], check: KernelCheck) -> bytes:
+def _digest(values: list[Any], check: KernelCheck, *, with_floats: bool) -> bytes:
     """Of what can change which elements a call touches."""
-    digest, with_floats = xxhash.xxh3_128(), check.depends_on_floats
+    digest = xxhash.xxh3_128()
     for each in values:
         is_array = isinstance(each, np.ndarray)
         twin = next(at for at, other in enumerate(values) if other is each)
