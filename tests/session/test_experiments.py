@@ -116,7 +116,33 @@ def test_a_second_file_does_not_undo_the_first(project):
     edited(project, plain.ir(after="LegalizeOps"), "] + ", "] - ", "early.txt")
     edited(project, plain.ir(after="FlattenBuffer"), "] * ", "] + ", "late.txt")
     options = "--replace", "LegalizeOps=early.txt", "--replace", "FlattenBuffer=late.txt"
-    assert "Leave add out of one of the files" in project.tracer("run", *options, "program.py", status=2).stderr
+    assert "may undo --replace LegalizeOps" in project.tracer("run", *options, "program.py", status=2).stderr
+    code = "--replace", f"code={project.write('code.ll', plain.code())}"
+    assert "may undo" in project.tracer("run", *options[:2], *code, "program.py", status=2).stderr
+    edited(project, plain.ir(after="FlattenBuffer", function="multiply"), "] * ", "] + ", "late.txt")
+    assert project.tracer("run", *options, "program.py").stdout == printed(2 * (3 - np.arange(4.0)) - 10)
+
+
+def test_an_edit_before_fusion_is_not_lost_under_one_after_it(project):
+    first = tracer.edit(project.run(PROGRAM), after="FuseTIR", editor=changing("] + ", "] - "))
+    editor = {"VISUAL": "sed -i 's/] [*] /] + /'"}
+    done = project.tracer("edit", first.id, "--after", "LegalizeOps", env=editor, status=2)
+    assert "does to fused_add_multiply_add" in done.stderr
+
+
+def test_two_builds_with_one_name_are_each_edited(project):
+    source = """
+        import numpy as np, tvm
+        from tvm import te
+
+        for number in (10.0, 100.0):
+            A = te.placeholder((1,), name="A")
+            kernel = tvm.compile(te.create_prim_func([A, te.compute((1,), lambda i: A[i] + number)]), "llvm")
+            kernel(*(tvm.runtime.tensor(np.ones(1, "float32")) for _ in range(2)))
+    """
+    first = tracer.edit(project.run(source), after="FlattenBuffer#2", editor=changing("100.0", "200.0"))
+    second = tracer.edit(first, after="FlattenBuffer#1", editor=changing("10.0", "20.0"))
+    assert [each.max for each in second.tensors() if each.role == "output"] == [21, 201]
 
 
 def test_edited_code_hides_no_edit_of_the_ir(project):
@@ -202,7 +228,8 @@ def test_generated_code_is_edited(project, function, target, old, new, wrong):
     code = project.last().code(function=function)
     edited(project, code, old, new)
     assert project.tracer("run", "--replace", "code=edit.txt", "program.py", target).stdout != printed(SUM**2 + 10)
-    assert project.json("diff", status=1)["code"] == {"function": "fused_add_multiply_add"}
+    result = project.json("diff", status=1)
+    assert result["code"] == {"function": "fused_add_multiply_add"} and not result["not_compared"]
     line = edited(project, code, old, wrong)
     assert f"edit.txt:{line}: " in project.refusal("run", "--replace", "code=edit.txt", "program.py", target)
 

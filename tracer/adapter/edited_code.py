@@ -27,14 +27,17 @@ _COMPLAINT = re.compile(r"([A-Z][^\n:]*!)\n((?:  .*\n)+)")
 _ERROR = re.compile(r"edited\.\w+[:(](\d+)[:)][\d: ]*(?:fatal )?error: (.*)")
 
 
-def library_from(source: str, target: Any, original: Any, generate: Callable[[], Any]) -> Any:
-    """`generate` made the `original`. Raises `ParseError`, with a line of `source`."""
+def library_from(source: str, target: Any, original: Any, generate: Callable[[], Any], spool_file: Path) -> Any:
+    """`generate` made the `original`. Raises `ParseError`, with a line of `source`.
+
+    A helper process keeps the `spool_file` open, so that it is not taken for one of the program's that ran unrecorded.
+    """
     kind = str(target.kind.name)
     with tempfile.TemporaryDirectory(prefix="tracer-") as folder, Muted():
         file = Path(folder, f"edited.{_SUFFIXES[kind]}")
         file.write_text(source, encoding="utf-8")
         if kind == "llvm":
-            _verify(file, source)
+            _verify(file, source, spool_file)
             _check_callees(source, original.inspect_source("ll"))
             return _llvm_library(file)
         if kind == "cuda":
@@ -61,12 +64,13 @@ def _tilelangs_options() -> list[str]:
     return ["-std=c++20", f"-I{paths.TILELANG_TEMPLATE_PATH}", f"-I{paths.CUTLASS_INCLUDE_DIR}"]
 
 
-def _verify(file: Path, source: str) -> None:
+def _verify(file: Path, source: str, spool_file: Path) -> None:
     """In another process, since LLVM aborts at code that parses but is invalid. It quotes the faulty instructions."""
     environment = {name: value for name, value in os.environ.items() if name != RUN_VARIABLE}
     program = f"import sys; sys.path[:] = {sys.path!r}; import tvm; tvm.get_global_func({_LOAD!r})(sys.argv[1], 'll')"
     command = [sys.executable, "-c", program, str(file)]
-    done = subprocess.run(command, env=environment, stdin=subprocess.DEVNULL, capture_output=True, errors="replace")
+    with spool_file.open("rb") as kept_open:
+        done = subprocess.run(command, env=environment, stdin=kept_open, capture_output=True, errors="replace")
     if found := _COMPLAINT.search(done.stderr) if done.returncode else None:
         lines = [line.partition(", !")[0].strip() for line in source.split("\n")]
         quoted = [line.partition(", !")[0].strip() for line in found[2].splitlines()]

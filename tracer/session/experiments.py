@@ -68,7 +68,7 @@ def kept_changes(reader: RunReader) -> list[Change]:
     for position, change in enumerate(experiment.changes if (experiment := reader.info.experiment) else ()):
         listing = reader.attachments.get((records.TOP, _role_of(change)))
         text = reader.text(reader.listing(listing).parts[0].text) if listing else ""
-        functions = tuple(replaced.get(position, ()))
+        functions = tuple((name, digest) for name, digest in replaced.get(position, ()))
         changes.append(msgspec.structs.replace(change, text=text, builds_on_earlier=True, functions=functions))
     return changes
 

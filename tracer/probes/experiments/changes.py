@@ -5,12 +5,14 @@ import fcntl
 import os
 import sys
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any, NoReturn
 
 import msgspec
 
 from tracer.adapter import passes
 from tracer.adapter.dispatch import Subscriber, thread
+from tracer.adapter.events import Compile
 from tracer.adapter.parsing import ParseError
 from tracer.log import state
 from tracer.log.recorder import Recorder
@@ -24,14 +26,14 @@ class Progress(msgspec.Struct):
     """What all processes of a run have done so far. Changes go by their positions, and builds by a hash of their code.
 
     `uses` counts each pass, also where it was left out. `builds` has each different one once, as `tracer code` prints
-    them. `edited_builds` has the one that each section of an edit stands for, and `edited_functions` the change
-    that has last edited each function's IR.
+    them. `edited_builds` has the one that each section of an edit stands for, and `last_edit` the change that
+    has last edited the IR since a compile ended.
     """
 
     uses: dict[str, int] = {}
     builds: list[str] = []
     edited_builds: dict[str, str] = {}
-    edited_functions: dict[str, int] = {}
+    last_edit: int | None = None
 
 
 def _experimenting() -> Recorder | None:
@@ -58,6 +60,31 @@ def shared_progress(recorder: Recorder) -> Iterator[Progress]:
         yield progress
         file.seek(0)
         file.write(msgspec.json.encode(progress))
+        file.truncate()
+
+
+@experimenting.on(Compile)
+def _forget_last_edit(recorder: Recorder, event: Compile) -> Iterator[None]:
+    yield
+    if not event.is_in_pass:
+        with shared_progress(recorder) as progress:
+            progress.last_edit = None
+
+
+def refuse_to_overwrite(recorder: Recorder, change: Change) -> None:
+    """For the text of a whole module or build. What it has from a plain run would undo an earlier edit."""
+    with shared_progress(recorder) as progress:
+        earlier = progress.last_edit
+    if earlier is not None and not change.builds_on_earlier:
+        refuse(
+            recorder,
+            f"{change} may undo {recorder.manifest.changes[earlier]}. Give each function that you have changed a file "
+            "of its own, as --function prints it, or make that edit with `tracer edit` on the first experiment.",
+        )
+
+
+def progress_file(recorder: Recorder) -> Path:
+    return recorder.spool.folder / _PROGRESS
 
 
 def is_applied(recorder: Recorder, change: Change) -> bool:

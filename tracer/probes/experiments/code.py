@@ -9,7 +9,15 @@ from tracer.adapter.builds import source_of
 from tracer.adapter.events import CodeGeneration
 from tracer.adapter.parsing import ParseError
 from tracer.log.recorder import Recorder
-from tracer.probes.experiments.changes import changes_of, experimenting, mark_applied, refuse_edit, shared_progress
+from tracer.probes.experiments.changes import (
+    changes_of,
+    experimenting,
+    mark_applied,
+    progress_file,
+    refuse_edit,
+    refuse_to_overwrite,
+    shared_progress,
+)
 from tracer.probes.passes.generated_code import code_parts, symbols_of
 from tracer.store.format.experiments import CODE
 from tracer.store.format.listings import BUILD_MARK, MODULE
@@ -49,10 +57,14 @@ def _replace(recorder: Recorder, event: CodeGeneration, library: Any, generate: 
             names = list(dict.fromkeys(name for name, _ in edited if name != MODULE))
             is_for_this_build = names and ("\ndefine " in f"\n{section.text}") == (kind == "llvm")
             if is_for_this_build and _stands_for(recorder, position, section, build):
+                if _is_whole(section.text):
+                    refuse_to_overwrite(recorder, change)
                 before, after = ("", "") if _is_whole(section.text) else _around(parts, names)
                 event.edited_source = before + section.text + after
                 try:
-                    library = edited_code.library_from(event.edited_source, event.target, library, generate)
+                    library = edited_code.library_from(
+                        event.edited_source, event.target, library, generate, progress_file(recorder)
+                    )
                 except ParseError as error:
                     line = error.line and error.line - before.count("\n")
                     is_in_edit = line is not None and 0 < line <= section.text.count("\n") + 1

@@ -20,9 +20,11 @@ from tracer.probes.experiments.changes import (
     mark_applied,
     refuse,
     refuse_edit,
+    refuse_to_overwrite,
     shared_progress,
 )
 from tracer.store.format.experiments import CODE, REPLACED, Change
+from tracer.store.format.records import content_hash
 from tracer.text.words import listed
 
 
@@ -64,24 +66,30 @@ def _change_result(recorder: Recorder, event: PassRun) -> Iterator[None]:
         if change.target != CODE and change.names(event.name, use) and not is_applied(recorder, change):
             try:
                 if replaced := _replace(recorder, change, event):
-                    fields = {REPLACED: [recorder.manifest.changes.index(change), replaced]}
-                    mark_applied(recorder, change, f"replaces {listed(replaced)} after {event.name}", **fields)
+                    fields = {REPLACED: [recorder.manifest.changes.index(change), list(replaced.items())]}
+                    mark_applied(recorder, change, f"replaces {listed(list(replaced))} after {event.name}", **fields)
             except ParseError as error:
                 refuse_edit(recorder, change, error)
 
 
-def _replace(recorder: Recorder, change: Change, event: PassRun) -> list[str]:
-    """Returns the names of the functions. There are none if the module is another than the one that was edited."""
+def _replace(recorder: Recorder, change: Change, event: PassRun) -> dict[str, str]:
+    """Returns a hash of what each function was. There are none if another module than this one was edited."""
     module, in_file = event.after, parsing.functions_in(change.text)
     variables = {str(each.name_hint): each for each in module.functions}
     if variables.keys().isdisjoint(in_file):
-        return []
-    chosen = (name for name in in_file if name in (change.functions or in_file))
+        return {}
+    chosen = (name for name in in_file if name in (dict(change.functions) or in_file))
     texts = {name: in_file[name] for name in chosen if name in variables or in_file[name].is_tvmscript}
     _check_added(texts, variables)
     printed = {name: str(module[variables[name]].script(name=name)) for name in texts if name in variables}
     edited = [name for name in texts if name not in printed or _is_edited(name, texts[name], printed[name], variables)]
-    _check_overwritten(recorder, change, edited, is_alone=len(in_file) == 1)
+    digests = {name: content_hash(printed.get(name, "").encode()).hex() for name in texts}
+    _check_unchanged(recorder, change, digests)
+    if edited:
+        if len(texts) > 1:
+            refuse_to_overwrite(recorder, change)
+        with shared_progress(recorder) as progress:
+            progress.last_edit = recorder.manifest.changes.index(change)
     # Parsing renames variables, which diff would show beside the edit. A file with no edit is a test of the parser.
     obstacles = {}
     for name in edited or texts:
@@ -105,7 +113,7 @@ def _replace(recorder: Recorder, change: Change, event: PassRun) -> list[str]:
         )
     if obstacles:
         recorder.note(f"the experiment leaves {listed(list(obstacles))} as they are, since TVM cannot parse them")
-    return replaced
+    return {name: digests[name] for name in replaced}
 
 
 def _check_added(texts: dict[str, FunctionText], known: Collection[str]) -> None:
@@ -118,20 +126,15 @@ def _check_added(texts: dict[str, FunctionText], known: Collection[str]) -> None
             )
 
 
-def _check_overwritten(recorder: Recorder, change: Change, edited: list[str], *, is_alone: bool) -> None:
-    """A function that the user left as it was in one run seems edited where an earlier change has altered it."""
+def _check_unchanged(recorder: Recorder, change: Change, digests: dict[str, str]) -> None:
+    """An edit that is made again must not overwrite what a newer one has done to the same function."""
     changes = recorder.manifest.changes
-    position = changes.index(change)
     with shared_progress(recorder) as progress:
-        earlier = {name: progress.edited_functions[name] for name in edited if name in progress.edited_functions}
-        progress.edited_functions |= dict.fromkeys(edited, position)
-    for name, other in earlier.items():
-        if other > position or not (is_alone or change.builds_on_earlier):
-            refuse(
-                recorder,
-                f"{change} would overwrite what {changes[other]} does to {name}. "
-                f"Leave {name} out of one of the files, or make both edits after the same pass.",
-            )
+        newer = progress.last_edit if (progress.last_edit or 0) > changes.index(change) else None
+    altered = [name for name, digest in change.functions if digests.get(name, digest) != digest]
+    if newer and altered:
+        what = f"what {changes[newer]} does to {listed(altered)}"
+        refuse(recorder, f"{change} would overwrite {what}. Make both edits after one pass.")
 
 
 def _is_edited(name: str, text: FunctionText, printed: str, variables: dict[str, Any]) -> bool:

@@ -11,15 +11,15 @@ from tracer.store.format.fields import clean_text
 FACT = "experiment"  # Among the facts of such a run: its changes without their texts, and its plain command.
 EDIT_ROLE = "edit "  # With a change's target after it, the role of the text that replaced the IR or the code.
 CODE = "code"
-REPLACED = "replaced"  # In the note of a change that was made: its position, and the functions that it replaced.
+REPLACED = "replaced"  # In the note of a change that was made: its position, and its `functions`.
 APPLIED = "applied"  # The file in the spool to which a process adds the position of each change that it makes.
 
 
 class Change(msgspec.Struct, frozen=True, omit_defaults=True):
     """`target` is a pass, or `CODE`. `text` is what `file` held as the run began.
 
-    If it `builds_on_earlier` changes, the text was taken from a run that had those. `functions` are the only ones
-    that it replaces, if they are known from such a run.
+    If it `builds_on_earlier` changes, the text was taken from a run that had those. If it was made in such a
+    run, `functions` has those that it replaced there, each with the hash of what it replaced.
     """
 
     kind: Literal["skip", "replace"]
@@ -27,7 +27,7 @@ class Change(msgspec.Struct, frozen=True, omit_defaults=True):
     file: str = ""
     text: str = ""
     builds_on_earlier: bool = False
-    functions: tuple[str, ...] = ()
+    functions: tuple[tuple[str, str], ...] = ()
 
     def __str__(self) -> str:
         return shlex.join([f"--{self.kind}", f"{self.target}={self.file}" if self.file else self.target])
