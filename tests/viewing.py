@@ -122,10 +122,12 @@ def marked_line(page):
 
 
 def figures(page):
+    settle(page)
     return dict(page.locator(".figure").evaluate_all("all => all.map(each => each.innerText.split('\\n'))"))
 
 
 def on_canvas(page):
+    settle(page)
     return set(page.locator("canvas").evaluate("canvas => canvas.written"))
 
 

@@ -171,7 +171,6 @@ def test_reload_and_back_scroll_each_panel_to_where_it_was(record, visit):
     page.set_viewport_size({"width": 1400, "height": 260})
     for view in ("passes", "values", "time"):
         go(page, view)
-        settle(page)
         (panel := page.locator("main .scroll").first).evaluate("panel => panel.scrollTop = 25")
         page.wait_for_function("() => history.state?.scrolled[0] === 25")
         page.reload()
@@ -255,7 +254,6 @@ def test_the_focus_is_always_visible(record, visit):
     page = visit()
     for view in ("runs?pick=1,2", "tree", "passes", "compare", "values", "time", "model"):
         go(page, view)
-        settle(page)
         press(page, "Tab")  # A focus that a script moves is then one of the keyboard's.
         hidden = page.evaluate("""() => [...document.querySelectorAll("*")].filter((each) => each.tabIndex >= 0)
             .filter((each) => (each.focus(), each.matches(":focus") && getComputedStyle(each).outlineStyle === "none"))
