@@ -86,11 +86,14 @@ def round_trips() -> None:
     stages = {each.reference: ["ir", plain.id, "--after", each.reference] for each in plain.passes() if each.changed}
     for stage, command in (stages | {"code": ["code", plain.id]}).items():
         Path("edit.txt").write_text(output([*TRACER, *command], Path.cwd()))
+        latest = tracer.open().run().id
         output([*TRACER, "run", "--replace", f"{stage}=edit.txt", *program], Path.cwd(), ok=[0, 2])
         again = tracer.open().run()
         outcome = "the same bits" if tracer.diff(plain, again, only="values").same else "other values"
-        if again.status != "ok":
+        if again.id == latest:  # A refused run is not kept.
             outcome = "refused"
+        elif again.status != "ok":
+            outcome = "failed"
         elif any("TVM cannot parse" in each.text for each in again.entries()):
             outcome += ", though TVM cannot parse some functions"
         outcomes[outcome] += 1
