@@ -185,7 +185,7 @@ def test_small_calls_do_not_hide_that_the_large_ones_are_slower(record, large_ca
     b = set_times(record(small_and_large_calls, slow, 8, large_calls), factors=[500, *[1] * 8])
     result = tracer.diff(a, b, only="time")
     assert result.same is same
-    assert ("main on float32[64, 4], " if same is False else "its quick calls agree") in str(result)
+    assert ("main on float32[64, 4], " if same is False else "main on other shapes") in str(result)
 
 
 @pytest.mark.parametrize(("prefill", "same"), [(20, True), (400, None)])
