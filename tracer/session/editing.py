@@ -56,7 +56,8 @@ def edit(
     if (after is not None) == code:
         raise TracerError("name what to edit: the IR with --after PASS, or the generated code with --code.")
     reader = reader_of(run)
-    if not code and any(each.target == CODE for each in kept_changes(reader)):
+    kept = kept_changes(reader)
+    if not code and any(each.target == CODE for each in kept):
         raise TracerError(f"the edited code of run {run.id} would hide a change of its IR. Edit a run without that.")
     node, listings = (None, code_listings(reader, function)) if code else ir_at(reader, after, None, function, False)
     text = code_text(reader, function) if code else listing_text(reader, listings[0], function)
@@ -79,7 +80,7 @@ def edit(
     is_edited = change.text.split() != text.split()
     say(f"{'the edit is kept in' if is_edited else 'nothing was changed in'} {path_text(file)}")
     with contextlib.chdir(folder):
-        opened = OpenRun(configuration, database, label, launched=True, changes=(*kept_changes(reader), change))
+        opened = OpenRun(configuration, database, label, launched=True, changes=(*kept, change))
         record_program(opened, program, is_brief=True)
     return Run(opened.database, opened.id)
 

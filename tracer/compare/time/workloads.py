@@ -22,7 +22,7 @@ class Workload(NamedTuple):
 
     @property
     def seconds(self) -> float:
-        return max(sum(sum(call.row.times) for call in side) for side in (self.a, self.b))
+        return max(_seconds(self.a), _seconds(self.b))
 
 
 def workloads_of(a: list[TimedCall], b: list[TimedCall], least_share: float) -> list[Workload]:
@@ -31,7 +31,7 @@ def workloads_of(a: list[TimedCall], b: list[TimedCall], least_share: float) -> 
     for side, calls in enumerate((a, b)):
         for call in calls:
             sides[call.types][side].append(call)
-    least = least_share * min(sum(sum(call.row.times) for call in side) for side in (a, b))
+    least = least_share * min(_seconds(a), _seconds(b))
     common = {
         types: both
         for types, both in sides.items()
@@ -41,6 +41,10 @@ def workloads_of(a: list[TimedCall], b: list[TimedCall], least_share: float) -> 
     rest = [[call for call in calls if call.types not in common] for calls in (a, b)]
     found += [Workload("on other shapes", *rest)] if any(rest) else []
     return found if len(found) > 1 else [found[0]._replace(title="")]
+
+
+def _seconds(calls: list[TimedCall]) -> float:
+    return sum(sum(call.row.times) for call in calls)
 
 
 def _are_enough(calls: list[TimedCall]) -> bool:

@@ -81,7 +81,8 @@ class _ValueComparer:
     def _pairs_of_long_runs(self) -> Iterator[tuple[RecordedCall, RecordedCall]]:
         pair, focus = self._pair, self._pair.focus
         is_narrowed = bool(focus.kernel or focus.node)
-        pairs = LoopPairing(pair, keeps_equal=is_narrowed or self._stores.has_stores()).pairs
+        keeps_equal = is_narrowed or self._stores.has_stores()
+        pairs = LoopPairing(pair, keeps_equal=keeps_equal, by_fingerprint=self._by_fingerprint).pairs
         for done, entries in enumerate(pairs):
             has_enough = self._first and len(self._result.tensors) >= _MOST_MEASURED_IN_A_LOOP
             if has_enough and not (focus.measures_all or is_narrowed or self._stores.has_stores()):

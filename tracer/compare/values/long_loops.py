@@ -8,7 +8,7 @@ import numpy as np
 
 from tracer.compare.pair import Pair
 from tracer.store.format.arrays import Array, mixed
-from tracer.store.read.call_digests import DIGEST, CallDigests, has_fingerprints
+from tracer.store.read.call_digests import DIGEST, CallDigests
 from tracer.text.words import counted
 
 _MOST_CALLS_IN_MEMORY = 5000
@@ -47,11 +47,10 @@ class LoopPairing:
     the calls that agree are among the pairs too.
     """
 
-    def __init__(self, pair: Pair, *, keeps_equal: bool) -> None:
+    def __init__(self, pair: Pair, *, keeps_equal: bool, by_fingerprint: bool) -> None:
         self._pair, self._keeps_equal = pair, keeps_equal
         self._found = [np.empty((0, 3), np.int64)]
         self._are_in_step = True
-        by_fingerprint = all(map(has_fingerprints, pair.runs))
         streams = (CallDigests(run, by_fingerprint=by_fingerprint, inner=pair.level >= 2) for run in pair.runs)
         elsewhere = _Unpaired(), _Unpaired()
         self._pair_main_thread(*self._unequal_in_place(*map(_main_thread, streams, elsewhere)))

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
 import ml_dtypes
@@ -46,16 +46,21 @@ class Arguments:
         made = {id(each): each.copy() if isinstance(each, np.ndarray) else each for each in self.values}
         return [made[id(each)] for each in self.values]
 
+    def refilled(self, fill: Callable[[int, Array], Array], integers_too: bool) -> "Arguments":
+        """With what `fill` gives for each array of floats and its position. One that is passed twice stays one."""
+
+        def changed(at: int, value: Any) -> Any:
+            is_changed = isinstance(value, np.ndarray) and (integers_too or is_float(value.dtype))
+            return fill(at, value) if is_changed else value
+
+        made = {id(each): changed(at, each) for at, each in enumerate(self.values)}
+        return dataclasses.replace(self, values=[made[id(each)] for each in self.values], is_real=False)
+
     def __str__(self) -> str:
         sizes = ", ".join(f"{name} = {size}" for name, size in self.sizes.items())
-        values = ", ".join(dict.fromkeys(f"{each:g}" for each in self.pool))
-        origin = (
-            "those of a real call"
-            if self.is_real
-            else f"made of the values nearest to {values}"
-            if values
-            else "seeded"
-        )
+        origin = "those of a real call" if self.is_real else "seeded"
+        if self.pool:
+            origin = f"made of the values nearest to {', '.join(dict.fromkeys(f'{each:g}' for each in self.pool))}"
         return origin + (f", with {sizes}" if sizes else "")
 
 
@@ -121,26 +126,17 @@ class Signature:
         return Arguments(self.names, filled, True, sizes=sizes)
 
     def with_distinct_values(self, real: Arguments, *, integers_too: bool) -> Arguments:
-        def changed(at: int, value: Any) -> Any:
-            is_changed = isinstance(value, np.ndarray) and (integers_too or is_float(value.dtype))
-            return self._array(at, value.shape, value.dtype, "counting") if is_changed else value
-
-        made = {id(each): changed(at, each) for at, each in enumerate(real.values)}
-        return dataclasses.replace(real, values=[made[id(each)] for each in real.values], is_real=False)
+        return real.refilled(lambda at, old: self._array(at, old.shape, old.dtype, "counting"), integers_too)
 
     def drawn_from(self, pool: Sequence[float], arguments: Arguments, *, integers_too: bool) -> Arguments:
         """Each array takes the values in turn, with a stride of its own, so two are equal here and there."""
 
-        def changed(at: int, value: Any) -> Any:
-            if not isinstance(value, np.ndarray) or not (is_float(value.dtype) or integers_too):
-                return value
+        def drawn(at: int, old: Array) -> Array:
             stride = 1 + at % max(len(pool) - 1, 1)
-            values = [_nearest(pool[turn * stride % len(pool)], value.dtype) for turn in range(len(pool))]
-            return np.resize(np.array(values, value.dtype), value.shape)
+            values = [_nearest(pool[turn * stride % len(pool)], old.dtype) for turn in range(len(pool))]
+            return np.resize(np.array(values, old.dtype), old.shape)
 
-        made = {id(each): changed(at, each) for at, each in enumerate(arguments.values)}
-        values = [made[id(each)] for each in arguments.values]
-        return dataclasses.replace(arguments, values=values, is_real=False, pool=pool)
+        return dataclasses.replace(arguments.refilled(drawn, integers_too), pool=pool)
 
     def elements(self, sizes: Mapping[str, int]) -> int:
         """Of all its arrays together."""

@@ -222,9 +222,9 @@ class Sanitizer:
         check, values = kernel.check, _values_of(given)
         if values is None or len(values) != len(check.signature.names):
             return
-        form = _digest(values, check, with_floats=False)
         if _digest(values, check, with_floats=check.depends_on_floats) in kernel.calls:
             return
+        form = _digest(values, check, with_floats=False)
         has_room = len(kernel.calls if form in kernel.forms else kernel.forms) < _MOST_CALLS
         if not has_room and kernel.forms.get(form, False) is None:
             kernel.forms[form] = check.is_safe_on_other_floats(values)
